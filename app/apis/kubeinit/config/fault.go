@@ -1,0 +1,142 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/validation"
+)
+
+type severity int
+
+const (
+	severityWarning severity = iota
+	// severityUnknown is a warning, but an error to a strict check.
+	severityUnknown
+	severityError
+)
+
+// maxFaultsShown keeps a hostile file from flooding the terminal.
+const maxFaultsShown = 50
+
+// Fault is something wrong with a configuration, and where it was written.
+type Fault struct {
+	// Source is file:line or a flag. It is empty for a value that was given nowhere.
+	Source  string
+	Field   string
+	Message string
+
+	kind     string
+	line     int
+	severity severity
+}
+
+// String returns a form such as "init.yaml:7: networking.podSubnet: ...".
+func (f Fault) String() string {
+	return strings.Join(slices.DeleteFunc([]string{f.Source, f.Field, f.Message}, func(part string) bool { return part == "" }), ": ")
+}
+
+// Faults is the error of a configuration that cannot be used.
+type Faults []Fault
+
+func (faults Faults) Error() string {
+	if len(faults) == 1 {
+		return faults[0].String()
+	}
+	lines := []string{fmt.Sprintf("the configuration has %d faults:", len(faults))}
+	for _, fault := range faults[:min(len(faults), maxFaultsShown)] {
+		lines = append(lines, "  "+fault.String())
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (l *loader) report(severity severity, line int, field, format string, args ...any) {
+	l.file.faults = append(l.file.faults, Fault{
+		Source: fmt.Sprintf("%s:%d", l.file.name, line), Field: field, Message: fmt.Sprintf(format, args...),
+		kind: l.kind, line: line, severity: severity,
+	})
+}
+
+// SetByFlag records that a flag replaced a field, so that a fault in it is laid at the flag's door.
+func (f *File) SetByFlag(kind, field, flag string) {
+	if f.flags == nil {
+		f.flags = map[location]string{}
+	}
+	f.flags[location{kind, field}] = flag
+}
+
+// Check sets the defaults of the documents of the given kinds and validates them. The error is
+// Faults, with every fault at once. Unknown fields are warnings, unless strict is set.
+func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error) {
+	all := slices.Clone(f.faults)
+	for _, kind := range kinds {
+		for _, found := range f.validate(kind) {
+			// A value of the wrong type has been dropped; its absence is no second fault.
+			if !slices.ContainsFunc(f.faults, func(known Fault) bool {
+				return known.severity == severityError && known.kind == kind && known.Field != "" && strings.HasPrefix(found.Field, known.Field)
+			}) {
+				all = append(all, f.locate(found))
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Fault) int { return cmp.Compare(a.line, b.line) })
+	var faults Faults
+	for _, fault := range all {
+		if fault.severity == severityError || strict && fault.severity == severityUnknown {
+			faults = append(faults, fault)
+		} else if len(warnings) < maxFaultsShown {
+			warnings = append(warnings, fault)
+		}
+	}
+	if len(faults) > 0 {
+		return warnings, faults
+	}
+	return warnings, nil
+}
+
+func (f *File) validate(kind string) []validation.Fault {
+	switch kind {
+	case v1beta4.KindInit:
+		f.Init.SetDefaults()
+		return validation.Init(&f.Init)
+	case v1beta4.KindCluster:
+		f.Cluster.SetDefaults()
+		return validation.Cluster(&f.Cluster)
+	case v1beta4.KindJoin:
+		f.Join.SetDefaults()
+		return validation.Join(&f.Join)
+	case v1beta4.KindReset:
+		f.Reset.SetDefaults()
+		return validation.Reset(&f.Reset)
+	case v1beta4.KindKubelet:
+		if !f.Kubelet.Flag("rotateCertificates", true) {
+			return []validation.Fault{{Kind: kind, Field: "rotateCertificates", Message: "is always turned on, as with kubeadm", Warning: true}}
+		}
+	}
+	return nil
+}
+
+// locate finds the flag or line that gave a field, or else its nearest parent.
+func (f *File) locate(found validation.Fault) Fault {
+	fault := Fault{Field: found.Field, Message: found.Message, kind: found.Kind, severity: severityError}
+	if found.Warning {
+		fault.severity = severityWarning
+	}
+	var line int
+	for field := found.Field; ; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {
+		if flag := f.flags[location{found.Kind, field}]; flag != "" {
+			fault.Source = flag
+			return fault
+		}
+		if line = cmp.Or(line, f.lines[location{found.Kind, field}]); field == "" {
+			break
+		}
+	}
+	if line != 0 {
+		fault.Source, fault.line = fmt.Sprintf("%s:%d", f.name, line), line
+	}
+	return fault
+}

@@ -1,0 +1,184 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/release"
+)
+
+// DefaultCRISocket is containerd's, which is assumed where no runtime is found.
+const DefaultCRISocket = "unix:///var/run/containerd/containerd.sock"
+
+// Runtime checks the file as init's, and completes it from the host. Warnings become events.
+// The CRI socket stays as it was written: see CRISocket.
+func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
+	versionErr := f.resolveVersion(ctx, h)
+	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet)
+	for _, warning := range warnings {
+		event.Warn(ctx, "%s", warning)
+	}
+	if err := errors.Join(err, versionErr); err != nil {
+		return nil, err
+	}
+	cfg := &kubeinit.ClusterRuntimeConfig{
+		Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy,
+		Node: f.Init.NodeRegistration, LocalAPIEndpoint: f.Init.LocalAPIEndpoint,
+	}
+	if err := Complete(ctx, h, cfg); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
+
+// resolveVersion goes online only for a label that was written. A node that has a control plane
+// keeps that version, whatever its kubelet has been upgraded to.
+func (f *File) resolveVersion(ctx context.Context, h *host.Host) error {
+	version := &f.Cluster.KubernetesVersion
+	if release.IsLabel(*version) {
+		k, err := release.ResolveLabel(ctx, release.LabelServer, *version)
+		if err != nil {
+			return fmt.Errorf("look up the Kubernetes version %s: %w; without a network, give a full version or none", *version, err)
+		}
+		*version = k.String()
+	}
+	if *version == "" {
+		*version = manifestVersion(h)
+	}
+	if *version == "" {
+		*version = release.Default
+		if installed, err := h.Machine.KubeletVersion(ctx); err == nil {
+			// A distribution's suffix, as in v1.34.3-eks-1, names no image in the default registry.
+			*version = distributionSuffix.ReplaceAllString(installed, "$1")
+		}
+	}
+	return nil
+}
+
+var distributionSuffix = regexp.MustCompile(`^(v\d+\.\d+\.\d+(?:-(?:alpha|beta|rc)\.\d+)?).*`)
+
+func manifestVersion(h *host.Host) string {
+	var pod corev1.Pod
+	data, _ := h.Read(kubeinit.ManifestPath(kubeinit.APIServer))
+	if yaml.Unmarshal(data, &pod) != nil || len(pod.Spec.Containers) == 0 {
+		return ""
+	}
+	image, _, _ := strings.Cut(pod.Spec.Containers[0].Image, "@")
+	k, _ := release.Parse(strings.ReplaceAll(image[strings.LastIndex(image, ":")+1:], "_", "+"))
+	return k.String()
+}
+
+// Complete fills in the node's name, a control plane's address and the component defaults, and
+// gives names and versions their one spelling. cfg must have passed validation.
+func Complete(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (err error) {
+	if cfg.Node.Name, err = NodeName(h, cfg.Node); err != nil {
+		return err
+	}
+	Normalise(&cfg.Cluster)
+	if cfg.IsControlPlane() {
+		completeAddress(ctx, h, cfg)
+	}
+	cfg.SetComponentDefaults()
+	return nil
+}
+
+// Normalise gives a valid ClusterConfiguration the spelling in which it is stored.
+func Normalise(cluster *v1beta4.ClusterConfiguration) {
+	if k, err := release.Parse(cluster.KubernetesVersion); err == nil {
+		cluster.KubernetesVersion = k.String()
+		for name := range cluster.FeatureGates {
+			if gate, _ := k.Gate(name); gate.Removed {
+				delete(cluster.FeatureGates, name)
+			}
+		}
+	}
+	for i, name := range cluster.APIServer.CertSANs {
+		cluster.APIServer.CertSANs[i] = strings.ToLower(name)
+	}
+	cluster.ControlPlaneEndpoint = strings.ToLower(cluster.ControlPlaneEndpoint)
+	cluster.Networking.ServiceSubnet = strings.ReplaceAll(cluster.Networking.ServiceSubnet, " ", "")
+	cluster.Networking.PodSubnet = strings.ReplaceAll(cluster.Networking.PodSubnet, " ", "")
+}
+
+// NodeName returns the name under which the kubelet will register.
+func NodeName(h *host.Host, node v1beta4.NodeRegistrationOptions) (name string, err error) {
+	name, overridden := kubeinit.ArgValue(node.KubeletExtraArgs, "hostname-override")
+	if !overridden || name == "" {
+		name = node.Name
+	}
+	if name == "" {
+		if name, err = h.Machine.Hostname(); err != nil {
+			return "", fmt.Errorf("read the host name: %w", err)
+		}
+	}
+	name = strings.ToLower(strings.TrimSpace(name))
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fmt.Errorf("%q cannot name a Node (letters, digits, - and . only); give another with --node-name or nodeRegistration.name", name)
+	}
+	return name, nil
+}
+
+// completeAddress leaves the unspecified address where the host has no default route. Phases that
+// need no address can still run, and preflight refuses it.
+func completeAddress(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
+	address := cfg.AdvertiseAddress().Unmap()
+	if !address.IsValid() {
+		// The API server needs an address of the same family as its Service.
+		address = netip.IPv4Unspecified()
+		if cfg.APIServiceAddress().Is6() {
+			address = netip.IPv6Unspecified()
+		}
+	}
+	if address.IsUnspecified() || address.IsLoopback() {
+		found, err := h.Machine.DefaultAddress(address)
+		if err != nil {
+			event.Warn(ctx, "this host's address cannot be detected (%v); give it with --apiserver-advertise-address", err)
+		} else {
+			address = found
+		}
+	}
+	cfg.LocalAPIEndpoint.AdvertiseAddress = address.String()
+}
+
+var runtimeEndpoint = regexp.MustCompile(`(?:containerRuntimeEndpoint: "?|--container-runtime-endpoint=)([^\s"]+)`)
+
+// CRISocket returns the socket as a URL. If none is given it is the one that this node's kubelet
+// already uses, or else that of the one runtime on the host.
+func CRISocket(ctx context.Context, h *host.Host, given string) (string, error) {
+	for _, path := range []string{kubeinit.KubeletInstanceFile, kubeinit.KubeletFlagsFile} {
+		data, _ := h.Read(path)
+		if match := runtimeEndpoint.FindSubmatch(data); given == "" && match != nil {
+			given = string(match[1])
+		}
+	}
+	if given != "" {
+		return "unix://" + strings.TrimPrefix(given, "unix://"), nil
+	}
+	found := slices.DeleteFunc([]string{DefaultCRISocket, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"},
+		func(socket string) bool { return !h.Exists(strings.TrimPrefix(socket, "unix://")) })
+	if len(found) > 1 {
+		// Docker brings a containerd that does not serve the CRI.
+		serving := slices.DeleteFunc(slices.Clone(found), func(socket string) bool {
+			_, err := h.Runtime(socket).Info(ctx)
+			return err != nil
+		})
+		if len(serving) != 1 {
+			return "", fmt.Errorf("this host has several container runtimes (%s); choose one with --cri-socket", strings.Join(found, ", "))
+		}
+		found = serving
+	}
+	return append(found, DefaultCRISocket)[0], nil
+}

@@ -1,0 +1,216 @@
+// Package config reads kubeadm configuration files, reports their faults by line, and completes
+// them from a host into a ClusterRuntimeConfig.
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	proxyconfig "k8s.io/kube-proxy/config/v1alpha1"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/internal/v1beta3"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+)
+
+// The limits on a file, far above real use. Values and text are counted with aliases expanded.
+const (
+	maxFileSize = 1 << 20
+	maxDepth    = 64
+	maxValues   = 100_000
+	maxText     = 4 << 20
+)
+
+// File is a configuration file as v1beta4, without defaults. Documents that it lacks are zero
+// values, and so the zero File is an empty file.
+type File struct {
+	Init      v1beta4.InitConfiguration
+	Cluster   v1beta4.ClusterConfiguration
+	Join      v1beta4.JoinConfiguration
+	Reset     v1beta4.ResetConfiguration
+	Kubelet   kubeinit.Document
+	KubeProxy kubeinit.Document
+
+	name   string
+	lines  map[location]int
+	flags  map[location]string
+	faults []Fault
+}
+
+// location is a field in a document. The empty field is the document itself.
+type location struct{ kind, field string }
+
+// Has reports whether the file holds a document of this kind.
+func (f *File) Has(kind string) bool { return f.lines[location{kind: kind}] != 0 }
+
+// Load reads a file of YAML or JSON documents. It fails only where the file cannot be read as
+// YAML at all; Check reports what is wrong inside it. name appears in messages.
+func Load(name string, r io.Reader) (*File, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", name, err)
+	}
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB for a configuration", name, maxFileSize>>20)
+	}
+	f := &File{name: name, lines: map[location]int{}}
+	l := &loader{file: f}
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, syntaxError(name, data, err)
+		}
+		if l.document(document.Content[0]); l.overLimit != nil {
+			return nil, fmt.Errorf("%s: %w", name, l.overLimit)
+		}
+	}
+	if l.controlPlaneTimeout != nil {
+		f.Init.Timeouts = cmp.Or(f.Init.Timeouts, &v1beta4.Timeouts{})
+		f.Init.Timeouts.ControlPlaneComponentHealthCheck = cmp.Or(f.Init.Timeouts.ControlPlaneComponentHealthCheck, l.controlPlaneTimeout)
+	}
+	return f, nil
+}
+
+var syntaxLine = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
+
+func syntaxError(name string, data []byte, err error) error {
+	match := syntaxLine.FindStringSubmatch(err.Error())
+	if match == nil {
+		return fmt.Errorf("%s is not valid YAML: %s", name, strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	line, _ := strconv.Atoi(match[1])
+	message := match[2]
+	// The parser names the line where the enclosing block starts. The fault is on the first line
+	// from there with which the file no longer parses.
+	lines := bytes.SplitAfter(data, []byte("\n"))
+	for end := line; end <= min(len(lines), line+200) && strings.HasPrefix(message, "did not find expected"); end++ {
+		if failure := firstSyntaxError(bytes.Join(lines[:end], nil)); failure != nil && failure.Error() == err.Error() {
+			line = end
+			break
+		}
+	}
+	if line >= 1 && line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")) {
+		message = "the line is indented with a tab; use spaces"
+	}
+	return fmt.Errorf("%s:%d: not valid YAML: %s", name, line, message)
+}
+
+func firstSyntaxError(data []byte) error {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		if err := decoder.Decode(new(yaml.Node)); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// loader reads the documents of one file.
+type loader struct {
+	file *File
+	// kind is that of the document being read.
+	kind string
+	// keepUnknown is set for the documents that are passed through to a component.
+	keepUnknown         bool
+	values, text        int
+	overLimit           error
+	controlPlaneTimeout *metav1.Duration
+}
+
+func (l *loader) document(root *yaml.Node) {
+	if root.ShortTag() == "!!null" {
+		return
+	}
+	l.kind = ""
+	header := map[string]*yaml.Node{}
+	for _, pair := range l.pairs(root, 0) {
+		header[pair.key.Value] = resolveAlias(pair.value)
+	}
+	if header["kind"] == nil || header["apiVersion"] == nil {
+		l.report(severityError, root.Line, "", "each document needs a kind and an apiVersion, such as %s", v1beta4.APIVersion)
+		return
+	}
+	f, apiVersion := l.file, header["apiVersion"].Value
+	l.kind = header["kind"].Value
+	if f.Has(l.kind) {
+		l.report(severityError, header["kind"].Line, "kind", "a second %s; the first is on line %d", l.kind, f.lines[location{kind: l.kind}])
+		return
+	}
+	switch (location{l.kind, apiVersion}) {
+	case location{v1beta4.KindInit, v1beta4.APIVersion}:
+		f.Init = decode[v1beta4.InitConfiguration](l, root)
+	case location{v1beta4.KindCluster, v1beta4.APIVersion}:
+		f.Cluster = decode[v1beta4.ClusterConfiguration](l, root)
+	case location{v1beta4.KindJoin, v1beta4.APIVersion}:
+		f.Join = decode[v1beta4.JoinConfiguration](l, root)
+	case location{v1beta4.KindReset, v1beta4.APIVersion}:
+		f.Reset = decode[v1beta4.ResetConfiguration](l, root)
+	case location{v1beta4.KindInit, v1beta3.APIVersion}:
+		f.Init = new(decode[v1beta3.InitConfiguration](l, root)).Convert()
+	case location{v1beta4.KindJoin, v1beta3.APIVersion}:
+		f.Join = new(decode[v1beta3.JoinConfiguration](l, root)).Convert()
+	case location{v1beta4.KindCluster, v1beta3.APIVersion}:
+		old := decode[v1beta3.ClusterConfiguration](l, root)
+		f.Cluster, l.controlPlaneTimeout = old.Convert(), old.APIServer.TimeoutForControlPlane
+	case location{v1beta4.KindKubelet, kubeinit.KubeletAPIVersion}:
+		f.Kubelet = passThrough[kubeletconfig.KubeletConfiguration](l, root)
+	case location{v1beta4.KindKubeProxy, kubeinit.KubeProxyAPIVersion}:
+		f.KubeProxy = passThrough[proxyconfig.KubeProxyConfiguration](l, root)
+	default:
+		l.unsupported(header["kind"], header["apiVersion"])
+	}
+}
+
+func (l *loader) unsupported(kind, apiVersion *yaml.Node) {
+	both := v1beta4.APIVersion + " or " + v1beta3.APIVersion
+	versions := map[string]string{
+		v1beta4.KindInit: both, v1beta4.KindCluster: both, v1beta4.KindJoin: both, v1beta4.KindReset: v1beta4.APIVersion,
+		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion,
+	}
+	if supported, known := versions[kind.Value]; known {
+		l.report(severityError, apiVersion.Line, "apiVersion", "%q is not supported for %s; use %s", apiVersion.Value, kind.Value, supported)
+		return
+	}
+	// A misspelt kind would drop a whole document's settings, so it is more than a warning.
+	if hint := didYouMean(kind.Value, versions); hint != "" && kind.Value != "UpgradeConfiguration" {
+		l.report(severityError, kind.Line, "kind", "unknown kind %q%s", kind.Value, hint)
+		return
+	}
+	l.report(severityUnknown, kind.Line, "kind", "%q documents are not used", kind.Value)
+}
+
+func decode[T any](l *loader, root *yaml.Node) T {
+	var typed T
+	l.keepUnknown = false
+	// The walk has dropped every value that T cannot hold.
+	data, err := json.Marshal(l.walk(root, reflect.TypeFor[T](), "", root.Line, 0))
+	if err == nil {
+		err = json.Unmarshal(data, &typed)
+	}
+	if err != nil {
+		l.report(severityError, root.Line, "", "%v", err)
+	}
+	return typed
+}
+
+// passThrough checks a document against T, and returns it with the fields that T lacks.
+func passThrough[T any](l *loader, root *yaml.Node) kubeinit.Document {
+	l.keepUnknown = true
+	fields, _ := l.walk(root, reflect.TypeFor[T](), "", root.Line, 0).(map[string]any)
+	return fields
+}

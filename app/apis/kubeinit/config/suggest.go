@@ -1,0 +1,45 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// didYouMean returns a hint that names the key nearest to a misspelt name, or "" if none is near.
+func didYouMean[V any](name string, known map[string]V) string {
+	const longestName = 64
+	if len(name) > longestName {
+		return ""
+	}
+	best, limit := "", min(len(name)/3, 3)+1
+	for _, candidate := range slices.Sorted(maps.Keys(known)) {
+		if d := editDistance(strings.ToLower(name), strings.ToLower(candidate)); d < limit {
+			best, limit = candidate, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %s?", best)
+}
+
+// editDistance is the Levenshtein distance.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,46 @@
+package kubeinit
+
+import "path"
+
+// The places that kubeadm and the kubelet's packaged unit agree on.
+const (
+	KubernetesDir = "/etc/kubernetes"
+	ManifestsDir  = KubernetesDir + "/manifests"
+
+	AdminKubeconfig             = KubernetesDir + "/admin.conf"
+	SuperAdminKubeconfig        = KubernetesDir + "/super-admin.conf"
+	KubeletKubeconfig           = KubernetesDir + "/kubelet.conf"
+	BootstrapKubeconfig         = KubernetesDir + "/bootstrap-kubelet.conf"
+	ControllerManagerKubeconfig = KubernetesDir + "/controller-manager.conf"
+	SchedulerKubeconfig         = KubernetesDir + "/scheduler.conf"
+
+	KubeletDir          = "/var/lib/kubelet"
+	KubeletConfigFile   = KubeletDir + "/config.yaml"
+	KubeletInstanceFile = KubeletDir + "/instance-config.yaml"
+	KubeletFlagsFile    = KubeletDir + "/kubeadm-flags.env"
+)
+
+// The static pods of a control plane, by the names of their manifests, containers and programs.
+const (
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+)
+
+// ManifestPath returns the manifest of a static pod.
+func ManifestPath(component string) string { return path.Join(ManifestsDir, component+".yaml") }
+
+// CertPath returns a file in the certificates folder, such as etcd/ca.crt.
+func (c *ClusterRuntimeConfig) CertPath(name string) string {
+	return path.Join(c.Cluster.CertificatesDir, name)
+}
+
+// KubeletClientCertPath returns the file in which the kubelet keeps its current certificate and key.
+func (c *ClusterRuntimeConfig) KubeletClientCertPath() string {
+	dir, given := ArgValue(c.Node.KubeletExtraArgs, "cert-dir")
+	if !given {
+		dir = KubeletDir + "/pki"
+	}
+	return path.Join(dir, "kubelet-client-current.pem")
+}

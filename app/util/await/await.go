@@ -1,0 +1,70 @@
+// Package await waits for something to come true, and says meanwhile what it is waiting for.
+package await
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+const (
+	firstReport     = 3 * time.Second
+	reportNewReason = 5 * time.Second
+	reportAgain     = 30 * time.Second
+	minInterval     = 50 * time.Millisecond
+	maxInterval     = time.Second
+)
+
+// Probe returns nil once the wait is over, and otherwise why it is not. An error wrapped by Stop ends the wait.
+type Probe func(ctx context.Context) error
+
+type stopError struct{ error }
+
+func (e stopError) Unwrap() error { return e.error }
+
+// Stop marks an error that waiting cannot cure. Stop(nil) is nil.
+func Stop(err error) error {
+	if err == nil {
+		return nil
+	}
+	return stopError{err}
+}
+
+// Until runs probe until it succeeds, stops or the timeout passes. A timeout reports the probe's
+// last real error. The probe runs often at first and less often as the wait grows long.
+func Until(ctx context.Context, what string, timeout time.Duration, probe Probe) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	start := time.Now()
+	var last error
+	var reported string
+	var reportedAt time.Time
+	for {
+		err := probe(limited)
+		if err == nil {
+			return nil
+		}
+		if stop, ok := errors.AsType[stopError](err); ok {
+			return stop.error
+		}
+		if last == nil || limited.Err() == nil {
+			last = err
+		}
+		waited, quiet := time.Since(start), time.Since(reportedAt)
+		if limited.Err() == nil && waited >= firstReport && (quiet >= reportAgain || quiet >= reportNewReason && last.Error() != reported) {
+			reported, reportedAt = last.Error(), time.Now()
+			event.Emit(ctx, event.Event{Kind: event.Waiting, Text: what, Reason: reported})
+		}
+		select {
+		case <-time.After(min(max(waited/50, minInterval), maxInterval)):
+		case <-limited.Done():
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return fmt.Errorf("gave up after %s waiting for %s: %w", timeout, what, last)
+		}
+	}
+}

@@ -1,0 +1,100 @@
+// Package event carries what a run does to whoever shows or collects it. The sink travels in the
+// context, so that phases and verbs need not know who listens.
+package event
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// ErrUnknown marks a read that a plan cannot answer: no permission, or no server yet.
+// Only the planning forms of the host and the cluster return it.
+var ErrUnknown = errors.New("cannot be known without a real run")
+
+// Kind says what happened.
+type Kind int
+
+// Created, Updated, Deleted and Acted are changes; in a plan they are changes that a real run would make.
+const (
+	Created Kind = iota + 1
+	Updated
+	Deleted
+	// Acted is a change that is no write, such as a restart. Its text starts with a verb in the plain form.
+	Acted
+	// Kept is an object that was already as it should be.
+	Kept
+	Noted
+	Warned
+	// Waiting says what a phase is waiting for, and why.
+	Waiting
+	// Unknown is something that a plan cannot tell.
+	Unknown
+	// Traced is a request to a server.
+	Traced
+	Started
+	Finished
+	Failed
+)
+
+// IsChange reports whether the kind alters the host or the cluster.
+func (k Kind) IsChange() bool { return k >= Created && k <= Acted }
+
+// Event is one thing that happened. Emit masks secrets in all of its text.
+type Event struct {
+	Kind Kind
+	// Phase is the path of the running phase, such as certs/ca.
+	Phase string
+	// Text names the object of a change, or is the message.
+	Text string
+	// Reason says why, where that is not obvious.
+	Reason string
+	// Diff is a unified diff of a change to something that is not secret.
+	Diff string
+	// Setting marks a change to something that the configuration alone decides, unlike
+	// objects that a cluster's operators go on to change.
+	Setting bool
+}
+
+// Sink receives events, possibly from several goroutines at once.
+type Sink func(Event)
+
+type sinkKey struct{}
+
+// WithSink returns a context whose events go to sink alone.
+func WithSink(ctx context.Context, sink Sink) context.Context {
+	return context.WithValue(ctx, sinkKey{}, sink)
+}
+
+// Quiet returns a context that reports only what the user must see: warnings and waits.
+// It is for bookkeeping, such as renewing a lease.
+func Quiet(ctx context.Context) context.Context {
+	return WithSink(ctx, func(e Event) {
+		if e.Kind == Warned || e.Kind == Waiting || e.Kind == Traced {
+			Emit(ctx, e)
+		}
+	})
+}
+
+// Emit sends an event to the context's sink, if it has one.
+func Emit(ctx context.Context, e Event) {
+	if sink, ok := ctx.Value(sinkKey{}).(Sink); ok {
+		e.Text, e.Reason, e.Diff = Redact(e.Text), Redact(e.Reason), Redact(e.Diff)
+		sink(e)
+	}
+}
+
+// Note tells the user something.
+func Note(ctx context.Context, format string, args ...any) {
+	Emit(ctx, Event{Kind: Noted, Text: fmt.Sprintf(format, args...)})
+}
+
+// Warn tells the user of a problem that does not stop the run.
+func Warn(ctx context.Context, format string, args ...any) {
+	Emit(ctx, Event{Kind: Warned, Text: fmt.Sprintf(format, args...)})
+}
+
+// Act reports a change that is no write.
+func Act(ctx context.Context, format string, args ...any) {
+	Emit(ctx, Event{Kind: Acted, Text: fmt.Sprintf(format, args...)})
+}

@@ -1,0 +1,80 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// disk is the real file system.
+type disk struct{}
+
+func (disk) ReadFile(path string) ([]byte, error)         { return os.ReadFile(path) }
+func (disk) MkdirAll(path string, mode fs.FileMode) error { return os.MkdirAll(path, mode) }
+func (disk) RemoveAll(path string) error                  { return os.RemoveAll(path) }
+func (disk) Rename(from, to string) error                 { return os.Rename(from, to) }
+
+func (disk) ReadDir(path string) ([]string, error) {
+	entries, err := os.ReadDir(path)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names, err
+}
+
+func (disk) Mode(path string) (fs.FileMode, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Mode(), nil
+}
+
+func (disk) Resolve(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(absolute)
+}
+
+func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
+	// Write through a symbolic link, so that it stays one.
+	if target, err := d.Resolve(path); err == nil {
+		path = target
+	}
+	dir := filepath.Dir(path)
+	// The kubelet skips only dot files. A fixed name lets the next run replace what a crash left.
+	temporary := filepath.Join(dir, "."+filepath.Base(path)+".kubeinit")
+	err := os.MkdirAll(dir, 0o755)
+	if err == nil {
+		err = writeNew(temporary, data, mode)
+	}
+	if err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err == nil {
+		err = syncDir(dir)
+	}
+	if err != nil {
+		_ = os.Remove(temporary)
+		if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathError.Err
+		}
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+func writeNew(path string, data []byte, mode fs.FileMode) error {
+	_ = os.Remove(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
+}

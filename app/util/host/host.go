@@ -1,0 +1,138 @@
+// Package host is the machine as the phases see it: a few small interfaces, each with a real and
+// a planning form, and verbs that first look and then change only what differs.
+package host
+
+import (
+	"context"
+	"io/fs"
+	"net/netip"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/util/await"
+)
+
+// Host is one machine. Real gives the one that the program runs on.
+type Host struct {
+	Files    Files
+	Services Services
+	// Runtime returns the container runtime behind a CRI socket such as unix:///run/crio/crio.sock.
+	Runtime func(socket string) Runtime
+	Machine Machine
+	// Wait has the contract of await.Until.
+	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
+}
+
+// Real returns the machine that the program runs on.
+func Real() *Host {
+	return &Host{Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: machine{}, Wait: await.Until}
+}
+
+// Files is a file system. A missing path gives an error that matches fs.ErrNotExist.
+type Files interface {
+	ReadFile(path string) ([]byte, error)
+	// ReadDir returns the sorted names in a folder.
+	ReadDir(path string) ([]string, error)
+	// Mode follows symbolic links.
+	Mode(path string) (fs.FileMode, error)
+	// Resolve returns the absolute path with symbolic links followed.
+	Resolve(path string) (string, error)
+	// WriteFile replaces a file atomically and durably, and makes missing parents.
+	WriteFile(path string, data []byte, mode fs.FileMode) error
+	MkdirAll(path string, mode fs.FileMode) error
+	// RemoveAll does not stop at mounts; Host.Remove does.
+	RemoveAll(path string) error
+	Rename(from, to string) error
+	// Mounts returns the mount points at or below a resolved path, in the order they were mounted.
+	Mounts(under string) ([]string, error)
+	// Unmount takes flags by their names in umount(2), such as MNT_DETACH.
+	Unmount(path string, flags []string) error
+}
+
+// Services is the service manager.
+type Services interface {
+	Status(ctx context.Context, unit string) (Unit, error)
+	// Restart rereads the unit files, and starts the unit if it is stopped.
+	Restart(ctx context.Context, unit string) error
+	Stop(ctx context.Context, unit string) error
+	// Log returns the last lines that one start of a unit wrote.
+	Log(ctx context.Context, invocation string) ([]string, error)
+}
+
+// Unit is the state of a service.
+type Unit struct {
+	// Missing, Masked and Enabled describe the unit file.
+	Missing, Masked, Enabled bool
+	Running                  bool
+	// Crashed means that its last start ended in failure.
+	Crashed bool
+	// Invocation identifies its last start.
+	Invocation string
+}
+
+// Runtime is a container runtime.
+type Runtime interface {
+	// Info fails unless the runtime is up and ready to run containers.
+	Info(ctx context.Context) (RuntimeInfo, error)
+	HasImage(ctx context.Context, image string) (bool, error)
+	PullImage(ctx context.Context, image string) error
+	// Pods returns the pod sandboxes, newest first.
+	Pods(ctx context.Context) ([]Pod, error)
+	// Containers returns the containers of a sandbox, newest first.
+	Containers(ctx context.Context, podID string) ([]Container, error)
+	// RemovePod stops and removes a sandbox with its containers.
+	RemovePod(ctx context.Context, podID string) error
+}
+
+// RuntimeInfo describes a container runtime.
+type RuntimeInfo struct {
+	Name, Version string
+	// NetworkReady is false until a pod network is installed.
+	NetworkReady bool
+}
+
+// Pod is a pod sandbox.
+type Pod struct {
+	ID, Name, Namespace string
+	Labels, Annotations map[string]string
+	Running             bool
+}
+
+// Container is one attempt to run a container.
+type Container struct {
+	Name    string
+	Running bool
+	// Finished is the zero time until the container has exited.
+	Finished time.Time
+	ExitCode int
+	// Message is the runtime's own account of a failed start.
+	Message string
+	// Log holds the last lines of a container that has exited.
+	Log []string
+}
+
+// Machine answers questions about the host and changes nothing.
+type Machine interface {
+	Hostname() (string, error)
+	// DefaultAddress is the address of the interface with the default route. The family of
+	// preferred comes first, if it is valid.
+	DefaultAddress(preferred netip.Addr) (netip.Addr, error)
+	// HasAddress reports whether a program here can listen on the address.
+	HasAddress(address netip.Addr) bool
+	// PortHolder returns the program that listens on a TCP port, or nil if the port is free.
+	PortHolder(port int) *Process
+	CPUs() int
+	Privileged() bool
+	Environ() []string
+	HasProgram(name string) bool
+	// KubeletVersion returns the version of the kubelet on PATH.
+	KubeletVersion(ctx context.Context) (string, error)
+	// Probe fails unless a health URL answers 200. It verifies no certificate and sends no credential.
+	Probe(ctx context.Context, url string) error
+	Now() time.Time
+}
+
+// Process is a running program. Its fields are zero where they cannot be read.
+type Process struct {
+	PID  int
+	Name string
+}

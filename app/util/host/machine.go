@@ -1,0 +1,139 @@
+package host
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+)
+
+type machine struct{}
+
+func (machine) Hostname() (string, error) { return os.Hostname() }
+func (machine) CPUs() int                 { return runtime.NumCPU() }
+func (machine) Privileged() bool          { return os.Geteuid() == 0 }
+func (machine) Environ() []string         { return os.Environ() }
+func (machine) Now() time.Time            { return time.Now() }
+
+func (machine) HasProgram(name string) bool {
+	_, err := exec.LookPath(name)
+	return err == nil
+}
+
+func (machine) DefaultAddress(preferred netip.Addr) (netip.Addr, error) {
+	ip, err := utilnet.ResolveBindAddress(preferred.AsSlice())
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap(), err
+}
+
+func (machine) HasAddress(address netip.Addr) bool {
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
+	return err == nil && listener.Close() == nil
+}
+
+func (machine) KubeletVersion(ctx context.Context) (string, error) {
+	output, err := run(ctx, "kubelet", "--version")
+	return strings.TrimPrefix(strings.TrimSpace(output), "Kubernetes "), err
+}
+
+func (machine) PortHolder(port int) *Process {
+	listener, err := net.Listen("tcp", ":"+strconv.Itoa(port))
+	if err == nil {
+		_ = listener.Close()
+	}
+	if !errors.Is(err, syscall.EADDRINUSE) {
+		return nil
+	}
+	sockets := listeningSockets(port)
+	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, descriptor := range descriptors {
+		if target, _ := os.Readlink(descriptor); sockets[target] {
+			dir := filepath.Dir(filepath.Dir(descriptor))
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			// comm is cut to 15 characters, which is too few for kube-controller-manager.
+			commandLine, _ := os.ReadFile(filepath.Join(dir, "cmdline"))
+			program, _, _ := strings.Cut(string(commandLine), "\x00")
+			program, _, _ = strings.Cut(program, " ")
+			return &Process{PID: pid, Name: filepath.Base(program)}
+		}
+	}
+	return &Process{}
+}
+
+// listeningSockets returns the sockets on a port, named as /proc/PID/fd links to them. See proc_net(5).
+func listeningSockets(port int) map[string]bool {
+	const localAddress, state, inode, listening = 1, 3, 9, "0A"
+	sockets := map[string]bool{}
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		data, _ := os.ReadFile(table)
+		for line := range strings.Lines(string(data)) {
+			f := strings.Fields(line)
+			if len(f) > inode && f[state] == listening && strings.HasSuffix(f[localAddress], fmt.Sprintf(":%04X", port)) {
+				sockets["socket:["+f[inode]+"]"] = true
+			}
+		}
+	}
+	return sockets
+}
+
+// StatusError is a health URL's answer other than 200.
+type StatusError struct {
+	URL  string
+	Code int
+	// Failing lists the checks that a Kubernetes component names as failing.
+	Failing []string
+}
+
+func (e *StatusError) Error() string {
+	text := fmt.Sprintf("%s answers %d", e.URL, e.Code)
+	if len(e.Failing) > 0 {
+		text += " (" + strings.Join(e.Failing[:min(len(e.Failing), 3)], ", ") + ")"
+	}
+	return text
+}
+
+func (machine) Probe(ctx context.Context, address string) error {
+	client := &http.Client{
+		Timeout:   3 * time.Second,
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if urlError, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("%s does not answer: %w", address, urlError.Err)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	status := &StatusError{URL: address, Code: response.StatusCode}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
+	for line := range strings.Lines(string(body)) {
+		if check, failing := strings.CutPrefix(line, "[-]"); failing {
+			name, _, _ := strings.Cut(check, " ")
+			status.Failing = append(status.Failing, name)
+		}
+	}
+	return status
+}

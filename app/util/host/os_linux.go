@@ -1,0 +1,48 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+func (disk) Mounts(under string) ([]string, error) {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(under))
+	points := make([]string, len(mounts))
+	for i, mount := range mounts {
+		points[i] = mount.Mountpoint
+	}
+	return points, err
+}
+
+func (disk) Unmount(path string, flags []string) error {
+	values := map[string]int{"MNT_FORCE": unix.MNT_FORCE, "MNT_DETACH": unix.MNT_DETACH, "MNT_EXPIRE": unix.MNT_EXPIRE, "UMOUNT_NOFOLLOW": unix.UMOUNT_NOFOLLOW}
+	bits := 0
+	for _, flag := range flags {
+		bits |= values[flag]
+	}
+	// With shared propagation, an earlier unmount may have taken this one along.
+	if err := unix.Unmount(path, bits); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("unmount %s: %w", path, err)
+	}
+	return nil
+}
+
+func syncDir(dir string) error {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// Chroot makes dir the root of the whole process.
+func Chroot(dir string) error {
+	if err := unix.Chroot(dir); err != nil {
+		return fmt.Errorf("chroot to %s: %w", dir, err)
+	}
+	return os.Chdir("/")
+}

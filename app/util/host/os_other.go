@@ -1,0 +1,16 @@
+//go:build !linux
+
+package host
+
+import "errors"
+
+var errLinuxOnly = errors.New("this works on Linux only")
+
+func (disk) Mounts(string) ([]string, error) { return nil, errLinuxOnly }
+func (disk) Unmount(string, []string) error  { return errLinuxOnly }
+
+// Not every system can sync a folder, and none but Linux runs a node.
+func syncDir(string) error { return nil }
+
+// Chroot makes dir the root of the whole process.
+func Chroot(string) error { return errLinuxOnly }

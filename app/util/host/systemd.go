@@ -1,0 +1,80 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+// ErrNoServiceManager means that the host was not booted by systemd.
+var ErrNoServiceManager = errors.New("systemd is not running on this host")
+
+type systemd struct{}
+
+func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
+	output, err := s.systemctl(ctx, "show", "--property=LoadState,UnitFileState,ActiveState,SubState,InvocationID", unit)
+	if err != nil {
+		return Unit{}, err
+	}
+	property := map[string]string{}
+	for line := range strings.Lines(output) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		property[name] = value
+	}
+	return Unit{
+		Missing:    property["LoadState"] == "not-found",
+		Masked:     property["LoadState"] == "masked" || strings.HasPrefix(property["UnitFileState"], "masked"),
+		Enabled:    property["UnitFileState"] != "disabled",
+		Running:    property["ActiveState"] == "active",
+		Crashed:    property["ActiveState"] == "failed" || strings.HasPrefix(property["SubState"], "auto-restart"),
+		Invocation: property["InvocationID"],
+	}, nil
+}
+
+func (s systemd) Restart(ctx context.Context, unit string) error {
+	stale, err := s.systemctl(ctx, "show", "--value", "--property=NeedDaemonReload", unit)
+	if err != nil {
+		return err
+	}
+	// A reload takes a good part of a second, and systemd knows when it is due.
+	if strings.TrimSpace(stale) != "no" {
+		if _, err := s.systemctl(ctx, "daemon-reload"); err != nil {
+			return err
+		}
+	}
+	_, err = s.systemctl(ctx, "restart", unit)
+	return err
+}
+
+func (s systemd) Stop(ctx context.Context, unit string) error {
+	_, err := s.systemctl(ctx, "stop", unit)
+	return err
+}
+
+func (systemd) Log(ctx context.Context, invocation string) ([]string, error) {
+	output, err := run(ctx, "journalctl", "--no-pager", "--quiet", "--output=cat", "--lines=400", "_SYSTEMD_INVOCATION_ID="+invocation)
+	return strings.FieldsFunc(output, func(r rune) bool { return r == '\n' }), err
+}
+
+func (systemd) systemctl(ctx context.Context, args ...string) (string, error) {
+	// The test of sd_booted(3).
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		return "", ErrNoServiceManager
+	}
+	return run(ctx, "systemctl", args...)
+}
+
+func run(ctx context.Context, program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, program, args...)
+	command.Stderr = &stderr
+	output, err := command.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return string(output), nil
+}

@@ -1,0 +1,201 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// File is a file as it should be.
+type File struct {
+	Path string
+	Data []byte
+	Mode fs.FileMode
+	// Secret keeps the content out of diffs.
+	Secret bool
+	// Reason is reported if an existing file is replaced.
+	Reason string
+	// Meaning, if set, turns content into the text that is compared and shown in a diff.
+	Meaning func(data []byte) string
+}
+
+// Read returns a file's content, or nil if it is absent. An empty file gives an empty slice.
+func (h *Host) Read(path string) ([]byte, error) {
+	data, err := h.Files.ReadFile(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err == nil && data == nil:
+		return []byte{}, nil
+	}
+	return data, err
+}
+
+// Exists reports whether a path is known to exist.
+func (h *Host) Exists(path string) bool {
+	_, err := h.Files.Mode(path)
+	return err == nil
+}
+
+// List returns the names in a folder, or none if it is absent.
+func (h *Host) List(dir string) ([]string, error) {
+	names, err := h.Files.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return names, err
+}
+
+// EnsureFile writes f unless the file already means the same, in which case it stays byte for byte.
+func (h *Host) EnsureFile(ctx context.Context, f File) error {
+	meaning := f.Meaning
+	if meaning == nil {
+		meaning = func(data []byte) string { return string(data) }
+	}
+	change := event.Event{Kind: event.Created, Text: f.Path, Setting: true}
+	var before string
+	old, err := h.Read(f.Path)
+	switch {
+	case errors.Is(err, event.ErrUnknown):
+		change.Reason = "unless it is already right; it cannot be read"
+	case err != nil:
+		return err
+	case old != nil:
+		if before = meaning(old); bytes.Equal(old, f.Data) || before == meaning(f.Data) {
+			event.Emit(ctx, event.Event{Kind: event.Kept, Text: f.Path})
+			return nil
+		}
+		change.Kind, change.Reason = event.Updated, f.Reason
+	}
+	if !f.Secret {
+		change.Diff = event.Diff(f.Path, before, meaning(f.Data))
+	}
+	if err := h.Files.WriteFile(f.Path, f.Data, f.Mode); err != nil {
+		return err
+	}
+	event.Emit(ctx, change)
+	return nil
+}
+
+// EnsureDir makes a folder if it is absent. Missing parents are readable by all.
+func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
+	if h.Exists(path) {
+		return nil
+	}
+	if err := h.Files.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return h.Files.MkdirAll(path, mode)
+}
+
+// MountedError lists mounts that a removal stepped around.
+type MountedError struct{ Mounts []string }
+
+func (e *MountedError) Error() string {
+	return "still mounted, so left with all that it holds: " + strings.Join(e.Mounts, ", ")
+}
+
+// Remove deletes a file, if it exists.
+func (h *Host) Remove(ctx context.Context, path string) error {
+	mode, err := h.Files.Mode(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case mode.IsDir():
+		return fmt.Errorf("%s is a folder where a file was expected", path)
+	}
+	if err := h.Files.RemoveAll(path); err != nil {
+		return err
+	}
+	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: path})
+	return nil
+}
+
+// EmptyDir deletes what a folder holds. It never deletes through a mount below the folder:
+// it clears everything else and returns a *MountedError.
+func (h *Host) EmptyDir(ctx context.Context, dir string) error {
+	names, err := h.List(dir)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	resolved, mounts, err := h.mountsBelow(dir)
+	if err != nil {
+		return err
+	}
+	if err := h.emptyAround(resolved, mounts); err != nil {
+		return err
+	}
+	if len(mounts) > 0 {
+		return &MountedError{Mounts: mounts}
+	}
+	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: "the contents of " + dir})
+	return nil
+}
+
+func (h *Host) emptyAround(dir string, mounts []string) error {
+	names, err := h.List(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		switch {
+		case slices.Contains(mounts, path):
+		case slices.ContainsFunc(mounts, func(mount string) bool { return isBelow(mount, path) }):
+			err = h.emptyAround(path, mounts)
+		default:
+			err = h.Files.RemoveAll(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// UnmountBelow unmounts everything below a folder, but not the folder itself. What stays mounted
+// draws a warning here, and is stepped around by EmptyDir.
+func (h *Host) UnmountBelow(ctx context.Context, dir string, flags []string) error {
+	_, mounts, err := h.mountsBelow(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	unmounted := 0
+	for _, mount := range slices.Backward(mounts) {
+		if err := h.Files.Unmount(mount, flags); err != nil {
+			event.Warn(ctx, "%v", err)
+			continue
+		}
+		unmounted++
+	}
+	if unmounted > 0 {
+		event.Act(ctx, "unmount the volumes in %s", dir)
+	}
+	return nil
+}
+
+func (h *Host) mountsBelow(dir string) (resolved string, mounts []string, err error) {
+	if resolved, err = h.Files.Resolve(dir); err != nil {
+		return "", nil, err
+	}
+	if mounts, err = h.Files.Mounts(resolved); err != nil {
+		return "", nil, fmt.Errorf("list the mounts in %s: %w", dir, err)
+	}
+	return resolved, slices.DeleteFunc(mounts, func(mount string) bool { return mount == resolved }), nil
+}
+
+func isBelow(path, dir string) bool {
+	return strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}

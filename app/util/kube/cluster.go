@@ -1,0 +1,199 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+const pageSize = 500
+
+// Cluster gives the verbs of one store. They take typed objects of Kubernetes' built-in kinds.
+type Cluster struct{ Store Store }
+
+// Get fills in the object that has this name and namespace, and reports whether it exists.
+func (c *Cluster) Get(ctx context.Context, object Object) (bool, error) {
+	ref := refTo(object)
+	live, err := c.Store.Get(ctx, ref)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("read %s: %w", ref, err)
+	}
+	return true, decode(live, object)
+}
+
+// List returns the objects of kind T in a namespace, fetched page by page.
+func List[T any, P interface {
+	*T
+	Object
+}](ctx context.Context, c *Cluster, namespace string, options metav1.ListOptions) ([]T, error) {
+	ref := Ref{Kind: refTo(P(new(T))).Kind, Namespace: namespace}
+	options.Limit = pageSize
+	var objects []T
+	for {
+		page, err := c.Store.List(ctx, ref, options)
+		if err != nil {
+			return nil, fmt.Errorf("list %ss: %w", ref.Kind.Kind, err)
+		}
+		for i := range page.Items {
+			var object T
+			if err := decode(&page.Items[i], P(&object)); err != nil {
+				return nil, err
+			}
+			objects = append(objects, object)
+		}
+		if options.Continue = page.GetContinue(); options.Continue == "" {
+			return objects, nil
+		}
+	}
+}
+
+// Ensure applies each object unless the cluster already has all that it says. Fields that others own stay.
+func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
+	for _, object := range objects {
+		if err := c.ensure(ctx, object); err != nil {
+			return fmt.Errorf("write %s: %w", refTo(object), err)
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) ensure(ctx context.Context, object Object) error {
+	want, err := encode(object)
+	if err != nil {
+		return err
+	}
+	ref := refOf(want)
+	change := event.Event{Kind: event.Created, Text: ref.String()}
+	live, err := c.Store.Get(ctx, ref)
+	switch {
+	case errors.Is(err, event.ErrUnknown):
+		change.Reason = "unless it is already right; the cluster cannot be read"
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return err
+	case covers(live.Object, want.Object):
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.Text})
+		return nil
+	default:
+		change.Kind = event.Updated
+	}
+	applied, err := c.Store.Apply(ctx, want)
+	if err != nil {
+		return err
+	}
+	if change.Kind == event.Updated && reflect.DeepEqual(content(live), content(applied)) {
+		change.Kind = event.Kept
+	} else {
+		change.Diff = diff(live, applied)
+	}
+	event.Emit(ctx, change)
+	return nil
+}
+
+// Create makes an object that must not exist yet, and fills in what the server added.
+func (c *Cluster) Create(ctx context.Context, object Object) error {
+	want, err := encode(object)
+	if err != nil {
+		return err
+	}
+	created, err := c.Store.Create(ctx, want)
+	if err != nil {
+		return fmt.Errorf("create %s: %w", refOf(want), err)
+	}
+	event.Emit(ctx, event.Event{Kind: event.Created, Text: refOf(want).String(), Diff: diff(nil, want)})
+	return decode(created, object)
+}
+
+// Edit reads an object, lets change alter it, and writes back only what differs. If another
+// writer comes between, it starts over. A missing object gives the API's not-found error.
+func (c *Cluster) Edit(ctx context.Context, object Object, change func() error) error {
+	ref := refTo(object)
+	backoff := wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.15, Jitter: 1}
+	err := retry.RetryOnConflict(backoff, func() error {
+		live, err := c.Store.Get(ctx, ref)
+		if err != nil {
+			return err
+		}
+		if err := decode(live, object); err != nil {
+			return err
+		}
+		patch, err := patchOf(object, change)
+		if err != nil || patch == nil {
+			return err
+		}
+		edited, err := c.Store.Patch(ctx, ref, patch)
+		if err != nil {
+			return err
+		}
+		event.Emit(ctx, event.Event{Kind: event.Updated, Text: ref.String(), Diff: diff(live, edited)})
+		return decode(edited, object)
+	})
+	if err != nil {
+		return fmt.Errorf("edit %s: %w", ref, err)
+	}
+	return nil
+}
+
+// patchOf returns the merge patch for what change does to object, or nil if it does nothing.
+// The patch holds only while the object is at the version that was read.
+func patchOf(object Object, change func() error) ([]byte, error) {
+	version := object.GetResourceVersion()
+	object.SetResourceVersion("")
+	before, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	original := object.DeepCopyObject()
+	if err := change(); err != nil {
+		return nil, err
+	}
+	unchanged := reflect.DeepEqual(original, object)
+	object.SetResourceVersion(version)
+	if unchanged {
+		return nil, nil
+	}
+	after, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.CreateMergePatch(before, after)
+}
+
+// Delete removes an object, and reports whether it existed.
+func (c *Cluster) Delete(ctx context.Context, object Object) (bool, error) {
+	ref := refTo(object)
+	err := c.Store.Delete(ctx, ref)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("delete %s: %w", ref, err)
+	}
+	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: ref.String()})
+	return true, nil
+}
+
+// content is an object without what the server keeps for itself.
+func content(u *unstructured.Unstructured) map[string]any {
+	object := u.DeepCopy().Object
+	delete(object, "status")
+	for _, field := range []string{"managedFields", "resourceVersion", "uid", "generation", "creationTimestamp"} {
+		unstructured.RemoveNestedField(object, "metadata", field)
+	}
+	return object
+}
