@@ -1,0 +1,141 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// BusyboxImage is on every host, for test pods. It has all of busybox's applets.
+const BusyboxImage = "docker.io/library/busybox:lab"
+
+// imageRecipe must be raised with any change to what goes into an image.
+const imageRecipe = "1"
+
+// imageTags are the references that a Kubernetes version's kubeadm asks for.
+type imageTags struct{ etcd, coredns, pause string }
+
+var tagsByMinor = map[string]imageTags{
+	"v1.34": {"registry.k8s.io/etcd:3.6.5-0", "registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/pause:3.10.1"},
+}
+
+func tagsFor(version string) (imageTags, error) {
+	tags, ok := tagsByMinor[strings.TrimSuffix(version, filepath.Ext(version))]
+	if !ok {
+		return tags, fmt.Errorf("tagsByMinor in test/lab has no row for Kubernetes %s", version)
+	}
+	return tags, nil
+}
+
+// ImageArchive returns the path of an image as a tar file in OCI layout.
+func (c *Cache) ImageArchive(ref string) (string, error) {
+	path, ok := c.images[ref]
+	if !ok {
+		return "", fmt.Errorf("the lab has no image %s", ref)
+	}
+	return path, nil
+}
+
+// buildImages assembles stand-ins for the official images from the programs.
+func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause string) error {
+	type recipe struct {
+		ref, step, name, path string
+		entrypoint            bool
+		extras                func(context.Context, *layer) error
+	}
+	recipes := []recipe{
+		{ref: tags.etcd, step: c.etcd, name: "etcd", path: "/usr/local/bin/etcd"},
+		{ref: tags.coredns, step: coredns, name: "coredns", path: "/coredns", entrypoint: true},
+		{ref: tags.pause, step: pause, name: "pause", path: "/pause", entrypoint: true},
+		{ref: BusyboxImage, step: c.debian, name: "busybox", path: "/bin/busybox", extras: c.addApplets},
+	}
+	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
+		r := recipe{ref: "registry.k8s.io/" + name + ":" + c.version, step: c.kubernetes, name: name, path: "/usr/local/bin/" + name}
+		// conda-forge's programs look static, but need the dynamic loader.
+		r.extras = func(ctx context.Context, l *layer) error { return c.addLibraries(ctx, l, "/bin/true") }
+		if name == "kube-proxy" {
+			r.extras = c.addNetfilterTools
+		}
+		recipes = append(recipes, r)
+	}
+	c.images = map[string]string{}
+	for _, r := range recipes {
+		inputs := []string{imageRecipe, r.ref, filepath.Base(r.step), r.path}
+		if r.extras != nil {
+			inputs = append(inputs, filepath.Base(c.debian))
+		}
+		dir, err := c.step(ctx, "image-"+r.name, inputs, func(dir string) error {
+			l := &layer{files: map[string]string{r.path: program(r.step, r.name)}, links: map[string]string{}}
+			if r.extras != nil {
+				if err := r.extras(ctx, l); err != nil {
+					return err
+				}
+			}
+			var entrypoint []string
+			if r.entrypoint {
+				entrypoint = []string{r.path}
+			}
+			return writeImage(filepath.Join(dir, "image.tar"), r.ref, entrypoint, l)
+		})
+		if err != nil {
+			return err
+		}
+		c.images[r.ref] = filepath.Join(dir, "image.tar")
+	}
+	return nil
+}
+
+func (c *Cache) addApplets(ctx context.Context, l *layer) error {
+	applets, err := runTool(c.debianTool(ctx, "/bin/busybox", "--list"))
+	for applet := range strings.FieldsSeq(applets) {
+		if applet != "busybox" {
+			l.links["/bin/"+applet] = "busybox"
+		}
+	}
+	return err
+}
+
+// addNetfilterTools adds what kube-proxy runs in its iptables and nftables modes.
+func (c *Cache) addNetfilterTools(ctx context.Context, l *layer) error {
+	paths := []string{"/usr/sbin/xtables-nft-multi", "/usr/sbin/nft", "/usr/sbin/conntrack"}
+	extensions, err := filepath.Glob(c.debian + "/usr/lib/*/xtables/*.so")
+	if err != nil {
+		return err
+	}
+	for _, e := range extensions {
+		paths = append(paths, strings.TrimPrefix(e, c.debian))
+	}
+	for _, path := range append(paths, "/etc/protocols") {
+		l.files[path] = c.debian + path
+	}
+	for _, name := range []string{"iptables", "ip6tables"} {
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			l.links["/usr/sbin/"+name+suffix] = "xtables-nft-multi"
+		}
+	}
+	return c.addLibraries(ctx, l, paths...)
+}
+
+var lddLine = regexp.MustCompile(`(/\S+) \(0x`)
+
+// addLibraries adds the loader and libraries that programs of the Debian root need.
+func (c *Cache) addLibraries(ctx context.Context, l *layer, programs ...string) error {
+	out, err := runTool(c.debianTool(ctx, "/usr/bin/ldd", programs...))
+	if err != nil {
+		return err
+	}
+	for _, match := range lddLine.FindAllStringSubmatch(out, -1) {
+		source := c.debian + match[1]
+		// An absolute link must not lead to the machine's own library.
+		if target, err := os.Readlink(source); err == nil && filepath.IsAbs(target) {
+			source = c.debian + target
+		}
+		l.files[match[1]] = source
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+const releaseSite = "https://dl.k8s.io/release"
+
+var kubernetesPrograms = []string{
+	"kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy",
+}
+
+// Programs returns a folder with kubeadm and the other programs of any
+// Kubernetes version, fetching them on first use.
+func (c *Cache) Programs(ctx context.Context, version string) (string, error) {
+	dir, err := c.fetchKubernetes(ctx, version)
+	return program(dir, ""), err
+}
+
+// fetchKubernetes makes the layer that holds the Kubernetes programs.
+func (c *Cache) fetchKubernetes(ctx context.Context, version string) (string, error) {
+	name := "kubernetes-" + version
+	if folder := os.Getenv("KUBEINIT_LAB_K8S_DIR"); folder != "" {
+		if sub := filepath.Join(folder, version); exists(sub) || version != KubernetesVersion {
+			folder = sub
+		}
+		var inputs []string
+		for _, p := range kubernetesPrograms {
+			info, err := os.Stat(filepath.Join(folder, p))
+			if err != nil {
+				return "", fmt.Errorf("KUBEINIT_LAB_K8S_DIR must hold %s: %w", strings.Join(kubernetesPrograms, ", "), err)
+			}
+			inputs = append(inputs, fmt.Sprint(p, info.Size(), info.ModTime().UnixNano()))
+		}
+		return c.step(ctx, name, inputs, func(dir string) error { return copyPrograms(folder, dir) })
+	}
+	// Either source gives the same release, so the source is no part of the key.
+	return c.step(ctx, name, kubernetesPrograms, func(dir string) error {
+		if _, err := exec.LookPath("micromamba"); err == nil {
+			return fromConda(ctx, version, dir)
+		}
+		return fromRelease(ctx, releaseSite, version, dir)
+	})
+}
+
+func fromConda(ctx context.Context, version, dir string) error {
+	prefix, exactly := filepath.Join(dir, "conda"), "=="+strings.TrimPrefix(version, "v")
+	if _, err := runTool(tool(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge",
+		"kubernetes-server"+exactly, "kubernetes-node"+exactly, "kubernetes-client"+exactly)); err != nil {
+		return err
+	}
+	return errors.Join(copyPrograms(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
+}
+
+func copyPrograms(from, dir string) error {
+	for _, p := range kubernetesPrograms {
+		if err := copyFile(filepath.Join(from, p), program(dir, p), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fromRelease downloads the official programs and checks each against the
+// checksum published beside it.
+func fromRelease(ctx context.Context, site, version, dir string) error {
+	for _, p := range kubernetesPrograms {
+		url := fmt.Sprintf("%s/%s/bin/linux/%s/%s", site, version, runtime.GOARCH, p)
+		var published []byte
+		if err := fetch(ctx, url+".sha256", func(body io.Reader) (err error) {
+			published, err = io.ReadAll(io.LimitReader(body, 1024))
+			return err
+		}); err != nil {
+			return err
+		}
+		hash := sha256.New()
+		if err := fetch(ctx, url, func(body io.Reader) error {
+			return createFile(program(dir, p), io.TeeReader(body, hash), 0o755)
+		}); err != nil {
+			return err
+		}
+		want, _, _ := strings.Cut(strings.TrimSpace(string(published)), " ")
+		if got := hex.EncodeToString(hash.Sum(nil)); got != want {
+			return fmt.Errorf("%s has checksum %s, but %q was published", url, got, want)
+		}
+	}
+	return nil
+}
+
+func fetch(ctx context.Context, url string, read func(body io.Reader) error) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return fmt.Errorf("%w (without a network, put the programs in a folder and name it in KUBEINIT_LAB_K8S_DIR)", err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s", url, resp.Status)
+	}
+	return read(resp.Body)
+}
