@@ -11,6 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+// The components' default ports.
+const (
+	EtcdClientPort        = 2379
+	EtcdPeerPort          = 2380
+	EtcdMetricsPort       = 2381
+	KubeletPort           = 10250
+	ControllerManagerPort = 10257
+	SchedulerPort         = 10259
+)
+
 // ParseSubnets reads a comma-separated list of CIDRs.
 func ParseSubnets(text string) ([]netip.Prefix, error) {
 	var subnets []netip.Prefix

@@ -2,6 +2,7 @@ package kubeinit
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
@@ -33,6 +34,11 @@ func (c *ClusterRuntimeConfig) CoreDNSImage() string {
 // PauseImage returns the sandbox image.
 func (c *ClusterRuntimeConfig) PauseImage() string {
 	return c.Cluster.ImageRepository + "/pause:" + c.Release().PauseTag()
+}
+
+// StaticPodImages returns the images without which a control plane cannot start.
+func (c *ClusterRuntimeConfig) StaticPodImages() []string {
+	return slices.DeleteFunc(c.Images(), func(image string) bool { return image == c.CoreDNSImage() || image == c.KubernetesImage("kube-proxy") })
 }
 
 // Images returns the images that a control plane needs.

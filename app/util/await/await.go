@@ -68,3 +68,9 @@ func Until(ctx context.Context, what string, timeout time.Duration, probe Probe)
 		}
 	}
 }
+
+// IsStop reports whether err was marked by Stop.
+func IsStop(err error) bool {
+	_, stop := errors.AsType[stopError](err)
+	return stop
+}

@@ -32,7 +32,9 @@ const (
 	Unknown
 	// Traced is a request to a server.
 	Traced
+	// Started, Paused and Finished follow a top-level phase, which pauses while none of its parts can run.
 	Started
+	Paused
 	Finished
 	Failed
 )
@@ -47,6 +49,8 @@ type Event struct {
 	Phase string
 	// Text names the object of a change, or is the message.
 	Text string
+	// Check names the preflight check that a warning comes from.
+	Check string
 	// Reason says why, where that is not obvious.
 	Reason string
 	// Diff is a unified diff of a change to something that is not secret.

@@ -41,14 +41,19 @@ func (disk) Resolve(path string) (string, error) {
 	return filepath.EvalSymlinks(absolute)
 }
 
+// TemporaryPath is where a file is written before it is renamed into place. The kubelet skips only
+// dot files, and a fixed name lets the next run replace what a crash left.
+func TemporaryPath(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".kubeinit")
+}
+
 func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	// Write through a symbolic link, so that it stays one.
 	if target, err := d.Resolve(path); err == nil {
 		path = target
 	}
 	dir := filepath.Dir(path)
-	// The kubelet skips only dot files. A fixed name lets the next run replace what a crash left.
-	temporary := filepath.Join(dir, "."+filepath.Base(path)+".kubeinit")
+	temporary := TemporaryPath(path)
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil {
 		err = writeNew(temporary, data, mode)

@@ -19,7 +19,7 @@ import (
 func (h *Host) Plan() *Host {
 	return &Host{
 		Files:    &overlay{base: h.Files, entries: map[string]entry{}},
-		Services: plannedServices{h.Services},
+		Services: &plannedServices{Services: h.Services},
 		Runtime:  func(socket string) Runtime { return plannedRuntime{h.Runtime(socket), h.Machine} },
 		Machine:  h.Machine,
 		Wait: func(ctx context.Context, what string, _ time.Duration, _ await.Probe) error {
@@ -29,10 +29,29 @@ func (h *Host) Plan() *Host {
 	}
 }
 
-type plannedServices struct{ Services }
+type plannedServices struct {
+	Services
+	// running holds, by unit, what the plan has made of it.
+	running sync.Map
+}
 
-func (plannedServices) Restart(context.Context, string) error { return nil }
-func (plannedServices) Stop(context.Context, string) error    { return nil }
+func (s *plannedServices) Restart(_ context.Context, unit string) error {
+	s.running.Store(unit, true)
+	return nil
+}
+
+func (s *plannedServices) Stop(_ context.Context, unit string) error {
+	s.running.Store(unit, false)
+	return nil
+}
+
+func (s *plannedServices) Status(ctx context.Context, name string) (Unit, error) {
+	unit, err := s.Services.Status(ctx, name)
+	if running, planned := s.running.Load(name); planned {
+		unit.Running, unit.Crashed = running == true, false
+	}
+	return unit, err
+}
 
 type plannedRuntime struct {
 	Runtime

@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -105,6 +108,34 @@ func (c *Cluster) ensure(ctx context.Context, object Object) error {
 	return nil
 }
 
+// EnsureSettings is Ensure for a ConfigMap that the configuration alone decides. meaning turns
+// the value under a key into the text that is compared and shown in a diff.
+func (c *Cluster) EnsureSettings(ctx context.Context, want *corev1.ConfigMap, meaning func(key, value string) string) error {
+	live := want.DeepCopy()
+	found, err := c.Get(ctx, live)
+	if err != nil || !found {
+		return c.Ensure(ctx, want)
+	}
+	change := event.Event{Kind: event.Kept, Text: refTo(want).String(), Setting: true}
+	want = want.DeepCopy()
+	for _, key := range slices.Sorted(maps.Keys(want.Data)) {
+		before, after := meaning(key, live.Data[key]), meaning(key, want.Data[key])
+		if before == after {
+			want.Data[key] = live.Data[key]
+			continue
+		}
+		change.Kind = event.Updated
+		change.Diff += event.Diff(key, before, after)
+	}
+	if change.Kind == event.Updated {
+		if err := c.Ensure(event.Quiet(ctx), want); err != nil {
+			return err
+		}
+	}
+	event.Emit(ctx, change)
+	return nil
+}
+
 // Create makes an object that must not exist yet, and fills in what the server added.
 func (c *Cluster) Create(ctx context.Context, object Object) error {
 	want, err := encode(object)
@@ -147,6 +178,21 @@ func (c *Cluster) Edit(ctx context.Context, object Object, change func() error) 
 		return fmt.Errorf("edit %s: %w", ref, err)
 	}
 	return nil
+}
+
+// EditOnceMade is Edit for an object that another program makes, and that the caller has waited
+// for. A plan has not waited, so it takes an absent object to be a blank one.
+func (c *Cluster) EditOnceMade(ctx context.Context, object Object, change func() error) error {
+	if plan, planning := c.Store.(*planned); planning {
+		blank, err := encode(object)
+		if err != nil {
+			return err
+		}
+		if _, err := plan.Create(ctx, blank); err != nil && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+	}
+	return c.Edit(ctx, object, change)
 }
 
 // patchOf returns the merge patch for what change does to object, or nil if it does nothing.

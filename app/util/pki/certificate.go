@@ -165,3 +165,26 @@ func (ca *CA) Check(certPEM, keyPEM []byte, want Identity, now time.Time) error 
 	}
 	return nil
 }
+
+// CheckTime says why the CA is not valid at the given time, or returns nil.
+func (ca *CA) CheckTime(now time.Time) error {
+	stamp := func(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+	switch {
+	case now.Before(ca.Cert.NotBefore):
+		return fmt.Errorf("this host's clock says %s, but the CA is only valid from %s", stamp(now), stamp(ca.Cert.NotBefore))
+	case now.After(ca.Cert.NotAfter):
+		return fmt.Errorf("this host's clock says %s, and the CA expired at %s", stamp(now), stamp(ca.Cert.NotAfter))
+	}
+	return nil
+}
+
+// SharesCert reports whether two PEM bundles have a certificate with the same public key.
+func SharesCert(a, b []byte) bool {
+	ours, _ := certutil.ParseCertsPEM(a)
+	theirs, _ := certutil.ParseCertsPEM(b)
+	return slices.ContainsFunc(ours, func(our *x509.Certificate) bool {
+		return slices.ContainsFunc(theirs, func(their *x509.Certificate) bool {
+			return slices.Equal(our.RawSubjectPublicKeyInfo, their.RawSubjectPublicKeyInfo)
+		})
+	})
+}

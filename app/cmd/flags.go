@@ -1,0 +1,191 @@
+package cmd
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+)
+
+// configFlags are the flags of a command and its phases. Most stand for a field of the
+// configuration, and win over the file's value when they are given.
+type configFlags struct {
+	*pflag.FlagSet
+	path      string
+	overrides []func(*config.File)
+}
+
+func newConfigFlags() *configFlags {
+	f := &configFlags{FlagSet: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f.StringVar(&f.path, "config", "", "A kubeadm configuration file, or - for stdin; flags win over it")
+	return f
+}
+
+// bind makes the flag that holds value stand for a field of a document.
+func bind[T any](f *configFlags, flag string, value *T, kind, field string, set func(*config.File, T)) {
+	f.overrides = append(f.overrides, func(file *config.File) {
+		if f.Changed(flag) {
+			set(file, *value)
+			file.SetByFlag(kind, field, "--"+flag)
+		}
+	})
+}
+
+func (f *configFlags) text(flag, fallback, kind, field, usage string, set func(*config.File, string)) {
+	bind(f, flag, f.String(flag, fallback, usage), kind, field, set)
+}
+
+func (f *configFlags) list(flag, kind, field, usage string, set func(*config.File, []string)) {
+	bind(f, flag, f.StringSlice(flag, nil, usage), kind, field, func(file *config.File, values []string) {
+		set(file, slices.DeleteFunc(values, func(value string) bool { return value == "" }))
+	})
+}
+
+func (f *configFlags) toggle(flag, kind, field, usage string, set func(*config.File, bool)) {
+	bind(f, flag, f.Bool(flag, false, usage), kind, field, set)
+}
+
+// offer adds some of the flags to a command's own.
+func (f *configFlags) offer(to *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		if to.Lookup(name) == nil {
+			to.AddFlag(f.Lookup(name))
+		}
+	}
+}
+
+// names returns the names of all the flags but some.
+func (f *configFlags) names(except ...string) []string {
+	var names []string
+	f.VisitAll(func(flag *pflag.Flag) {
+		if !slices.Contains(except, flag.Name) {
+			names = append(names, flag.Name)
+		}
+	})
+	return names
+}
+
+// load reads --config, if it is given, and lays the flags over it. The file must hold one of the wanted kinds.
+func (p *program) load(f *configFlags, wanted ...string) (*config.File, error) {
+	file := &config.File{}
+	if f.path != "" {
+		var err error
+		if file, err = p.readConfig(f.path); err != nil {
+			return nil, err
+		}
+		if len(wanted) > 0 && !slices.ContainsFunc(wanted, file.Has) {
+			// A fault that hid the document says more than its absence.
+			if _, err := file.Check(false); err != nil {
+				return nil, err
+			}
+			return nil, fmt.Errorf("%s holds no %s", f.path, strings.Join(wanted, " or "))
+		}
+	}
+	for _, override := range f.overrides {
+		override(file)
+	}
+	return file, nil
+}
+
+func (p *program) readConfig(path string) (*config.File, error) {
+	if path == "-" {
+		return config.Load("stdin", p.In)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	return config.Load(path, file)
+}
+
+// addClusterFlags adds the flags that stand for fields of the ClusterConfiguration.
+func (f *configFlags) addClusterFlags() {
+	const kind = v1beta4.KindCluster
+	f.list("apiserver-cert-extra-sans", kind, "apiServer.certSANs", "Further names and addresses for the API server's certificate",
+		func(c *config.File, v []string) { c.Cluster.APIServer.CertSANs = v })
+	f.text("cert-dir", v1beta4.DefaultCertificatesDir, kind, "certificatesDir", "The folder of the certificates and keys",
+		func(c *config.File, v string) { c.Cluster.CertificatesDir = v })
+	f.text("control-plane-endpoint", "", kind, "controlPlaneEndpoint", "A stable host or host:port for the API servers; further control planes need it",
+		func(c *config.File, v string) { c.Cluster.ControlPlaneEndpoint = v })
+	f.text("image-repository", v1beta4.DefaultImageRepository, kind, "imageRepository", "The registry of the cluster's own images",
+		func(c *config.File, v string) { c.Cluster.ImageRepository = v })
+	f.text("kubernetes-version", "", kind, "kubernetesVersion", "A version, or a label such as stable-1.34 (default: this host's control plane's, or else its kubelet's)",
+		func(c *config.File, v string) { c.Cluster.KubernetesVersion = v })
+	f.text("pod-network-cidr", "", kind, "networking.podSubnet", "The range of pod addresses; each node is given a part of it",
+		func(c *config.File, v string) { c.Cluster.Networking.PodSubnet = v })
+	f.text("service-cidr", v1beta4.DefaultServiceSubnet, kind, "networking.serviceSubnet", "The range of Service addresses",
+		func(c *config.File, v string) { c.Cluster.Networking.ServiceSubnet = v })
+	f.text("service-dns-domain", v1beta4.DefaultDNSDomain, kind, "networking.dnsDomain", "The domain of Service names",
+		func(c *config.File, v string) { c.Cluster.Networking.DNSDomain = v })
+	gates := gateValues{}
+	f.Var(gates, "feature-gates", "kubeadm's own feature gates, such as NodeLocalCRISocket=false")
+	bind(f, "feature-gates", &gates, kind, "featureGates", func(c *config.File, v gateValues) {
+		merged := gateValues{}
+		maps.Copy(merged, c.Cluster.FeatureGates)
+		maps.Copy(merged, v)
+		c.Cluster.FeatureGates = merged
+	})
+}
+
+// nodeFields are what InitConfiguration and JoinConfiguration have in common.
+type nodeFields struct {
+	registration *v1beta4.NodeRegistrationOptions
+	dryRun       *bool
+	skipPhases   *[]string
+	patches      **v1beta4.Patches
+}
+
+func (f *configFlags) addNodeFlags(kind string, of func(*config.File) nodeFields) {
+	f.text("cri-socket", "", kind, "nodeRegistration.criSocket", criSocketUsage,
+		func(c *config.File, v string) { of(c).registration.CRISocket = v })
+	f.text("node-name", "", kind, "nodeRegistration.name", "The Node's name (default: the host name)",
+		func(c *config.File, v string) { of(c).registration.Name = v })
+	f.list("ignore-preflight-errors", kind, "nodeRegistration.ignorePreflightErrors", ignoreUsage,
+		func(c *config.File, v []string) {
+			of(c).registration.IgnorePreflightErrors = append(of(c).registration.IgnorePreflightErrors, v...)
+		})
+	f.text("patches", "", kind, "patches", "A folder of patches, named TARGET[suffix][+strategic|merge|json].yaml or .json",
+		func(c *config.File, v string) { *of(c).patches = &v1beta4.Patches{Directory: v} })
+	f.list("skip-phases", kind, "skipPhases", skipUsage, func(c *config.File, v []string) {
+		// Callers pass an empty list to mean that they have nothing to add.
+		if len(v) > 0 {
+			*of(c).skipPhases = v
+		}
+	})
+	f.toggle("dry-run", kind, "dryRun", dryRunUsage, func(c *config.File, v bool) { *of(c).dryRun = v })
+}
+
+const (
+	addressUsage   = "The address on which this API server is reached (default: that of the default route)"
+	portUsage      = "The API server's port"
+	criSocketUsage = "The container runtime's socket (default: the one runtime on this host)"
+	dryRunUsage    = "Show what would change, and change nothing; needs no root"
+	ignoreUsage    = "Checks whose errors become warnings, such as NumCPU,Mem, or all"
+	skipUsage      = "Phases to leave out, such as addon/kube-proxy"
+)
+
+// gateValues is the value of --feature-gates. Unlike pflag's own map it may be empty.
+type gateValues map[string]bool
+
+func (gateValues) Type() string   { return "name=bool,..." }
+func (gateValues) String() string { return "" }
+
+func (g gateValues) Set(text string) error {
+	for pair := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {
+		name, value, _ := strings.Cut(pair, "=")
+		enabled, err := strconv.ParseBool(strings.TrimSpace(value))
+		if err != nil {
+			return fmt.Errorf("%s must be set to true or false", name)
+		}
+		g[strings.TrimSpace(name)] = enabled
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package cmd
+
+import (
+	"context"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+)
+
+type initPhase = workflow.Phase[*initRun]
+
+// step adapts a method of a run to a phase.
+func step[T any](method func(T, context.Context) error) func(context.Context, T) error {
+	return func(ctx context.Context, run T) error { return method(run, ctx) }
+}
+
+// forComponent adapts a method that acts on one static pod.
+func forComponent[T any](method func(T, context.Context, string) error, component string) func(context.Context, T) error {
+	return func(ctx context.Context, run T) error { return method(run, ctx, component) }
+}
+
+type names = []string
+
+// initPhases is init. A whole run holds the controller manager and the scheduler back until the
+// API server is ready: started sooner, they are refused and back off for seconds.
+func initPhases() []initPhase {
+	endpoint := names{"apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"}
+	return []initPhase{
+		{Name: "preflight", Short: "Check the host and pull the images", Run: step((*initRun).checkHost),
+			Flags: names{"cri-socket", "ignore-preflight-errors", "image-repository"}},
+		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: step((*initRun).begin)},
+		{Name: "certs", Short: "Make the CAs, certificates and keys", Needs: names{"begin"}, Phases: certPhases(),
+			Flags: names{"cert-dir", "kubernetes-version"}},
+		{Name: "kubeconfig", Short: "Make the kubeconfigs", Needs: names{"certs/ca"}, Phases: kubeconfigPhases(),
+			Flags: append(names{"cert-dir", "kubeconfig-dir", "kubernetes-version"}, endpoint...)},
+		// Every CA must exist before etcd has data: none is ever made beside data.
+		{Name: "etcd", Short: "Write etcd's static pod", Needs: names{"certs"}, Flags: names{"cert-dir", "image-repository", "patches"}, Phases: []initPhase{
+			{Name: "local", Short: "Write the static pod of a one-member etcd", Run: func(ctx context.Context, r *initRun) error {
+				return etcd.EnsureLocal(ctx, r.host, r.cfg, r.etcdOptions())
+			}},
+		}},
+		{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"certs"},
+			Flags: names{"cert-dir", "image-repository", "kubernetes-version", "patches"}, Phases: []initPhase{
+				{Name: "apiserver", Short: "Write the API server's static pod", Run: step((*initRun).writeAPIServer),
+					Flags: append(names{"feature-gates", "service-cidr"}, endpoint...)},
+				{Name: "controller-manager", Short: "Write the controller manager's static pod", Flags: names{"pod-network-cidr"},
+					Needs: names{"kubeconfig/controller-manager", "wait-control-plane/apiserver"}, Run: forComponent((*initRun).writeManifest, kubeinit.ControllerManager)},
+				{Name: "scheduler", Short: "Write the scheduler's static pod",
+					Needs: names{"kubeconfig/scheduler", "wait-control-plane/apiserver"}, Run: forComponent((*initRun).writeManifest, kubeinit.Scheduler)},
+			}},
+		{Name: "kubelet-start", Short: "Configure and start the kubelet", Needs: names{"kubeconfig/kubelet"}, Run: step((*initRun).startKubelet),
+			Flags: names{"cri-socket", "image-repository", "node-name", "patches"}},
+		{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Phases: []initPhase{
+			{Name: "apiserver", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver"}, Run: step((*initRun).awaitAPIServer)},
+			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane/controller-manager"}, Run: forComponent((*initRun).awaitComponent, kubeinit.ControllerManager)},
+			{Name: "scheduler", Hidden: true, Needs: names{"control-plane/scheduler"}, Run: forComponent((*initRun).awaitComponent, kubeinit.Scheduler)},
+			{Name: "endpoint", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: step((*initRun).awaitEndpoint)},
+		}},
+		{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: step((*initRun).ensureAdminAccess)},
+		{Name: "upload-config", Short: "Store the configuration in the cluster", Needs: names{"admin-access"}, Flags: names{"cri-socket", "kubeconfig"}, Phases: []initPhase{
+			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: func(ctx context.Context, r *initRun) error {
+				return uploadconfig.Cluster(ctx, r.admin, r.cfg)
+			}},
+			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: step((*initRun).uploadKubeletConfig)},
+		}},
+		{Name: "upload-certs", Short: "Store the CA material for further control planes, if asked to", Needs: names{"admin-access"}, Run: step((*initRun).uploadCertificates),
+			Flags: names{"certificate-key", "kubeconfig", "skip-certificate-key-print", "upload-certs"}},
+		{Name: "mark-control-plane", Short: "Label and taint this Node", Needs: names{"admin-access"}, Run: step((*initRun).markControlPlane),
+			Flags: names{"node-name"}},
+		// A host that is already waiting to join starts as soon as its token works.
+		{Name: "bootstrap-token", Short: "Make the tokens and the access that nodes join with", Needs: names{"admin-access", "upload-config", "upload-certs"},
+			Run: step((*initRun).bootstrapTokens), Flags: names{"kubeconfig", "skip-token-print"}},
+		{Name: "kubelet-finalize", Short: "Finish setting up the kubelet", Needs: names{"wait-control-plane/apiserver"}, Flags: names{"cert-dir"}, Phases: []initPhase{
+			{Name: "enable-client-cert-rotation", Short: "Point kubelet.conf at the certificate that the kubelet renews", Run: step((*initRun).finalizeKubelet)},
+		}},
+		{Name: "addon", Short: "Install CoreDNS and kube-proxy", Needs: names{"admin-access"},
+			Flags: names{"image-repository", "kubeconfig", "kubernetes-version", "patches"}, Phases: []initPhase{
+				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
+				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health/kube-proxy"}, Run: step((*initRun).installCoreDNS),
+					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
+				{Name: "kube-proxy", Short: "Install kube-proxy", Run: step((*initRun).installKubeProxy),
+					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpoint...)},
+			}},
+		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Phases: []initPhase{
+			{Name: "kube-proxy", Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"}, Run: step((*initRun).watchKubeProxy)},
+			{Name: "coredns", Needs: names{"addon/coredns"}, Run: step((*initRun).watchCoreDNS)},
+		}},
+		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon-health"},
+			Run: step((*initRun).findJoinToken), Flags: names{"kubeconfig"}},
+	}
+}
+
+func certPhases() []initPhase {
+	var phases []initPhase
+	for _, cert := range certs.Table() {
+		phase := initPhase{Name: cert.Name, Short: "Make the certificate that " + cert.Purpose, Run: func(ctx context.Context, r *initRun) error {
+			return cert.Ensure(ctx, r.host, r.cfg)
+		}}
+		if cert.Issuer != "" {
+			phase.Needs = names{"certs/" + cert.Issuer}
+		}
+		if cert.Name == "apiserver" {
+			phase.Flags = names{"apiserver-advertise-address", "apiserver-cert-extra-sans", "control-plane-endpoint", "service-cidr", "service-dns-domain"}
+		}
+		phases = append(phases, phase)
+	}
+	return append(phases, initPhase{Name: "sa", Short: "Make the key pair that signs service account tokens", Run: func(ctx context.Context, r *initRun) error {
+		return certs.EnsureServiceAccountKey(ctx, r.host, r.cfg)
+	}})
+}
+
+func kubeconfigPhases() []initPhase {
+	var phases []initPhase
+	for _, file := range kubeconfig.Table() {
+		phase := initPhase{Name: file.Name, Short: "Make the kubeconfig for " + file.Holder, Run: func(ctx context.Context, r *initRun) error {
+			return file.Ensure(ctx, r.host, r.cfg, r.kubeconfigDir)
+		}}
+		if file.Name == "kubelet" {
+			phase.Flags = names{"node-name"}
+		}
+		phases = append(phases, phase)
+	}
+	return phases
+}

@@ -1,0 +1,167 @@
+// Package ui shows a run's events on stderr: as a live table on a terminal, and otherwise as plain lines.
+package ui
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/term"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+const (
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+	faint  = "2"
+)
+
+// Reporter is an event sink.
+type Reporter struct {
+	mu        sync.Mutex
+	out       io.Writer
+	rename    *strings.Replacer
+	verbosity *Verbosity
+	// size is nil unless out is a terminal.
+	size     func() (width, height int)
+	colour   bool
+	planning bool
+	table    *table
+}
+
+// NewReporter writes to out. Advice names commands as those of program.
+func NewReporter(out io.Writer, program string, verbosity *Verbosity) *Reporter {
+	r := &Reporter{out: out, rename: strings.NewReplacer("`kubeinit ", "`"+program+" "), verbosity: verbosity}
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		r.colour = os.Getenv("NO_COLOR") == ""
+		r.size = func() (int, int) {
+			width, height, err := term.GetSize(int(file.Fd()))
+			if err != nil || width == 0 {
+				return 80, 24
+			}
+			return width, height
+		}
+	}
+	return r
+}
+
+// Plan words all that follows as what would happen.
+func (r *Reporter) Plan() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.planning = true
+}
+
+// Live reports whether phases are shown as a table. A plan, and more detail, are lines to be read.
+func (r *Reporter) Live() bool {
+	return r.size != nil && !r.planning && r.verbosity.Level == 0 && len(r.verbosity.modules) == 0
+}
+
+// Report shows an event.
+func (r *Reporter) Report(e event.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.Live() && e.Kind == event.Started && r.table == nil {
+		r.table = r.startTable()
+	}
+	if r.table != nil && r.table.absorb(e) {
+		return
+	}
+	if line := r.line(e); line != "" {
+		r.print(line)
+	}
+}
+
+// Error shows why the program fails.
+func (r *Reporter) Error(message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.print(r.paint(red, "error:") + " " + message)
+}
+
+// Close leaves the table as it stands, so that a result can follow it.
+func (r *Reporter) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.table != nil {
+		r.table.close()
+		r.table = nil
+	}
+}
+
+func (r *Reporter) print(text string) {
+	text = r.rename.Replace(text) + "\n"
+	if r.table != nil {
+		r.table.draw(text)
+		return
+	}
+	_, _ = io.WriteString(r.out, text)
+}
+
+func (r *Reporter) paint(colour, text string) string {
+	if !r.colour {
+		return text
+	}
+	return "\x1b[" + colour + "m" + text + "\x1b[0m"
+}
+
+func topLevel(phase string) string {
+	top, _, _ := strings.Cut(phase, "/")
+	return top
+}
+
+// line returns an event as plain text, or "" if it is too fine a detail.
+func (r *Reporter) line(e event.Event) string {
+	level := r.verbosity.of(e.Phase)
+	text := e.Text
+	switch e.Kind {
+	case event.Created, event.Updated, event.Deleted, event.Acted:
+		text = map[event.Kind]string{event.Created: "create ", event.Updated: "update ", event.Deleted: "delete "}[e.Kind] + text
+		if r.planning {
+			text = "would " + text
+		}
+	case event.Warned:
+		return r.paint(yellow, strings.TrimSpace("[WARNING "+e.Check)+"]:") + " " + text
+	case event.Waiting:
+		text = "waiting for " + text
+	case event.Kept:
+		if text = "keep " + text; level < 1 {
+			return ""
+		}
+	case event.Traced:
+		if level < 5 {
+			return ""
+		}
+	case event.Noted, event.Unknown:
+	default:
+		return ""
+	}
+	if e.Reason != "" {
+		text += ": " + e.Reason
+	}
+	if e.Phase != "" {
+		text = fmt.Sprintf("[%s] %s", topLevel(e.Phase), text)
+	}
+	if e.Diff != "" && (level >= 1 || r.planning && e.Kind == event.Updated) {
+		text += r.diff(e.Diff)
+	}
+	return text
+}
+
+func (r *Reporter) diff(diff string) string {
+	var text strings.Builder
+	for line := range strings.SplitSeq(strings.TrimRight(diff, "\n"), "\n") {
+		switch {
+		case strings.HasPrefix(line, "+"):
+			line = r.paint(green, line)
+		case strings.HasPrefix(line, "-"):
+			line = r.paint(red, line)
+		}
+		text.WriteString("\n    " + line)
+	}
+	return text.String()
+}

@@ -1,0 +1,92 @@
+package cmd
+
+import (
+	"context"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+)
+
+type joinPhase = workflow.Phase[*joinRun]
+
+// joinPhases is join. A whole run holds each static pod back until what it depends on is up.
+func joinPhases() []joinPhase {
+	discovery := func(more ...string) names {
+		return append(more, "discovery-file", "discovery-token", "discovery-token-ca-cert-hash", "discovery-token-unsafe-skip-ca-verification", "tls-bootstrap-token", "token")
+	}
+	member := names{"apiserver-advertise-address", "control-plane", "node-name", "patches"}
+	return []joinPhase{
+		{Name: "preflight", Short: "Check the host and the cluster, and pull the images",
+			Flags: discovery("apiserver-advertise-address", "apiserver-bind-port", "certificate-key", "control-plane", "cri-socket", "ignore-preflight-errors", "node-name"),
+			Phases: []joinPhase{
+				{Name: "host", Hidden: true, Run: step((*joinRun).checkHost)},
+				{Name: "node", Hidden: true, Needs: names{"discovery"}, Run: step((*joinRun).checkNode)},
+			}},
+		{Name: "discovery", Short: "Find the cluster and read its configuration", Implied: true, Needs: names{"preflight/host"}, Run: step((*joinRun).discover)},
+		{Name: "begin", Hidden: true, Needs: names{"preflight", "discovery"}, Run: step((*joinRun).begin)},
+		onControlPlane(joinPhase{Name: "control-plane-prepare", Short: "Prepare a further control plane", Needs: names{"begin", "discovery"}, Flags: names{"control-plane"}, Phases: []joinPhase{
+			{Name: "download-certs", Short: "Fetch the CA material that the control planes share", Run: step((*joinRun).downloadCertificates),
+				Flags: discovery("certificate-key")},
+			{Name: "certs", Short: "Make this node's certificates", Needs: names{"control-plane-prepare/download-certs"}, Phases: joinCertPhases(),
+				Flags: discovery("apiserver-advertise-address", "node-name")},
+			{Name: "kubeconfig", Short: "Make this node's kubeconfigs", Needs: names{"control-plane-prepare/download-certs"}, Phases: joinKubeconfigPhases(),
+				Flags: discovery("certificate-key")},
+			{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"control-plane-prepare/certs", "control-plane-prepare/kubeconfig"},
+				Flags: names{"apiserver-advertise-address", "apiserver-bind-port", "patches"}, Phases: []joinPhase{
+					{Name: "apiserver", Hidden: true, Needs: names{"etcd-join", "control-plane-join/etcd"}, Run: step((*joinRun).writeAPIServer)},
+					{Name: "controller-manager", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: forComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
+					{Name: "scheduler", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
+				}},
+		}}),
+		{Name: "kubelet-start", Short: "Configure and start the kubelet; on a worker, wait for its Node", Needs: names{"begin", "discovery", "control-plane-prepare/download-certs"},
+			Run: step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-name", "patches")},
+		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
+			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: step((*joinRun).joinEtcdEarly)}),
+		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true,
+			Needs: names{"discovery", "wait-control-plane/apiserver"}, Run: step((*joinRun).awaitBootstrap)}),
+		onControlPlane(joinPhase{Name: "control-plane-join", Short: "Make this node a control plane", Needs: names{"discovery"}, Phases: []joinPhase{
+			{Name: "etcd", Short: "The same as etcd-join, for clusters without ControlPlaneKubeletLocalMode", Flags: member,
+				Needs: names{"etcd-join"}, Run: step((*joinRun).joinEtcdLate)},
+			{Name: "mark-control-plane", Short: "Label and taint this Node", Flags: names{"control-plane", "node-name"},
+				Needs: names{"kubelet-wait-bootstrap"}, Run: step((*joinRun).markControlPlane)},
+		}}),
+		onControlPlane(joinPhase{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Needs: names{"discovery"}, Phases: []joinPhase{
+			{Name: "apiserver", Hidden: true, Needs: names{"control-plane-prepare/control-plane/apiserver"}, Run: step((*joinRun).awaitAPIServer)},
+			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "kubelet-wait-bootstrap"},
+				Run: forComponent((*joinRun).awaitComponent, kubeinit.ControllerManager)},
+			{Name: "scheduler", Hidden: true, Needs: names{"control-plane-prepare/control-plane"}, Run: forComponent((*joinRun).awaitComponent, kubeinit.Scheduler)},
+		}}),
+	}
+}
+
+func onControlPlane(phase joinPhase) joinPhase {
+	phase.When = func(r *joinRun) bool { return r.settings.ControlPlane != nil }
+	return phase
+}
+
+// joinCertPhases leave out the CAs: a control plane that made its own would be of another cluster.
+func joinCertPhases() []joinPhase {
+	phases := []joinPhase{{Name: "shared", Hidden: true, Run: step((*joinRun).checkSharedFiles)}}
+	for _, cert := range certs.Table() {
+		if cert.Issuer != "" {
+			phases = append(phases, joinPhase{Name: cert.Name, Hidden: true, Needs: names{"control-plane-prepare/certs/shared"},
+				Run: func(ctx context.Context, r *joinRun) error { return cert.Ensure(ctx, r.host, r.cfg) }})
+		}
+	}
+	return phases
+}
+
+func joinKubeconfigPhases() []joinPhase {
+	var phases []joinPhase
+	for _, file := range kubeconfig.Table() {
+		if !file.FirstOnly {
+			phases = append(phases, joinPhase{Name: file.Name, Hidden: true,
+				Run: func(ctx context.Context, r *joinRun) error {
+					return file.Ensure(ctx, r.host, r.cfg, kubeinit.KubernetesDir)
+				}})
+		}
+	}
+	return phases
+}

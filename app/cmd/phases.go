@@ -1,0 +1,68 @@
+package cmd
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+)
+
+// phaseTree turns one list of phases into a command's help and its `phase` subcommands.
+type phaseTree[T any] struct {
+	phases []workflow.Phase[T]
+	flags  *configFlags
+	// common are the flags that every phase takes.
+	common []string
+	args   cobra.PositionalArgs
+	// run runs the phase at a path, or with none the whole workflow.
+	run func(command *cobra.Command, args []string, only string) error
+}
+
+// attach makes command run the whole workflow.
+func (t phaseTree[T]) attach(command *cobra.Command) *cobra.Command {
+	command.Args = t.args
+	command.RunE = func(command *cobra.Command, args []string) error { return t.run(command, args, "") }
+	command.Long += "\n\nIts phases, each of which `" + command.Name() + " phase` runs alone:\n\n" + strings.TrimRight(listPhases(t.phases, "  "), "\n")
+	parent := &cobra.Command{Use: "phase", Short: "Run one phase of " + command.Name()}
+	command.AddCommand(group(parent, t.commands(t.phases, "", t.common)...))
+	return command
+}
+
+func listPhases[T any](phases []workflow.Phase[T], indent string) string {
+	var list strings.Builder
+	for _, phase := range workflow.Offered(phases) {
+		fmt.Fprintf(&list, "%-34s%s\n%s", indent+phase.Name, phase.Short, listPhases(phase.Phases, "    /"))
+	}
+	return list.String()
+}
+
+func (t phaseTree[T]) commands(phases []workflow.Phase[T], parent string, inherited []string) []*cobra.Command {
+	var commands []*cobra.Command
+	for _, phase := range workflow.Offered(phases) {
+		path, flags := parent+phase.Name, slices.Concat(inherited, phase.Flags)
+		parts := workflow.Offered(phase.Phases)
+		if len(parts) == 0 {
+			commands = append(commands, t.leaf(phase.Name, phase.Short, path, flags))
+			continue
+		}
+		all := slices.Clone(flags)
+		for _, part := range parts {
+			// Printing a manifest takes the place of a run, so it is for one addon at a time.
+			all = append(all, slices.DeleteFunc(slices.Clone(part.Flags), func(flag string) bool { return flag == "print-manifest" })...)
+		}
+		subcommands := append(t.commands(parts, path+"/", flags), t.leaf("all", phase.Short, path, all))
+		commands = append(commands, group(&cobra.Command{Use: phase.Name, Short: phase.Short}, subcommands...))
+	}
+	return commands
+}
+
+func (t phaseTree[T]) leaf(name, short, path string, flags []string) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: t.args, RunE: func(command *cobra.Command, args []string) error {
+		return t.run(command, args, path)
+	}}
+	t.flags.offer(command.Flags(), flags...)
+	return command
+}

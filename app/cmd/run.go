@@ -1,0 +1,224 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/controlplane"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/patches"
+)
+
+// nodeRun is what a run of init and a run of join have in common.
+type nodeRun struct {
+	world
+	// command is nodestate.Init or nodestate.Join.
+	command    string
+	cfg        *kubeinit.ClusterRuntimeConfig
+	state      nodestate.State
+	selection  workflow.Selection
+	ignored    []string
+	timeouts   *v1beta4.Timeouts
+	patches    patches.Set
+	patchesDir string
+	watch      *health.Watch
+	// admin is the cluster as its administrator.
+	admin *kube.Cluster
+	// inspecting marks the plan that compares an established node with the configuration.
+	inspecting bool
+	// began is set once the host is marked unfinished.
+	began bool
+}
+
+// prepare reads all that a run needs besides its configuration, so that bad input is refused before any write.
+func (p *program) prepare(ctx context.Context, command, only string, fields nodeFields, timeouts *v1beta4.Timeouts) (r nodeRun, err error) {
+	r = nodeRun{command: command, timeouts: timeouts, ignored: fields.registration.IgnorePreflightErrors}
+	r.selection = workflow.Selection{Only: only, Serial: p.serial}
+	if only == "" {
+		r.selection.Skip = *fields.skipPhases
+	}
+	if !r.selection.Includes("preflight") && only == "" {
+		r.ignored = []string{"all"}
+	}
+	if given := *fields.patches; given != nil && given.Directory != "" {
+		if r.patchesDir, err = filepath.Abs(given.Directory); err != nil {
+			return r, err
+		}
+	}
+	if r.patches, err = patches.Load(ctx, p.host.Files, r.patchesDir); err != nil {
+		return r, err
+	}
+	r.state, err = nodestate.Classify(p.host)
+	return r, err
+}
+
+func (r *nodeRun) whole() bool { return r.selection.Only == "" }
+
+func (r *nodeRun) begin(ctx context.Context) error {
+	err := nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) {
+		record.Unfinished = r.command
+		record.Inputs = nodestate.Inputs{PatchesDir: r.patchesDir, SkipPhases: r.selection.Skip, KubeletExtraArgs: r.cfg.Node.KubeletExtraArgs}
+	})
+	r.began = err == nil && !r.planning
+	return err
+}
+
+// finish clears the mark after a success, and after a failure says how to go on.
+func (r *nodeRun) finish(ctx context.Context, err error) error {
+	switch {
+	case !r.began:
+		return err
+	case err != nil:
+		return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here, with no reset", err)
+	}
+	return nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) { record.Unfinished = "" })
+}
+
+func (r *nodeRun) controlPlaneOptions() controlplane.Options {
+	return controlplane.Options{Patches: r.patches, Startup: r.timeouts.ControlPlaneComponentHealthCheck.Duration}
+}
+
+func (r *nodeRun) etcdOptions() etcd.Options { return etcd.Options(r.controlPlaneOptions()) }
+
+func (r *nodeRun) writeManifest(ctx context.Context, component string) error {
+	return controlplane.Ensure(ctx, r.host, r.cfg, component, r.controlPlaneOptions())
+}
+
+// startKubelet restarts it on an unfinished host whatever its inputs: a component that crashed
+// before the fault was mended may be in a back-off of minutes.
+func (r *nodeRun) startKubelet(ctx context.Context) error {
+	return kubelet.Start(ctx, r.host, r.cfg, kubelet.Options{Patches: r.patches, Restart: r.whole() && r.state.Stage != nodestate.Established})
+}
+
+func (r *nodeRun) awaitAPIServer(ctx context.Context) error {
+	if err := r.watch.Kubelet(ctx, r.timeouts.KubeletHealthCheck.Duration); err != nil {
+		return err
+	}
+	return r.watch.Component(ctx, kubeinit.APIServer, r.timeouts.ControlPlaneComponentHealthCheck.Duration, kubeinit.Etcd)
+}
+
+func (r *nodeRun) awaitComponent(ctx context.Context, component string) error {
+	return r.watch.Component(ctx, component, r.timeouts.ControlPlaneComponentHealthCheck.Duration)
+}
+
+// awaitHealthy waits for an established node's kubelet and static pods.
+func (r *nodeRun) awaitHealthy(ctx context.Context) error {
+	if err := r.awaitAPIServer(ctx); err != nil {
+		return err
+	}
+	if err := r.awaitComponent(ctx, kubeinit.ControllerManager); err != nil {
+		return err
+	}
+	return r.awaitComponent(ctx, kubeinit.Scheduler)
+}
+
+func (r *nodeRun) markControlPlane(ctx context.Context) error {
+	if err := r.watch.Node(ctx, r.admin, r.timeouts.KubeletHealthCheck.Duration); err != nil {
+		return err
+	}
+	return marknode.ControlPlane(ctx, r.admin, r.cfg)
+}
+
+// runWorkflow runs phases with live progress, and returns what they changed and how long they took.
+func runWorkflow[T any](ctx context.Context, p *program, phases []workflow.Phase[T], data T, selection workflow.Selection) (runReport, error) {
+	selection.Immediate = p.reporter.Live()
+	var mu sync.Mutex
+	report := emptyReport()
+	recording := event.WithSink(ctx, func(e event.Event) {
+		if e.Kind.IsChange() {
+			mu.Lock()
+			report.Changes = append(report.Changes, changeOf(e))
+			mu.Unlock()
+		}
+		event.Emit(ctx, e)
+	})
+	timings, err := workflow.Run(recording, phases, data, selection)
+	for _, timing := range timings {
+		report.Phases = append(report.Phases, phaseTime{Name: timing.Phase, Seconds: float64(timing.Elapsed.Milliseconds()) / 1000})
+	}
+	return report, err
+}
+
+// inspect is what a whole init or join does on an established node: plan makes the run in memory,
+// and nothing changes. It reports whether that settles it, or the real run is to go on, because
+// the configuration differs and the user has passed over the check.
+func (r *nodeRun) inspect(ctx context.Context, plan func(context.Context) error) (settled bool, err error) {
+	found, err := survey(ctx, plan)
+	if err == nil && len(found.differences) == 0 && !r.planning {
+		// A node that has just booted may not have answered.
+		if err = r.awaitHealthy(ctx); err == nil && len(found.unknown) > 0 {
+			if found, err = survey(ctx, plan); err == nil && len(found.unknown) > 0 && len(found.differences) == 0 {
+				err = fmt.Errorf("this node cannot be compared with the configuration: %s", found.unknown[0].Reason)
+			}
+		}
+	}
+	if err != nil {
+		return true, err
+	}
+	if len(found.differences) == 0 {
+		for _, e := range slices.Concat(found.unknown, found.missing) {
+			event.Emit(ctx, e)
+		}
+		return true, nil
+	}
+	check := preflight.ExistingNode(found.describe(r.command))
+	if check.IgnoredBy(r.ignored) {
+		event.Emit(ctx, event.Event{Kind: event.Warned, Check: check.Name, Text: "this node is set up otherwise, and is being changed to match"})
+		return false, nil
+	}
+	return true, preflight.Run(ctx, nil, check)
+}
+
+// findings sorts what a plan would do to an established node.
+type findings struct{ differences, missing, unknown []event.Event }
+
+// survey counts as a difference only a setting with another value. What is absent was removed on
+// purpose or has expired, and what operators go on to change, such as taints and addons, is theirs.
+func survey(ctx context.Context, plan func(context.Context) error) (findings, error) {
+	var mu sync.Mutex
+	var found findings
+	err := plan(event.WithSink(ctx, func(e event.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case e.Kind == event.Updated && e.Setting:
+			found.differences = append(found.differences, e)
+		case e.Kind == event.Created && e.Reason != "":
+			found.unknown = append(found.unknown, event.Event{Kind: event.Unknown, Phase: e.Phase, Text: "cannot read " + e.Text, Reason: "cannot read " + e.Text})
+		case e.Kind == event.Unknown && e.Reason != "":
+			found.unknown = append(found.unknown, e)
+		case e.Kind == event.Created && !strings.HasPrefix(e.Phase, "bootstrap-token"):
+			found.missing = append(found.missing, event.Event{Kind: event.Noted, Phase: e.Phase, Text: e.Text + " is absent, and is left so"})
+		}
+	}))
+	return found, err
+}
+
+func (f findings) describe(command string) error {
+	lines := []string{"this host is already a node, and the configuration differs from it:"}
+	for _, e := range f.differences {
+		lines = append(lines, strings.TrimSuffix("- "+e.Text+": "+e.Reason, ": "))
+		if e.Diff != "" {
+			// The first two lines of a diff only repeat the name.
+			for _, line := range strings.Split(strings.TrimRight(e.Diff, "\n"), "\n")[2:] {
+				lines = append(lines, "    "+line)
+			}
+		}
+	}
+	return errors.New(strings.Join(append(lines, "Nothing was changed. `kubeinit "+command+" phase NAME` applies one part of the new configuration."), "\n"))
+}

@@ -1,0 +1,173 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/pki"
+	"github.com/kubeinit/kubeinit/app/util/token"
+)
+
+type tokenCreateOptions struct {
+	*clusterFlags
+	flags                          *configFlags
+	printer                        *kube.Printer
+	printJoinCommand, controlPlane bool
+}
+
+func (p *program) tokenCreateCommand(shared *clusterFlags) *cobra.Command {
+	const kind, first = v1beta4.KindInit, "bootstrapTokens[0]."
+	f := newConfigFlags()
+	o := &tokenCreateOptions{clusterFlags: shared, flags: f}
+	f.addTTLFlag("ttl")
+	f.text("description", "", kind, first+"description", "What the token is for", func(c *config.File, v string) { firstToken(c).Description = v })
+	f.list("usages", kind, first+"usages", "What the token may do: signing, authentication (default both)", func(c *config.File, v []string) { firstToken(c).Usages = v })
+	f.list("groups", kind, first+"groups", "The groups that the token authenticates as (default "+token.NodeGroup+")", func(c *config.File, v []string) { firstToken(c).Groups = v })
+	f.text("certificate-key", "", kind, "certificateKey", "Print the join command of a control plane, with this key of uploaded CA material",
+		func(c *config.File, v string) { c.Init.CertificateKey = v1beta4.Secret(v) })
+	f.BoolVar(&o.printJoinCommand, "print-join-command", false, "Print the whole join command in place of the token")
+	f.BoolVar(&o.controlPlane, "control-plane", false, "Upload this control plane's CA material afresh, and print the join command of a further one")
+	command := &cobra.Command{
+		Use:   "create [token]",
+		Short: "Create a token, random unless one is given",
+		Example: p.example(`
+			kubeinit token create --print-join-command --ttl 1h
+			kubeinit token create --control-plane`),
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error { return p.createTokens(command.Context(), o, args) },
+	}
+	f.offer(command.Flags(), f.names()...)
+	o.printer = kube.NewPrinter(command)
+	return command
+}
+
+func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args []string) error {
+	structured, err := o.printer.Structured()
+	if err != nil {
+		return err
+	}
+	file, err := p.load(o.flags, v1beta4.KindInit, v1beta4.KindCluster)
+	if err != nil {
+		return err
+	}
+	if len(args) == 1 {
+		firstToken(file).Token = v1beta4.Secret(args[0])
+		file.SetByFlag(v1beta4.KindInit, "bootstrapTokens[0].token", "the token argument")
+	}
+	if err := check(ctx, file, v1beta4.KindInit); err != nil {
+		return err
+	}
+	if o.flags.Changed("certificate-key") && !o.printJoinCommand && !o.controlPlane {
+		event.Warn(ctx, "--certificate-key has no effect without --print-join-command")
+	}
+	w := p.world(o.dryRun, adminPatience)
+	if !w.planning {
+		ctx = event.Quiet(ctx)
+	}
+	load := findKubeconfig(w, o.kubeconfig)
+	cluster := w.connect(load)
+	var target joinTarget
+	var key string
+	if o.printJoinCommand || o.controlPlane {
+		if target, key, err = prepareJoin(ctx, w, cluster, load, o, file.Init); err != nil {
+			return err
+		}
+	}
+	var created []token.Grant
+	for _, spec := range file.Init.BootstrapTokens {
+		grant, err := createToken(ctx, w, cluster, spec)
+		if err != nil {
+			return err
+		}
+		created = append(created, grant)
+	}
+	// A dry run prints no token: scripts would take it for one that works.
+	if w.planning {
+		return nil
+	}
+	output := newTokenOutput(created[0])
+	if parts := target.command(p.name, output.Token); target.endpoint != "" {
+		if key != "" {
+			parts = target.controlPlaneCommand(p.name, output.Token, key)
+		}
+		output.JoinCommand, output.CertificateKey = strings.Join(parts, " "), key
+	}
+	switch {
+	case structured:
+		return o.printer.Print(p.Out, output)
+	case output.JoinCommand == "":
+		return p.printf("%s\n", output.Token)
+	case key == "":
+		// Scripts append flags to kubeadm's line, which ends in a space.
+		return p.printf("%s \n", output.JoinCommand)
+	}
+	return p.printf("%s\n", output.JoinCommand)
+}
+
+// createToken leaves no token behind that no node could join with.
+func createToken(ctx context.Context, w world, cluster *kube.Cluster, spec v1beta4.BootstrapToken) (token.Grant, error) {
+	grant, err := node.NewGrant(spec, w.host.Machine.Now())
+	if err != nil {
+		return grant, err
+	}
+	if err := node.Create(ctx, cluster, grant); err != nil {
+		return grant, err
+	}
+	if err := master.Sign(ctx, cluster, grant); err != nil {
+		_, deleteErr := node.Delete(ctx, cluster, grant.Token.ID())
+		return grant, errors.Join(err, deleteErr)
+	}
+	return grant, nil
+}
+
+// prepareJoin returns what a join command needs besides its token, and with --control-plane uploads the CA material.
+func prepareJoin(ctx context.Context, w world, cluster *kube.Cluster, load kube.Loader, o *tokenCreateOptions, settings v1beta4.InitConfiguration) (joinTarget, string, error) {
+	if usages := settings.BootstrapTokens[0].Usages; !slices.Contains(usages, token.UsageSigning) || !slices.Contains(usages, token.UsageAuthentication) {
+		event.Warn(ctx, "the join command will not work as it is: its token needs both the signing and the authentication usage")
+	}
+	info, err := clusterInfo(load)
+	if err != nil {
+		return joinTarget{}, "", err
+	}
+	target, err := newJoinTarget(info)
+	if err != nil || !o.controlPlane && !o.flags.Changed("certificate-key") {
+		return target, "", err
+	}
+	key, err := certificateKey(settings.CertificateKey)
+	if err != nil {
+		return target, "", err
+	}
+	if !o.controlPlane {
+		return target, key.Reveal(), nil
+	}
+	cfg, err := uploadconfig.Fetch(ctx, cluster)
+	if err != nil {
+		return target, "", err
+	}
+	if err := preflight.StableEndpoint(cfg).Run(ctx); err != nil {
+		return target, "", err
+	}
+	// The kubeconfig may be for another cluster, which must never be sent this host's keys.
+	if ca, _ := w.host.Read(cfg.CertPath("ca.crt")); !pki.SharesCert(ca, info.CA) || preflight.MissingSharedFiles(w.host, cfg) != nil {
+		return target, "", errors.New("--control-plane uploads this host's CA material, so run it as root on a control plane of this cluster")
+	}
+	if err := master.UploadCerts(ctx, w.host, cluster, cfg, key); err != nil {
+		return target, "", err
+	}
+	if !w.planning && settings.CertificateKey == "" {
+		event.Warn(ctx, "earlier control plane join commands no longer work; this one does for %.0f hours", master.UploadLifetime.Hours())
+	}
+	return target, key.Reveal(), nil
+}

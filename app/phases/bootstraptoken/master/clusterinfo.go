@@ -1,0 +1,55 @@
+// Package master is the control plane's side of bootstrap tokens: cluster-info, and the encrypted
+// CA material that further control planes fetch.
+package master
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
+	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/token"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
+)
+
+// PublishClusterInfo writes cluster-info, and lets anyone read it.
+func PublishClusterInfo(ctx context.Context, cluster *kube.Cluster, info clusterinfo.Info) error {
+	configMap, err := info.ToConfigMap()
+	if err != nil {
+		return err
+	}
+	err = cluster.EnsureSettings(ctx, configMap, func(key, value string) string {
+		info, err := clusterinfo.FromConfigMap(&corev1.ConfigMap{Data: map[string]string{key: value}})
+		if err != nil {
+			return value
+		}
+		pins, _ := info.Pins()
+		return fmt.Sprintf("server: %s\nCA: %s\n", info.Server, pins)
+	})
+	if err != nil {
+		return err
+	}
+	return cluster.Ensure(ctx, rbac.AllowGet("kubeadm:bootstrap-signer-clusterinfo", "configmaps", configMap.ObjectMeta, rbac.User("system:anonymous"))...)
+}
+
+// Sign adds a signing token's signature to cluster-info at once, so that a join need not wait for the
+// controller manager to. It fails only if the controller manager could not do it either.
+func Sign(ctx context.Context, cluster *kube.Cluster, grant token.Grant) error {
+	if !slices.Contains(grant.Usages, token.UsageSigning) {
+		return nil
+	}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+	err := cluster.Edit(event.Quiet(ctx), configMap, func() error { return clusterinfo.Sign(configMap, grant.Token) })
+	if apierrors.HasStatusCause(err, metav1.CauseTypeTooLong) || apierrors.IsRequestEntityTooLargeError(err) {
+		return fmt.Errorf("cluster-info is full: it holds %d entries and has no room for another signature, so no node could join with this token; "+
+			"delete tokens that are no longer needed", len(configMap.Data)-1)
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package master
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+)
+
+var errWrongKey = errors.New("the certificate key is not the one that the CA material was last uploaded with")
+
+// CertificateKey is the AES-256 key of the uploaded CA material. It prints as a mask; only Reveal gives it away.
+type CertificateKey struct{ bytes *[32]byte }
+
+// NewCertificateKey makes a random key.
+func NewCertificateKey() CertificateKey {
+	key := CertificateKey{new([32]byte)}
+	_, _ = rand.Read(key.bytes[:]) // It never fails.
+	return key
+}
+
+// ParseCertificateKey reads 64 hexadecimal digits.
+func ParseCertificateKey(text string) (CertificateKey, error) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(raw) != 32 {
+		return CertificateKey{}, errors.New("a certificate key is 64 hexadecimal digits")
+	}
+	return CertificateKey{(*[32]byte)(raw)}, nil
+}
+
+// IsZero reports whether k is no key at all.
+func (k CertificateKey) IsZero() bool { return k.bytes == nil }
+
+// Reveal returns the form that ParseCertificateKey reads.
+func (k CertificateKey) Reveal() string { return hex.EncodeToString(k.bytes[:]) }
+
+// Format masks the key under every verb.
+func (CertificateKey) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "<redacted>") }
+
+// gcm puts a random 12-byte nonce before each ciphertext, which is kubeadm's format.
+func (k CertificateKey) gcm() (cipher.AEAD, error) {
+	block, err := aes.NewCipher(k.bytes[:])
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+func (k CertificateKey) encrypt(plain []byte) ([]byte, error) {
+	gcm, err := k.gcm()
+	if err != nil {
+		return nil, err
+	}
+	return gcm.Seal(nil, nil, plain, nil), nil
+}
+
+func (k CertificateKey) decrypt(sealed []byte) ([]byte, error) {
+	gcm, err := k.gcm()
+	if err != nil {
+		return nil, err
+	}
+	plain, err := gcm.Open(nil, nil, sealed, nil)
+	if err != nil {
+		return nil, errWrongKey
+	}
+	return plain, nil
+}

@@ -1,0 +1,198 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// Joiner makes this node a voting member of the cluster's etcd. Until the promotion that ends it,
+// a join leaves the quorum as it was.
+type Joiner struct {
+	Host    *host.Host
+	Config  *kubeinit.ClusterRuntimeConfig
+	Cluster *kube.Cluster
+	Dial    etcdutil.Dialer
+	Watch   *health.Watch
+	Options Options
+	// Patience bounds each change of membership.
+	Patience time.Duration
+	// Resuming says that any data here is from an attempt of this same join, and may be set aside.
+	Resuming bool
+}
+
+// Join does nothing if etcd is external. Run again, it goes on from wherever it was stopped.
+func (j Joiner) Join(ctx context.Context) error {
+	cfg := j.Config
+	if cfg.Cluster.Etcd.Local == nil {
+		return nil
+	}
+	endpoints, err := Endpoints(ctx, j.Cluster)
+	if err != nil {
+		return err
+	}
+	credentials, err := ClientTLS(j.Host, cfg.CertPath("etcd/ca.crt"), cfg.CertPath("apiserver-etcd-client.crt"), cfg.CertPath("apiserver-etcd-client.key"))
+	if err != nil {
+		return err
+	}
+	membership := j.Dial(endpoints, credentials, j.Patience)
+	members, err := membership.Members(ctx)
+	if err != nil {
+		return err
+	}
+	if err := j.checkPlace(members); err != nil {
+		return err
+	}
+	if own := etcdutil.WithPeerURL(members, PeerURL(cfg)); own != nil && !own.Learner && own.Name != "" {
+		if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) {
+			return write(ctx, j.Host, cfg, j.Options, j.initialCluster(members))
+		}
+		return errors.Join(EnsureLocal(ctx, j.Host, cfg, j.Options), endTurn(ctx, j.Cluster, cfg.Node.Name))
+	}
+	return inTurn(ctx, j.Host, j.Cluster, membership, turn{node: cfg.Node.Name, peerURL: PeerURL(cfg)}, func(ctx context.Context) error {
+		return j.learnAndVote(ctx, membership)
+	})
+}
+
+// checkPlace refuses to pose as a member whose data is elsewhere, or to bring data that no member owns.
+func (j Joiner) checkPlace(members []etcdutil.Member) error {
+	name, dataDir := j.Config.Node.Name, j.Config.Cluster.Etcd.Local.DataDir
+	own, hasData := etcdutil.WithPeerURL(members, PeerURL(j.Config)), HasData(j.Host, dataDir)
+	for _, member := range members {
+		isOwn := own != nil && member.ID == own.ID
+		if member.Name != "" && !member.Learner && (isOwn && !hasData || !isOwn && member.Name == name) {
+			return fmt.Errorf("etcd already has a member %s at %s, whose data is not on this host; if it is dead, run `kubeinit node remove %[1]s` on a control plane",
+				member, strings.Join(member.PeerURLs, ","))
+		}
+	}
+	if own == nil && hasData && !j.Resuming {
+		return fmt.Errorf("%s holds the data of a member that the cluster no longer has; run reset, then join again", dataDir)
+	}
+	return nil
+}
+
+func (j Joiner) learnAndVote(ctx context.Context, membership etcdutil.Membership) error {
+	peerURL := PeerURL(j.Config)
+	members, err := membership.Members(ctx)
+	if err != nil {
+		return err
+	}
+	own := etcdutil.WithPeerURL(members, peerURL)
+	if own != nil && own.Learner && own.Name != "" && !HasData(j.Host, j.Config.Cluster.Etcd.Local.DataDir) {
+		// A member that has started once cannot start again without its data.
+		if err := remove(ctx, membership, *own); err != nil {
+			return err
+		}
+		own = nil
+	}
+	if own == nil {
+		if err := j.clearEarlierAttempt(ctx); err != nil {
+			return err
+		}
+		if members, err = membership.AddLearner(ctx, peerURL); err != nil {
+			return err
+		}
+		event.Act(ctx, "add %s to etcd as a learner", peerURL)
+		own = etcdutil.WithPeerURL(members, peerURL)
+	}
+	if err := write(ctx, j.Host, j.Config, j.Options, j.initialCluster(members)); err != nil {
+		return err
+	}
+	err = j.Watch.Until(ctx, "this node's etcd to start", j.Options.Startup, func(ctx context.Context) error {
+		members, err := membership.Members(ctx)
+		if started := etcdutil.WithPeerURL(members, peerURL); err == nil && (started == nil || started.Name == "") {
+			return errors.New("it has not reached the other members yet; they must be able to reach " + peerURL)
+		}
+		return err
+	}, kubeinit.Etcd)
+	if err != nil {
+		return err
+	}
+	if err := membership.Promote(ctx, own.ID); err != nil {
+		return err
+	}
+	event.Act(ctx, "promote this node's etcd member to a voter")
+	if voters := slices.DeleteFunc(members, func(m etcdutil.Member) bool { return m.Learner && !slices.Contains(m.PeerURLs, peerURL) }); len(voters) == 2 {
+		event.Warn(ctx, "%s", TwoVoters)
+	}
+	return nil
+}
+
+// TwoVoters is the warning for a cluster of two.
+const TwoVoters = "etcd has two voters, so the loss of either stops the cluster; join a third control plane"
+
+func (j Joiner) initialCluster(members []etcdutil.Member) string {
+	var peers []string
+	for _, member := range members {
+		name := member.String()
+		if slices.Contains(member.PeerURLs, PeerURL(j.Config)) {
+			name = j.Config.Node.Name
+		}
+		for _, url := range member.PeerURLs {
+			peers = append(peers, name+"="+url)
+		}
+	}
+	slices.Sort(peers)
+	return strings.Join(peers, ",")
+}
+
+// clearEarlierAttempt stops a learner that the cluster has since removed, and sets its data aside.
+func (j Joiner) clearEarlierAttempt(ctx context.Context) error {
+	if err := stop(ctx, j.Host, j.Config.Node.CRISocket); err != nil {
+		return err
+	}
+	dataDir := j.Config.Cluster.Etcd.Local.DataDir
+	if !HasData(j.Host, dataDir) {
+		return nil
+	}
+	aside := path.Join(dataDir, "removed-member-"+j.Host.Machine.Now().UTC().Format("20060102T150405Z"))
+	if err := j.Host.Files.Rename(path.Join(dataDir, "member"), aside); err != nil {
+		return err
+	}
+	event.Act(ctx, "move the data of an earlier attempt to %s", aside)
+	return nil
+}
+
+// stop removes etcd's manifest, and returns once etcd no longer runs.
+func stop(ctx context.Context, h *host.Host, socket string) error {
+	if err := h.Remove(ctx, kubeinit.ManifestPath(kubeinit.Etcd)); err != nil {
+		return err
+	}
+	runtime := h.Runtime(socket)
+	return h.Wait(event.Quiet(ctx), "etcd to stop", time.Minute, func(ctx context.Context) error {
+		pods, err := runtime.Pods(ctx)
+		if err != nil {
+			return nil //nolint:nilerr // A reset must work with the runtime down; it warns of that itself.
+		}
+		sandboxes := staticpod.Sandboxes(pods, kubeinit.Etcd)
+		for _, sandbox := range sandboxes {
+			if err := runtime.RemovePod(ctx, sandbox.ID); err != nil {
+				return err
+			}
+		}
+		if len(sandboxes) > 0 {
+			return errors.New("its pod is still there")
+		}
+		return nil
+	})
+}
+
+func remove(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member) error {
+	if err := membership.Remove(ctx, member.ID); err != nil {
+		return fmt.Errorf("remove etcd member %s: %w", member, err)
+	}
+	event.Act(ctx, "remove etcd member %s (%s)", member, strings.Join(member.PeerURLs, ","))
+	return nil
+}

@@ -1,0 +1,163 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// Failure is a component that will not come up until someone changes something.
+type Failure struct {
+	Component string
+	// Log holds the lines of its own log that say why.
+	Log []string
+	// Advice says what to do, in whole sentences.
+	Advice string
+}
+
+func (f *Failure) Error() string {
+	text := f.Component + " cannot start."
+	if len(f.Log) > 0 {
+		text += " It says:\n    " + strings.Join(f.Log, "\n    ")
+	}
+	return text + "\n  " + strings.ReplaceAll(f.Advice, "\n", "\n  ")
+}
+
+func (f *Failure) lastLine() string {
+	if len(f.Log) == 0 {
+		return "its log is empty"
+	}
+	return f.Log[len(f.Log)-1]
+}
+
+// UnitFailure returns the failure of a kubelet whose unit cannot be started at all, or nil.
+func UnitFailure(unit host.Unit) *Failure {
+	switch {
+	case unit.Masked:
+		return &Failure{Component: kubelet.Unit, Advice: "Its unit is masked. Run `systemctl unmask kubelet`."}
+	case unit.Missing:
+		return &Failure{Component: kubelet.Unit, Advice: "There is no kubelet.service. Install the kubelet package, which brings the unit."}
+	}
+	return nil
+}
+
+// verdict says whether a crash will happen again.
+type verdict int
+
+const (
+	unexplained verdict = iota
+	passing
+	permanent
+)
+
+// causes are tried in order against a log's error lines. In advice, SETTINGS stands for the
+// place in the configuration that holds the component's flags.
+var causes = []struct {
+	pattern *regexp.Regexp
+	verdict verdict
+	advice  string
+}{
+	{regexp.MustCompile(`unknown (shorthand )?flag|flag provided but not defined|invalid (argument|value|boolean value) "|unrecognized feature gate`), permanent,
+		"Correct or remove that flag in SETTINGS."},
+	{regexp.MustCompile(`bind: cannot assign requested address`), permanent,
+		"That address is not on this host. Give one that is with --apiserver-advertise-address."},
+	{regexp.MustCompile(`running with swap on is not supported`), permanent,
+		"Turn swap off with `swapoff -a`, or set failSwapOn: false in the KubeletConfiguration."},
+	{regexp.MustCompile(`failed to (load|validate) kubelet config|invalid configuration`), permanent,
+		"Correct the KubeletConfiguration, or SETTINGS."},
+	// A predecessor may still hold the port, or etcd's database.
+	{regexp.MustCompile(`address already in use`), unexplained,
+		"Stop the program that holds that port, or give the component another."},
+	{regexp.MustCompile(`connection refused|context deadline exceeded|i/o timeout|leader ?election lost|context canceled|timed out|etcdserver:|Unavailable|[Ff]orbidden`), passing,
+		"It cannot reach something that it depends on."},
+	{regexp.MustCompile(`no such file or directory`), unexplained,
+		"Create that file, or correct its path in SETTINGS."},
+}
+
+var (
+	errorLine = regexp.MustCompile(`^(Error: |error: |panic: |[EF]\d{4} |flag provided but not defined|invalid (boolean )?value |\[FATAL\]|plugin/)|"level":"(fatal|panic|error)"|"failed to verify flags"`)
+	logPrefix = regexp.MustCompile(`^[EFIW]\d{4} [\d:.]+ +\d+ \S+\] |"(ts|caller|stacktrace)":"[^"]*",?`)
+)
+
+func tidy(line string) string {
+	const maxLength = 400
+	line = logPrefix.ReplaceAllString(line, "")
+	if len(line) > maxLength {
+		line = strings.ToValidUTF8(line[:maxLength], "") + "..."
+	}
+	return line
+}
+
+// explain finds, in the log of a program that has exited, the lines that say why.
+func explain(component string, log []string) (*Failure, verdict) {
+	const decisive = 3
+	lines := slices.DeleteFunc(slices.Clone(log), func(line string) bool { return !errorLine.MatchString(line) })
+	if len(lines) == 0 {
+		lines = slices.Clone(log)
+	}
+	lines = lines[max(len(lines)-decisive, 0):]
+	for i := range lines {
+		lines[i] = tidy(lines[i])
+	}
+	lines = slices.Compact(lines)
+	withSettings := strings.NewReplacer("SETTINGS", settingsOf(component))
+	// What a program said last is what ended it.
+	for _, line := range slices.Backward(lines) {
+		for _, cause := range causes {
+			if cause.pattern.MatchString(line) {
+				return &Failure{Component: component, Log: []string{line}, Advice: withSettings.Replace(cause.advice)}, cause.verdict
+			}
+		}
+	}
+	return &Failure{Component: component, Log: lines, Advice: withSettings.Replace("Check SETTINGS. The whole log is in " + logOf(component) + ".")}, unexplained
+}
+
+func explainContainer(component string, container host.Container) (*Failure, verdict) {
+	log := container.Log
+	if len(log) == 0 {
+		log = []string{cmp.Or(container.Message, fmt.Sprintf("exit code %d", container.ExitCode))}
+	}
+	failure, verdict := explain(component, log)
+	// A program that was told to stop, or was killed, has not failed by itself.
+	if code := container.ExitCode; verdict == unexplained && (code == 0 || code == 137 || code == 143) {
+		verdict = passing
+	}
+	return failure, verdict
+}
+
+func settingsOf(component string) string {
+	return cmp.Or(map[string]string{
+		kubeinit.APIServer:         "apiServer.extraArgs",
+		kubeinit.ControllerManager: "controllerManager.extraArgs",
+		kubeinit.Scheduler:         "scheduler.extraArgs",
+		kubeinit.Etcd:              "etcd.local.extraArgs",
+		kubelet.Unit:               "nodeRegistration.kubeletExtraArgs",
+		"kube-proxy":               "the KubeProxyConfiguration (ConfigMap kube-system/kube-proxy)",
+	}[component], "its configuration")
+}
+
+func logOf(component string) string {
+	if component == kubelet.Unit {
+		return "`journalctl -u kubelet`"
+	}
+	return "/var/log/pods/kube-system_" + component + "-*"
+}
+
+// missingMount returns the advice for a file that the log complains of and the pod does not mount, or "".
+func missingMount(pod *corev1.Pod, log []string) string {
+	for _, file := range staticpod.UnmountedFiles(pod) {
+		if slices.ContainsFunc(log, func(line string) bool { return strings.Contains(line, file.Value) }) {
+			return staticpod.MountAdvice(pod.Name, file)
+		}
+	}
+	return ""
+}

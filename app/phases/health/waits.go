@@ -1,0 +1,131 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// Kubelet waits for the kubelet to be healthy.
+func (w *Watch) Kubelet(ctx context.Context, timeout time.Duration) error {
+	return w.Until(ctx, "the kubelet", timeout, w.ProbeKubelet)
+}
+
+// ProbeKubelet asks the kubelet's health port, unless its configuration turns that off.
+func (w *Watch) ProbeKubelet(ctx context.Context) error {
+	data, _ := w.host.Read(kubeinit.KubeletConfigFile)
+	document, _ := kubeinit.ParseDocument(data)
+	port := int(staticpod.Port(w.cfg.Node.KubeletExtraArgs, "healthz-port", int32(document.Number("healthzPort", 10248))))
+	if port == 0 {
+		return nil
+	}
+	address, _ := kubeinit.ArgValue(w.cfg.Node.KubeletExtraArgs, "healthz-bind-address")
+	address = cmp.Or(address, document.Text("healthzBindAddress"), "127.0.0.1")
+	return w.host.Machine.Probe(ctx, "http://"+net.JoinHostPort(address, strconv.Itoa(port))+"/healthz")
+}
+
+// Component waits for a static pod to be ready as its present manifest says. needs are the static
+// pods that it depends on. A component that has no manifest is not waited for.
+func (w *Watch) Component(ctx context.Context, component string, timeout time.Duration, needs ...string) error {
+	if !w.host.Exists(kubeinit.ManifestPath(component)) {
+		return nil
+	}
+	probe := func(ctx context.Context) error { return w.ProbeComponent(ctx, component) }
+	return w.Until(ctx, component, timeout, probe, append(needs, component)...)
+}
+
+// ProbeComponent asks a static pod once what the kubelet's own probes ask.
+func (w *Watch) ProbeComponent(ctx context.Context, component string) error {
+	manifest, err := staticpod.Read(w.host, component)
+	if err != nil {
+		return await.Stop(err)
+	}
+	if manifest == nil || len(manifest.Spec.Containers) == 0 {
+		return await.Stop(fmt.Errorf("%s holds no pod", kubeinit.ManifestPath(component)))
+	}
+	if url := healthURL(manifest.Spec.Containers[0]); url != "" {
+		if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, url)); err != nil {
+			return err
+		}
+	}
+	// The answer may have come from the pod of an earlier manifest.
+	containers, err := w.containers(ctx, component, manifest)
+	if err == nil && (len(containers) == 0 || !containers[0].Running) {
+		return fmt.Errorf("%s does not run with its present manifest yet", component)
+	}
+	return err
+}
+
+// ignoreUnauthorized accepts the answer of a server that admits no anonymous request: it is up,
+// and that is all that can be learnt without a credential.
+func ignoreUnauthorized(err error) error {
+	if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusUnauthorized {
+		return nil
+	}
+	return err
+}
+
+func healthURL(container corev1.Container) string {
+	probe := cmp.Or(container.ReadinessProbe, container.LivenessProbe)
+	if probe == nil || probe.HTTPGet == nil {
+		return ""
+	}
+	get := probe.HTTPGet
+	port := get.Port.String()
+	for _, named := range container.Ports {
+		if named.Name == port {
+			port = strconv.Itoa(int(named.ContainerPort))
+		}
+	}
+	return strings.ToLower(cmp.Or(string(get.Scheme), "http")) + "://" + net.JoinHostPort(cmp.Or(get.Host, "127.0.0.1"), port) + get.Path
+}
+
+// Endpoint waits for the controlPlaneEndpoint, which the join command and admin.conf depend on.
+func (w *Watch) Endpoint(ctx context.Context, timeout time.Duration) error {
+	if w.cfg.Endpoint() == w.cfg.LocalEndpoint() {
+		return nil
+	}
+	return w.host.Wait(ctx, "controlPlaneEndpoint "+w.cfg.Endpoint(), timeout, func(ctx context.Context) error {
+		if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, "https://"+w.cfg.Endpoint()+"/readyz")); err != nil {
+			return fmt.Errorf("%w; it must lead to the API server at %s", err, w.cfg.LocalEndpoint())
+		}
+		return nil
+	})
+}
+
+// Certificate waits for the kubelet to keep a client certificate of its own.
+func (w *Watch) Certificate(ctx context.Context, timeout time.Duration) error {
+	return w.Until(ctx, "the kubelet's certificate", timeout, w.explained(func(context.Context) error {
+		if _, err := kubelet.Credentials(w.host); err != nil || !w.host.Exists(w.cfg.KubeletClientCertPath()) {
+			return errors.New("it has not been issued yet; `kubectl get csr` shows the request")
+		}
+		return nil
+	}, "certificate"))
+}
+
+// Node waits for the kubelet to register its Node.
+func (w *Watch) Node(ctx context.Context, cluster *kube.Cluster, timeout time.Duration) error {
+	return w.Until(ctx, "the kubelet to register Node "+w.cfg.Node.Name, timeout, w.explained(func(ctx context.Context) error {
+		found, err := cluster.Get(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: w.cfg.Node.Name}})
+		if err == nil && !found {
+			return errors.New("it does not exist yet")
+		}
+		return err
+	}, "register node"))
+}

@@ -1,0 +1,210 @@
+// Package health waits for the kubelet and the static pods. Meanwhile it watches them through
+// systemd and the CRI, and stops with the cause as soon as waiting cannot help.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// lookInterval keeps the watch from taking the CPU that a starting control plane needs.
+const lookInterval = time.Second
+
+// Watch follows one node for the length of a run. Only crashes after it was made count as evidence.
+type Watch struct {
+	host  *host.Host
+	cfg   *kubeinit.ClusterRuntimeConfig
+	since time.Time
+
+	mu sync.Mutex
+	// crashes holds, for each component, what tells apart the failed starts seen so far.
+	crashes map[string][]string
+}
+
+// NewWatch starts to watch a node.
+func NewWatch(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) *Watch {
+	return &Watch{host: h, cfg: cfg, since: h.Machine.Now(), crashes: map[string][]string{}}
+}
+
+// Until is Host.Wait for something that depends on the kubelet and on the given static pods, each
+// listed after those that it needs. It stops if one of them fails for good, and otherwise says
+// which of them is not running.
+func (w *Watch) Until(ctx context.Context, what string, timeout time.Duration, probe await.Probe, components ...string) error {
+	looked := time.Now()
+	var obstacle error
+	return w.host.Wait(ctx, what, timeout, func(ctx context.Context) error {
+		err := probe(ctx)
+		if err == nil {
+			return nil
+		}
+		if time.Since(looked) >= lookInterval {
+			looked, obstacle = time.Now(), w.look(ctx, components)
+		}
+		if _, permanent := errors.AsType[*Failure](obstacle); permanent {
+			return await.Stop(obstacle)
+		}
+		if obstacle != nil && !await.IsStop(err) {
+			return obstacle
+		}
+		return err
+	})
+}
+
+// look returns a *Failure, or the first passing obstacle, or nil.
+func (w *Watch) look(ctx context.Context, components []string) error {
+	if err := w.lookAtKubelet(ctx); err != nil {
+		return err
+	}
+	var first error
+	for _, component := range components {
+		err := w.lookAtPod(ctx, component)
+		if _, permanent := errors.AsType[*Failure](err); permanent {
+			return err
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// count notes a failed start, and returns how many the component has had.
+func (w *Watch) count(component, start string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.crashes[component], start) {
+		w.crashes[component] = append(w.crashes[component], start)
+	}
+	return len(w.crashes[component])
+}
+
+func (w *Watch) lookAtKubelet(ctx context.Context) error {
+	unit, err := w.host.Services.Status(ctx, kubelet.Unit)
+	if err != nil || unit.Running {
+		return nil //nolint:nilerr // Without systemd there is nothing to see, and the probe decides.
+	}
+	if failure := UnitFailure(unit); failure != nil {
+		return failure
+	}
+	if !unit.Crashed {
+		return errors.New("the kubelet is not running; `systemctl start kubelet` starts it")
+	}
+	log, _ := w.host.Services.Log(ctx, unit.Invocation)
+	failure, verdict := explain(kubelet.Unit, log)
+	return w.judge(failure, verdict, w.count(kubelet.Unit, unit.Invocation))
+}
+
+func (w *Watch) lookAtPod(ctx context.Context, component string) error {
+	manifest, err := staticpod.Read(w.host, component)
+	if err != nil || manifest == nil {
+		return err
+	}
+	containers, err := w.containers(ctx, component, manifest)
+	if err != nil {
+		return err
+	}
+	if len(containers) == 0 {
+		return w.whyNotStarted(ctx, component, manifest)
+	}
+	latest := containers[0]
+	if latest.Running {
+		return nil
+	}
+	if latest.Finished.IsZero() {
+		return fmt.Errorf("%s is starting", component)
+	}
+	failure, verdict := explainContainer(component, latest)
+	if !latest.Finished.After(w.since) {
+		verdict = passing
+	}
+	if mount := missingMount(manifest, failure.Log); mount != "" {
+		failure.Advice = mount
+	}
+	return w.judge(failure, verdict, w.count(component, latest.Finished.String()))
+}
+
+// judge lets a component crash once for no known reason, and any number of times for a passing one.
+func (w *Watch) judge(failure *Failure, verdict verdict, crashes int) error {
+	if verdict == permanent || verdict == unexplained && crashes > 1 {
+		return failure
+	}
+	return fmt.Errorf("%s has exited and will be restarted: %s", failure.Component, failure.lastLine())
+}
+
+// containers returns the attempts, newest first, to run the component as its present manifest says.
+func (w *Watch) containers(ctx context.Context, component string, manifest *corev1.Pod) ([]host.Container, error) {
+	runtime := w.host.Runtime(w.cfg.Node.CRISocket)
+	pods, err := runtime.Pods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, sandbox := range staticpod.Sandboxes(pods, component) {
+		if sandbox.Annotations[staticpod.HashAnnotation] == manifest.Annotations[staticpod.HashAnnotation] {
+			containers, err := runtime.Containers(ctx, sandbox.ID)
+			return slices.DeleteFunc(containers, func(c host.Container) bool { return c.Name != component }), err
+		}
+	}
+	return nil, nil
+}
+
+func (w *Watch) whyNotStarted(ctx context.Context, component string, manifest *corev1.Pod) error {
+	complaint := func() string {
+		return w.kubeletComplaint(ctx, `pod="kube-system/`+component+"-", kubeinit.ManifestPath(component))
+	}
+	for _, container := range manifest.Spec.Containers {
+		present, err := w.host.Runtime(w.cfg.Node.CRISocket).HasImage(ctx, container.Image)
+		if err == nil && !present && container.ImagePullPolicy == corev1.PullNever {
+			return &Failure{Component: component, Advice: fmt.Sprintf("Its image %s is not on this host, and its imagePullPolicy is Never. Import the image.", container.Image)}
+		}
+		if err == nil && !present {
+			return fmt.Errorf("the image %s is not on this host yet%s", container.Image, complaint())
+		}
+	}
+	return fmt.Errorf("the kubelet has not started %s yet%s", component, complaint())
+}
+
+// kubeletComplaint returns the kubelet's last error that mentions one of the subjects, as the end of a sentence.
+func (w *Watch) kubeletComplaint(ctx context.Context, subjects ...string) string {
+	unit, err := w.host.Services.Status(ctx, kubelet.Unit)
+	if err != nil {
+		return ""
+	}
+	log, _ := w.host.Services.Log(ctx, unit.Invocation)
+	for _, line := range slices.Backward(log) {
+		mentions := func(subject string) bool { return strings.Contains(line, subject) }
+		// A mirror pod cannot be made until the API server is up, and nothing waits for one.
+		if errorLine.MatchString(line) && slices.ContainsFunc(subjects, mentions) && !mentions("mirror pod") {
+			return "; the kubelet says: " + tidy(line)
+		}
+	}
+	return ""
+}
+
+// explained adds the kubelet's complaint to the error of a probe, once the wait has grown long.
+func (w *Watch) explained(probe await.Probe, subjects ...string) await.Probe {
+	looked := time.Now().Add(lookInterval)
+	var complaint string
+	return func(ctx context.Context) error {
+		err := probe(ctx)
+		if err == nil {
+			return nil
+		}
+		if time.Since(looked) >= lookInterval {
+			looked, complaint = time.Now(), w.kubeletComplaint(ctx, subjects...)
+		}
+		return fmt.Errorf("%w%s", err, complaint)
+	}
+}

@@ -1,0 +1,97 @@
+package staticpod
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// HashAnnotation tells the pod of the present manifest from those of earlier ones: the kubelet
+// copies annotations to the sandbox.
+const HashAnnotation = "kubeinit/manifest-hash"
+
+// Read returns a component's manifest, or nil if there is none.
+func Read(h *host.Host, component string) (*corev1.Pod, error) {
+	path := kubeinit.ManifestPath(component)
+	data, err := h.Read(path)
+	if err != nil || data == nil {
+		return nil, err
+	}
+	pod := &corev1.Pod{}
+	if err := yaml.Unmarshal(data, pod); err != nil {
+		return nil, fmt.Errorf("%s is not a pod: %w", path, err)
+	}
+	return pod, nil
+}
+
+// Write makes pod the manifest of a component, unless the present one means the same.
+func Write(ctx context.Context, h *host.Host, component string, pod *corev1.Pod) error {
+	sum := sha256.Sum256([]byte(Meaning(pod)))
+	pod = pod.DeepCopy()
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, HashAnnotation, hex.EncodeToString(sum[:8]))
+	data, err := kube.YAML(pod)
+	if err != nil {
+		return err
+	}
+	if err := h.EnsureDir(kubeinit.ManifestsDir, 0o700); err != nil {
+		return err
+	}
+	return h.EnsureFile(ctx, host.File{Path: kubeinit.ManifestPath(component), Data: data, Mode: 0o600, Meaning: func(data []byte) string {
+		var pod corev1.Pod
+		if yaml.Unmarshal(data, &pod) != nil {
+			return string(data)
+		}
+		return Meaning(&pod)
+	}})
+}
+
+// Meaning returns YAML that is the same for pods that differ only in the order of their mounts and of unlike flags.
+func Meaning(pod *corev1.Pod) string {
+	pod = pod.DeepCopy()
+	delete(pod.Annotations, HashAnnotation)
+	slices.SortFunc(pod.Spec.Volumes, func(a, b corev1.Volume) int { return strings.Compare(a.Name, b.Name) })
+	for _, container := range pod.Spec.Containers {
+		slices.SortStableFunc(container.VolumeMounts, func(a, b corev1.VolumeMount) int { return strings.Compare(a.Name, b.Name) })
+		if len(container.Command) > 0 && len(kubeinit.ParseFlags(container.Command)) == len(container.Command)-1 {
+			slices.SortStableFunc(container.Command[1:], func(a, b string) int {
+				a, _, _ = strings.Cut(a, "=")
+				b, _, _ = strings.Cut(b, "=")
+				return strings.Compare(a, b)
+			})
+		}
+	}
+	data, _ := kube.YAML(pod)
+	return string(data)
+}
+
+// EtcdDataDir returns the host folder in which an etcd manifest keeps its data, or "". pod may be nil.
+func EtcdDataDir(pod *corev1.Pod) string {
+	if pod == nil {
+		return ""
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Name == "etcd-data" && volume.HostPath != nil {
+			return volume.HostPath.Path
+		}
+	}
+	return ""
+}
+
+// Sandboxes returns those of pods that belong to a component's static pod.
+func Sandboxes(pods []host.Pod, component string) []host.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod host.Pod) bool {
+		return pod.Namespace != metav1.NamespaceSystem || !strings.HasPrefix(pod.Name, component+"-") ||
+			pod.Annotations["kubernetes.io/config.source"] != "file" || pod.Labels["component"] != component
+	})
+}

@@ -1,0 +1,95 @@
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/patches"
+)
+
+// Unit is the kubelet's systemd unit.
+const Unit = "kubelet"
+
+// Options is what a run adds to the configuration.
+type Options struct {
+	Patches patches.Set
+	// Restart restarts the kubelet even if its inputs are unchanged, which ends its back-offs.
+	Restart bool
+}
+
+// Start writes the kubelet's inputs, and restarts it unless it is already running with them.
+func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, options Options) error {
+	inputs, err := files(ctx, h, cfg, options.Patches)
+	if err != nil {
+		return err
+	}
+	record, err := nodestate.ReadRecord(h)
+	if err != nil {
+		return err
+	}
+	recordHash := func(hash string) error {
+		return nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.KubeletHash = hash })
+	}
+	wanted := hashInputs(h, inputs, func(f host.File) []byte { return f.Data })
+	// With no record, the kubelet is taken to run with what is on disk. That is saved before the
+	// files change, or a crash before the restart would go unnoticed.
+	running := cmp.Or(record.KubeletHash, hashInputs(h, inputs, func(f host.File) []byte {
+		data, _ := h.Read(f.Path)
+		return data
+	}))
+	if record.KubeletHash == "" && running != wanted {
+		if err := recordHash(running); err != nil {
+			return err
+		}
+	}
+	// The kubelet watches the manifests folder only if it exists.
+	if err := errors.Join(h.EnsureDir(kubeinit.KubeletDir, 0o700), h.EnsureDir(kubeinit.ManifestsDir, 0o700)); err != nil {
+		return err
+	}
+	for _, file := range inputs {
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	unit, err := h.Services.Status(ctx, Unit)
+	switch {
+	case errors.Is(err, host.ErrNoServiceManager):
+		event.Warn(ctx, "%v, so start or restart the kubelet yourself", err)
+		return nil
+	case err != nil:
+		return err
+	case unit.Running && running == wanted && !options.Restart:
+		return nil
+	}
+	if err := h.Services.Restart(ctx, Unit); err != nil {
+		return fmt.Errorf("start the kubelet: %w", err)
+	}
+	event.Act(ctx, "start the kubelet")
+	return recordHash(wanted)
+}
+
+func hashInputs(h *host.Host, inputs []host.File, content func(host.File) []byte) string {
+	hash := sha256.New()
+	for _, file := range inputs {
+		_, _ = fmt.Fprintf(hash, "%s\x00", file.Meaning(content(file)))
+	}
+	// Of the kubeconfig only the server counts: the kubelet changes its credentials itself.
+	for _, path := range []string{kubeinit.KubeletKubeconfig, kubeinit.BootstrapKubeconfig} {
+		data, _ := h.Read(path)
+		if kubeconfig, err := kube.ParseKubeconfig(data); err == nil {
+			cluster, _ := kube.Current(kubeconfig)
+			hash.Write([]byte(cluster.Server))
+			break
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}

@@ -1,0 +1,76 @@
+// Package nodestate tells what a host already is, from the host itself and from one small record
+// of what cannot be read back.
+package nodestate
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// RecordPath is where the record is kept.
+const RecordPath = "/var/lib/kubeinit/node.json"
+
+const recordVersion = 1
+
+// The commands that can leave a host unfinished.
+const (
+	Init  = "init"
+	Join  = "join"
+	Reset = "reset"
+)
+
+// Record holds no secret. docs/architecture.md describes its format.
+type Record struct {
+	Version int `json:"version"`
+	// Unfinished names the command that began on this host and has not yet succeeded.
+	Unfinished string `json:"unfinished,omitempty"`
+	// Inputs are this node's own, which the cluster's stored configuration lacks.
+	Inputs Inputs `json:"inputs,omitzero"`
+	// KubeletHash is a hash of the kubelet's inputs as they were when it last started.
+	KubeletHash string `json:"kubeletHash,omitempty"`
+	// EtcdDataDir is kept by a reset from before it removes the manifest that names it.
+	EtcdDataDir string `json:"etcdDataDir,omitempty"`
+}
+
+// Inputs are what one node was given.
+type Inputs struct {
+	PatchesDir       string        `json:"patchesDir,omitempty"`
+	SkipPhases       []string      `json:"skipPhases,omitempty"`
+	KubeletExtraArgs []v1beta4.Arg `json:"kubeletExtraArgs,omitempty"`
+}
+
+// ReadRecord returns the record, which is empty if the host has none.
+func ReadRecord(h *host.Host) (Record, error) {
+	var record Record
+	data, err := h.Read(RecordPath)
+	if err != nil || data == nil {
+		return record, err
+	}
+	if err := json.Unmarshal(data, &record); err != nil {
+		return record, fmt.Errorf("%s is damaged; remove it, and the host's state is inferred: %w", RecordPath, err)
+	}
+	if record.Version != recordVersion {
+		return record, fmt.Errorf("%s has format %d, and this release reads format %d; use the release that wrote it", RecordPath, record.Version, recordVersion)
+	}
+	return record, nil
+}
+
+// UpdateRecord changes the record. It is bookkeeping, and reports no change.
+func UpdateRecord(ctx context.Context, h *host.Host, change func(*Record)) error {
+	record, err := ReadRecord(h)
+	if err != nil {
+		return err
+	}
+	record.Version = recordVersion
+	change(&record)
+	data, err := json.MarshalIndent(record, "", "  ")
+	if err != nil {
+		return err
+	}
+	return h.EnsureFile(event.Quiet(ctx), host.File{Path: RecordPath, Data: append(data, '\n'), Mode: 0o644})
+}

@@ -1,0 +1,80 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+const (
+	pullAttempts = 3
+	// A pull has no time limit, because a slow link is no fault. It says that it is still going.
+	firstPullReport = 3 * time.Second
+	pullReport      = 30 * time.Second
+)
+
+// Images pulls the images as the node's policy says. Unlike the other checks it changes the host,
+// so it runs once they have passed.
+func Images(h *host.Host, node v1beta4.NodeRegistrationOptions, images []string) Check {
+	return Check{Name: "ImagePull", Run: func(ctx context.Context) error {
+		results := make([]error, len(images))
+		var group sync.WaitGroup
+		for i, image := range images {
+			group.Go(func() { results[i] = ensureImage(ctx, h.Runtime(node.CRISocket), image, node.ImagePullPolicy) })
+			if node.ImagePullSerial == nil || *node.ImagePullSerial {
+				group.Wait()
+				// The other images come from the same registry, and would only fail as slowly.
+				if results[i] != nil && node.ImagePullPolicy != corev1.PullNever {
+					break
+				}
+			}
+		}
+		group.Wait()
+		for _, err := range results {
+			if errors.Is(err, event.ErrUnknown) {
+				return err
+			}
+		}
+		return errors.Join(results...)
+	}}
+}
+
+func ensureImage(ctx context.Context, runtime host.Runtime, image string, policy corev1.PullPolicy) error {
+	present, err := runtime.HasImage(ctx, image)
+	switch {
+	case err != nil:
+		return fmt.Errorf("look for the image %s: %w", image, err)
+	case present && policy != corev1.PullAlways:
+		return nil
+	case policy == corev1.PullNever:
+		return fmt.Errorf("the image %s is not on this host, and imagePullPolicy is Never; import it", image)
+	}
+	pulled := make(chan error, 1)
+	go func() {
+		err := runtime.PullImage(ctx, image)
+		for attempt := 1; err != nil && attempt < pullAttempts && ctx.Err() == nil; attempt++ {
+			err = runtime.PullImage(ctx, image)
+		}
+		pulled <- err
+	}()
+	for report := firstPullReport; ; report = pullReport {
+		select {
+		case <-time.After(report):
+			event.Emit(ctx, event.Event{Kind: event.Waiting, Text: "the image " + image, Reason: "the runtime is pulling it"})
+		case err := <-pulled:
+			if err != nil {
+				return fmt.Errorf("pull the image %s: %w", image, err)
+			}
+			event.Act(ctx, "pull the image %s", image)
+			return nil
+		}
+	}
+}

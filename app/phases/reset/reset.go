@@ -1,0 +1,146 @@
+// Package reset takes from a host what init or join put there.
+package reset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// Options says what to clean.
+type Options struct {
+	CertificatesDir, CRISocket string
+	// TmpDir also empties the folder of upgrade backups.
+	TmpDir       bool
+	UnmountFlags []string
+}
+
+const (
+	tmpDir = kubeinit.KubernetesDir + "/tmp"
+	// parallelRemovals keeps a node with hundreds of pods from swamping its runtime.
+	parallelRemovals = 8
+)
+
+// CheckCertificatesDir refuses a folder that must hold far more than a cluster's certificates.
+func CheckCertificatesDir(h *host.Host, dir string) error {
+	resolved, err := h.Files.Resolve(dir)
+	if err != nil {
+		resolved = path.Clean(dir)
+	}
+	system := []string{"/", "/bin", "/boot", "/etc", "/etc/pki", "/etc/ssl", "/etc/ssl/certs", "/home", "/lib", "/opt", "/root", "/run", "/srv", "/usr", "/usr/local", "/var", "/var/lib"}
+	if slices.Contains(system, resolved) {
+		return fmt.Errorf("reset empties the certificates folder, and %s holds more than a cluster's certificates; remove those by hand, and name another folder", dir)
+	}
+	return nil
+}
+
+// CertificatesDirInUse returns the folder of the CA that this host's API server trusts, or "".
+func CertificatesDirInUse(h *host.Host) string {
+	pod, _ := staticpod.Read(h, kubeinit.APIServer)
+	if ca := staticpod.Flag(pod, "client-ca-file"); ca != "" {
+		return path.Dir(ca)
+	}
+	return ""
+}
+
+// Cleanup stops the kubelet, removes every pod, and deletes the node's files. It deletes nothing
+// through a mount: what it cannot unmount it leaves, and reports as an error once it has done the rest.
+func Cleanup(ctx context.Context, h *host.Host, options Options) error {
+	if err := stopKubelet(ctx, h); err != nil {
+		return err
+	}
+	if err := removePods(ctx, h.Runtime(options.CRISocket)); errors.Is(err, event.ErrUnknown) {
+		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "cannot tell which pods would be removed", Reason: err.Error()})
+	} else if err != nil {
+		event.Warn(ctx, "containers may be left running: %v", err)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	problems := []error{h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
+	dirs := []string{kubeinit.ManifestsDir, kubeinit.KubeletDir, options.CertificatesDir}
+	if options.TmpDir {
+		dirs = append(dirs, tmpDir)
+	}
+	for _, dir := range dirs {
+		problems = append(problems, h.EmptyDir(ctx, dir))
+	}
+	for _, file := range []string{
+		kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig, kubeinit.KubeletKubeconfig, kubeinit.BootstrapKubeconfig,
+		kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig,
+	} {
+		problems = append(problems, h.Remove(ctx, file), h.Remove(event.Quiet(ctx), host.TemporaryPath(file)))
+	}
+	err := errors.Join(problems...)
+	if _, mounted := errors.AsType[*host.MountedError](err); mounted {
+		return fmt.Errorf("%w\nStop what uses it and unmount it, then run reset again", err)
+	}
+	return err
+}
+
+func stopKubelet(ctx context.Context, h *host.Host) error {
+	unit, err := h.Services.Status(ctx, kubelet.Unit)
+	if errors.Is(err, host.ErrNoServiceManager) {
+		event.Warn(ctx, "%v, so stop the kubelet yourself", err)
+		return nil
+	}
+	// A unit that has crashed may be about to restart.
+	if err != nil || !unit.Running && !unit.Crashed {
+		return err
+	}
+	if err := h.Services.Stop(ctx, kubelet.Unit); err != nil {
+		return fmt.Errorf("stop the kubelet: %w", err)
+	}
+	event.Act(ctx, "stop the kubelet")
+	return nil
+}
+
+func removePods(ctx context.Context, runtime host.Runtime) error {
+	pods, err := runtime.Pods(ctx)
+	if err != nil || len(pods) == 0 {
+		return err
+	}
+	results := make([]error, len(pods))
+	slots := make(chan struct{}, parallelRemovals)
+	var group sync.WaitGroup
+	for i, pod := range pods {
+		group.Go(func() {
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			if err := runtime.RemovePod(ctx, pod.ID); err != nil {
+				results[i] = fmt.Errorf("remove the pod %s/%s: %w", pod.Namespace, pod.Name, err)
+			}
+		})
+	}
+	group.Wait()
+	if err := errors.Join(results...); err != nil {
+		return err
+	}
+	event.Act(ctx, "remove all pods from the container runtime")
+	return nil
+}
+
+// Leftovers lists what a reset has left on the host and in the cluster, for the user to decide on.
+func Leftovers(h *host.Host, dirs ...string) []string {
+	left := []string{
+		"the network's interfaces and its iptables, nftables and IPVS rules, which a reboot clears",
+		"container images, and copies of admin.conf such as ~/.kube/config",
+		"this host's Node, if its cluster lives on: `kubectl delete node NAME`",
+	}
+	for _, dir := range append([]string{"/etc/cni/net.d", tmpDir, "/var/lib/etcd"}, dirs...) {
+		if names, _ := h.List(dir); len(names) > 0 && !slices.ContainsFunc(left, func(line string) bool { return strings.HasPrefix(line, dir+":") }) {
+			left = append(left, dir+": "+strings.Join(names[:min(len(names), 5)], ", "))
+		}
+	}
+	return left
+}

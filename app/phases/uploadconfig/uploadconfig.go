@@ -1,0 +1,122 @@
+// Package uploadconfig stores the cluster's configuration in the cluster, and reads it back for
+// nodes that join. What it stores has kubeadm's schema and nothing else, because other tools rewrite it.
+package uploadconfig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/token"
+)
+
+// ErrNotStored means that a ConfigMap of the configuration does not exist.
+var ErrNotStored = errors.New("is not in the cluster; `init phase upload-config all` on the first control plane stores it")
+
+// stored is one ConfigMap of the configuration, and the Role that lets nodes read it.
+type stored struct{ name, key, role string }
+
+func clusterConfig() stored {
+	return stored{"kubeadm-config", v1beta4.KindCluster, "kubeadm:nodes-kubeadm-config"}
+}
+func kubeletConfig() stored { return stored{"kubelet-config", "kubelet", "kubeadm:kubelet-config"} }
+
+func (s stored) write(ctx context.Context, cluster *kube.Cluster, document any, meaning func(string) string) error {
+	data, err := yaml.Marshal(document)
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", s.name, err)
+	}
+	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(s.name), Data: map[string]string{s.key: string(data)}}
+	if err := cluster.EnsureSettings(ctx, configMap, func(_, value string) string { return meaning(value) }); err != nil {
+		return err
+	}
+	return cluster.Ensure(ctx, rbac.AllowGet(s.role, "configmaps", configMap.ObjectMeta, rbac.Group(token.NodeGroup), rbac.Group(rbac.NodesGroup))...)
+}
+
+func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error) {
+	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(s.name)}
+	if _, err := cluster.Get(ctx, configMap); err != nil {
+		return "", err
+	}
+	if configMap.Data[s.key] == "" {
+		return "", fmt.Errorf("ConfigMap kube-system/%s %w", s.name, ErrNotStored)
+	}
+	return configMap.Data[s.key], nil
+}
+
+// Cluster stores the ClusterConfiguration in kubeadm-config.
+func Cluster(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	return clusterConfig().write(ctx, cluster, cfg.Cluster, func(text string) string {
+		parsed, err := parseCluster(text)
+		if err != nil {
+			return text
+		}
+		lists := [][]v1beta4.Arg{parsed.APIServer.ExtraArgs, parsed.ControllerManager.ExtraArgs, parsed.Scheduler.ExtraArgs}
+		if parsed.Etcd.Local != nil {
+			lists = append(lists, parsed.Etcd.Local.ExtraArgs)
+		}
+		for _, args := range lists {
+			slices.SortStableFunc(args, func(a, b v1beta4.Arg) int { return strings.Compare(a.Name, b.Name) })
+		}
+		data, _ := yaml.Marshal(parsed)
+		return string(data)
+	})
+}
+
+// Kubelet stores the KubeletConfiguration that all nodes share in kubelet-config.
+func Kubelet(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	return kubeletConfig().write(ctx, cluster, cfg.Kubelet, func(text string) string {
+		document, err := kubeinit.ParseDocument([]byte(text))
+		if err != nil {
+			return text
+		}
+		// kubeadm stores this where its first host has systemd-resolved; each host works it out anyway.
+		if document.Text("resolvConf") == kubelet.ResolvedConf {
+			delete(document, "resolvConf")
+		}
+		return document.Meaning()
+	})
+}
+
+func parseCluster(text string) (v1beta4.ClusterConfiguration, error) {
+	file, err := config.Load("ConfigMap kube-system/kubeadm-config", strings.NewReader(text))
+	if err != nil {
+		return v1beta4.ClusterConfiguration{}, err
+	}
+	if _, err := file.Check(false, v1beta4.KindCluster); err != nil {
+		return v1beta4.ClusterConfiguration{}, err
+	}
+	config.Normalise(&file.Cluster)
+	return file.Cluster, nil
+}
+
+// Fetch returns the cluster's part of a runtime configuration: Cluster and Kubelet.
+func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntimeConfig, error) {
+	text, err := clusterConfig().read(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	cfg := &kubeinit.ClusterRuntimeConfig{}
+	if cfg.Cluster, err = parseCluster(text); err != nil {
+		return nil, err
+	}
+	if cfg.Release().Minor() == 0 {
+		return nil, errors.New("ConfigMap kube-system/kubeadm-config names no full kubernetesVersion")
+	}
+	if text, err = kubeletConfig().read(ctx, cluster); err != nil {
+		return nil, err
+	}
+	cfg.Kubelet, err = kubeinit.ParseDocument([]byte(text))
+	return cfg, err
+}

@@ -1,0 +1,239 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/kubeinit/kubeinit/app/util/await"
+)
+
+const callTimeout = 3 * time.Second
+
+// Dial is the Dialer of real clusters. Its result is for one goroutine at a time.
+func Dial(endpoints []string, config *tls.Config, patience time.Duration) Membership {
+	return &client{endpoints: slices.Clone(endpoints), tls: config, patience: patience}
+}
+
+type client struct {
+	endpoints []string
+	tls       *tls.Config
+	patience  time.Duration
+	// voter is the endpoint that last listed the members. Learners cannot.
+	voter string
+}
+
+// call makes one request on a connection of its own, so that no back-off outlives a member's restart.
+func (c *client) call(ctx context.Context, endpoint string, request func(context.Context, *grpc.ClientConn) error) error {
+	address, err := url.Parse(endpoint)
+	if err != nil {
+		return err
+	}
+	security := insecure.NewCredentials()
+	if address.Scheme == "https" {
+		security = credentials.NewTLS(c.tls)
+	}
+	connection, err := grpc.NewClient("passthrough:///"+address.Host, grpc.WithTransportCredentials(security), grpc.WithNoProxy())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = connection.Close() }()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := request(ctx, connection); err != nil {
+		if known, ok := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err)); ok {
+			return known
+		}
+		return fmt.Errorf("etcd at %s: %s", endpoint, status.Convert(err).Message())
+	}
+	return nil
+}
+
+// list asks all endpoints at once, so that a dead one costs nothing.
+func (c *client) list(ctx context.Context) ([]Member, error) {
+	type answer struct {
+		endpoint string
+		reply    *pb.MemberListResponse
+		err      error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan answer, len(c.endpoints))
+	for _, endpoint := range c.endpoints {
+		go func() {
+			a := answer{endpoint: endpoint}
+			a.err = c.call(ctx, endpoint, func(ctx context.Context, connection *grpc.ClientConn) (err error) {
+				a.reply, err = pb.NewClusterClient(connection).MemberList(ctx, &pb.MemberListRequest{Linearizable: true})
+				return err
+			})
+			answers <- a
+		}()
+	}
+	var problems []string
+	for range c.endpoints {
+		a := <-answers
+		if a.err != nil {
+			problems = append(problems, a.err.Error())
+			continue
+		}
+		c.voter = a.endpoint
+		members := fromReply(a.reply.Members)
+		for _, member := range members {
+			if !member.Learner {
+				c.endpoints = append(c.endpoints, member.ClientURLs...)
+			}
+		}
+		slices.Sort(c.endpoints)
+		c.endpoints = slices.Compact(c.endpoints)
+		return members, nil
+	}
+	slices.Sort(problems)
+	return nil, fmt.Errorf("no etcd member with a quorum answers (%s)", strings.Join(problems, "; "))
+}
+
+func fromReply(members []*pb.Member) []Member {
+	converted := make([]Member, len(members))
+	for i, m := range members {
+		converted[i] = Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner}
+	}
+	return converted
+}
+
+// converge lists the members before each attempt, because a change can succeed and still return an error.
+func (c *client) converge(ctx context.Context, what string, attempt func(context.Context, []Member) error) error {
+	probe := func(ctx context.Context) error {
+		members, err := c.list(ctx)
+		if err == nil {
+			err = attempt(ctx, members)
+		}
+		if errors.Is(err, rpctypes.ErrMemberNotEnoughStarted) {
+			return await.Stop(fmt.Errorf("etcd refuses, because too few of its members have started: %w", err))
+		}
+		return err
+	}
+	if c.patience == 0 {
+		return probe(ctx)
+	}
+	return await.Until(ctx, what, c.patience, probe)
+}
+
+func (c *client) Members(ctx context.Context) (found []Member, err error) {
+	err = c.converge(ctx, "etcd", func(_ context.Context, members []Member) error {
+		found = members
+		return nil
+	})
+	return found, err
+}
+
+func (c *client) AddLearner(ctx context.Context, peerURL string) (result []Member, err error) {
+	err = c.converge(ctx, "etcd to accept a new member", func(ctx context.Context, members []Member) error {
+		if result = members; WithPeerURL(members, peerURL) != nil {
+			return nil
+		}
+		err := c.call(ctx, c.voter, func(ctx context.Context, connection *grpc.ClientConn) error {
+			reply, err := pb.NewClusterClient(connection).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{peerURL}, IsLearner: true})
+			result = fromReply(reply.GetMembers())
+			return err
+		})
+		if i := slices.IndexFunc(members, func(m Member) bool { return m.Learner }); i >= 0 && errors.Is(err, rpctypes.ErrTooManyLearners) {
+			return fmt.Errorf("it takes one learner at a time, and has %s at %s; if that join was abandoned, `kubeinit node remove %[1]s` clears it",
+				members[i], strings.Join(members[i].PeerURLs, ","))
+		}
+		if errors.Is(err, rpctypes.ErrUnhealthy) {
+			return errors.New("it adds a member only after 5 s of contact with all the others; if one is dead, `kubeinit node remove` clears it")
+		}
+		return err
+	})
+	return result, err
+}
+
+func withID(members []Member, id uint64) *Member {
+	if i := slices.IndexFunc(members, func(m Member) bool { return m.ID == id }); i >= 0 {
+		return &members[i]
+	}
+	return nil
+}
+
+func (c *client) Promote(ctx context.Context, id uint64) error {
+	return c.converge(ctx, "the new etcd member to catch up", func(ctx context.Context, members []Member) error {
+		member := withID(members, id)
+		if member == nil {
+			return await.Stop(fmt.Errorf("etcd member %x was removed before it could be promoted", id))
+		}
+		if !member.Learner {
+			return nil
+		}
+		return c.call(ctx, c.voter, func(ctx context.Context, connection *grpc.ClientConn) error {
+			_, err := pb.NewClusterClient(connection).MemberPromote(ctx, &pb.MemberPromoteRequest{ID: id})
+			return err
+		})
+	})
+}
+
+func (c *client) Remove(ctx context.Context, id uint64) error {
+	return c.converge(ctx, "etcd to remove the member", func(ctx context.Context, members []Member) error {
+		leaving := withID(members, id)
+		if leaving == nil {
+			return nil
+		}
+		// A member cannot answer for its own removal.
+		through := c.voter
+		if !leaving.Learner {
+			if i := slices.IndexFunc(members, func(m Member) bool { return m.ID != id && !m.Learner && c.Check(ctx, m) == nil }); i >= 0 {
+				through = members[i].ClientURLs[0]
+				c.handOver(ctx, through, *leaving, members[i].ID)
+			}
+		}
+		return c.call(ctx, through, func(ctx context.Context, connection *grpc.ClientConn) error {
+			_, err := pb.NewClusterClient(connection).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: id})
+			return err
+		})
+	})
+}
+
+// handOver spares the cluster an election. If it fails, the election does the same a second later.
+func (c *client) handOver(ctx context.Context, through string, from Member, to uint64) {
+	if status, err := c.status(ctx, through); err != nil || status.Leader != from.ID || len(from.ClientURLs) == 0 {
+		return
+	}
+	_ = c.call(ctx, from.ClientURLs[0], func(ctx context.Context, connection *grpc.ClientConn) error {
+		_, err := pb.NewMaintenanceClient(connection).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: to})
+		return err
+	})
+}
+
+func (c *client) status(ctx context.Context, endpoint string) (reply *pb.StatusResponse, err error) {
+	err = c.call(ctx, endpoint, func(ctx context.Context, connection *grpc.ClientConn) error {
+		reply, err = pb.NewMaintenanceClient(connection).Status(ctx, &pb.StatusRequest{})
+		return err
+	})
+	return reply, err
+}
+
+func (c *client) Check(ctx context.Context, member Member) error {
+	if len(member.ClientURLs) == 0 {
+		return errors.New("it has never started")
+	}
+	reply, err := c.status(ctx, member.ClientURLs[0])
+	switch {
+	case err != nil:
+		return err
+	case len(reply.Errors) > 0:
+		return errors.New(strings.Join(reply.Errors, "; "))
+	case reply.Leader == 0:
+		return errors.New("it has no leader")
+	}
+	return nil
+}
