@@ -1,0 +1,55 @@
+# docs/testing.md describes these targets.
+
+RELEASE := github.com/kubeinit/kubeinit/app/util/release
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null)
+COMMIT ?= $(shell git rev-parse --verify --quiet HEAD 2>/dev/null)
+LDFLAGS := $(if $(VERSION),-X $(RELEASE).version=$(VERSION)) $(if $(COMMIT),-X $(RELEASE).commit=$(COMMIT))
+
+PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+TIMEOUT ?= 45m
+# The value is read by the shell, so that a regular expression needs no escaping.
+override RUN := $(value RUN)
+export RUN
+
+.NOTPARALLEL:
+.PHONY: build cross lint test test-unit test-cluster test-full lab demo demo-down
+
+build:
+	CGO_ENABLED=0 go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
+
+cross:
+	@set -e; for platform in $(PLATFORMS); do \
+		echo "building for $$platform"; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; \
+	done
+
+lint:
+	hack/lint
+
+test: test-unit test-cluster
+
+test-unit:
+	@hack/ensure-packages race
+	go test -race $$(go list ./... | grep -v /test/e2e)
+
+test-cluster:
+ifeq ($(shell go env GOOS),linux)
+	@hack/ensure-packages lab
+	go test -v -count=1 -timeout $(TIMEOUT) -run "$$RUN" ./test/e2e
+else
+	@echo 'CLUSTER TESTS SKIPPED: they need Linux'; test -z "$$CI"
+endif
+
+test-full: export KUBEINIT_TEST_FULL := 1
+test-full: TIMEOUT := 4h
+test-full: test
+
+lab:
+	@hack/ensure-packages lab
+	go build -o bin/lab ./hack/lab
+
+demo: lab
+	bin/lab demo
+
+demo-down:
+	go run ./hack/lab --set demo down
