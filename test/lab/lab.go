@@ -51,7 +51,9 @@ func reportLogs(set *Set, name string, logf Logf) {
 	if err != nil {
 		logf("saving the hosts' logs: %v", err)
 	}
-	logf("the hosts' logs end:\n%sThe whole logs are in %s", tails, dir)
+	if dir != "" {
+		logf("the hosts' logs end:\n%sThe whole logs are in %s", tails, dir)
+	}
 }
 
 // Host returns host n, 1 to 9, and boots it on first use.

@@ -28,6 +28,11 @@ var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
 // SaveLogs copies every host's journal and pod logs to a new folder, below
 // KUBEINIT_LAB_LOGS or else the cache. It returns their last lines and the folder.
 func (s *Set) SaveLogs(name string) (tails, dir string, err error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.closed {
+		return "", "", errClosed
+	}
 	parent := os.Getenv("KUBEINIT_LAB_LOGS")
 	if parent == "" {
 		parent = filepath.Join(s.cache.dir, "logs")

@@ -78,7 +78,7 @@ func (m *Machine) start(ctx context.Context) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.closed {
-		return errors.New("the lab has been torn down")
+		return errClosed
 	}
 	// A host that stopped by itself has left its link and its cgroups.
 	if err := errors.Join(m.unplug(ctx), stopHost(m.dir)); err != nil {

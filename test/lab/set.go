@@ -51,6 +51,8 @@ func DualStack() Option { return func(c *config) { c.IPv4, c.IPv6 = true, true }
 // NoPodNetwork leaves out the CNI configuration, so nodes stay NotReady.
 func NoPodNetwork() Option { return func(c *config) { c.NoPodNetwork = true } }
 
+var errClosed = errors.New("the lab has been torn down")
+
 // Set is a hub and up to nine hosts on it. Sets do not see each other.
 type Set struct {
 	cache    *Cache
@@ -59,7 +61,7 @@ type Set struct {
 	owner    *flock.Flock // Held while a set that is not kept is in use.
 	machines []*Machine
 
-	mu     sync.RWMutex // Boots hold it for reading, Close for writing.
+	mu     sync.RWMutex // Close holds it for writing; booting and saving logs, for reading.
 	closed bool
 }
 
