@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -214,21 +213,18 @@ func (r *initRun) watchKubeProxy(ctx context.Context) error {
 	if !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") {
 		return nil
 	}
-	return r.watch.KubeProxy(ctx)
+	return r.watch.Addon(ctx, addons.KubeProxy)
 }
 
 func (r *initRun) watchCoreDNS(ctx context.Context) error {
 	if !r.installsCoreDNS() || !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") {
 		return nil
 	}
-	return r.watch.CoreDNS(ctx, func(ctx context.Context) error {
-		deployment := &appsv1.Deployment{ObjectMeta: kube.System(addons.CoreDNS)}
-		_, err := r.admin.Get(ctx, deployment)
-		if err == nil && deployment.Status.ReadyReplicas == 0 {
-			return errors.New("none of its pods is ready")
-		}
-		return err
-	})
+	// Without a pod network CoreDNS cannot start at all, which is the user's next step and no fault.
+	if info, err := r.host.Runtime(r.cfg.Node.CRISocket).Info(ctx); err != nil || !info.NetworkReady {
+		return ctx.Err()
+	}
+	return r.watch.Addon(ctx, addons.CoreDNS)
 }
 
 // printAddon is --print-manifest.

@@ -106,7 +106,7 @@ func (p *program) rootCommand() *cobra.Command {
 	flags.StringVar(&rootfs, "rootfs", "", "Chroot into this folder first, as when running from a container with the host mounted")
 	flags.IntVarP(&p.verbosity.Level, "v", "v", 0, "Detail of the progress: 1 adds what was already right and the content of new files, 5 each request to the API server")
 	flags.Var(&p.verbosity, "vmodule", "Levels of -v for some phases, such as certs=1,addon/*=5")
-	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.configCommand(), p.versionCommand())
+	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
 	// cobra's own group would exit 0 on an unknown shell.
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

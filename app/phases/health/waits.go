@@ -24,11 +24,11 @@ import (
 
 // Kubelet waits for the kubelet to be healthy.
 func (w *Watch) Kubelet(ctx context.Context, timeout time.Duration) error {
-	return w.Until(ctx, "the kubelet", timeout, w.ProbeKubelet)
+	return w.Until(ctx, "the kubelet", timeout, w.probeKubelet)
 }
 
-// ProbeKubelet asks the kubelet's health port, unless its configuration turns that off.
-func (w *Watch) ProbeKubelet(ctx context.Context) error {
+// probeKubelet asks the kubelet's health port, unless its configuration turns that off.
+func (w *Watch) probeKubelet(ctx context.Context) error {
 	data, _ := w.host.Read(kubeinit.KubeletConfigFile)
 	document, _ := kubeinit.ParseDocument(data)
 	port := int(staticpod.Port(w.cfg.Node.KubeletExtraArgs, "healthz-port", int32(document.Number("healthzPort", 10248))))
@@ -46,12 +46,12 @@ func (w *Watch) Component(ctx context.Context, component string, timeout time.Du
 	if !w.host.Exists(kubeinit.ManifestPath(component)) {
 		return nil
 	}
-	probe := func(ctx context.Context) error { return w.ProbeComponent(ctx, component) }
+	probe := func(ctx context.Context) error { return w.probeComponent(ctx, component) }
 	return w.Until(ctx, component, timeout, probe, append(needs, component)...)
 }
 
-// ProbeComponent asks a static pod once what the kubelet's own probes ask.
-func (w *Watch) ProbeComponent(ctx context.Context, component string) error {
+// probeComponent asks a static pod once what the kubelet's own probes ask.
+func (w *Watch) probeComponent(ctx context.Context, component string) error {
 	manifest, err := staticpod.Read(w.host, component)
 	if err != nil {
 		return await.Stop(err)

@@ -3,6 +3,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,7 +142,28 @@ func (w *Watch) judge(failure *Failure, verdict verdict, crashes int) error {
 	if verdict == permanent || verdict == unexplained && crashes > 1 {
 		return failure
 	}
-	return fmt.Errorf("%s has exited and will be restarted: %s", failure.Component, failure.lastLine())
+	return restarting{failure}
+}
+
+// restarting is a crash that is not yet taken for a failure.
+type restarting struct{ failure *Failure }
+
+func (r restarting) Error() string {
+	return fmt.Sprintf("%s has exited and will be restarted: %s", r.failure.Component, r.failure.lastLine())
+}
+
+// Diagnose asks the kubelet or a static pod once, and says why it is not healthy. Any crash counts.
+func (w *Watch) Diagnose(ctx context.Context, component string) error {
+	var cause, symptom error
+	if component == kubelet.Unit {
+		cause, symptom = w.lookAtKubelet(ctx), w.probeKubelet(ctx)
+	} else {
+		cause, symptom = w.lookAtPod(ctx, component), w.probeComponent(ctx, component)
+	}
+	if crash, crashed := errors.AsType[restarting](cause); crashed {
+		return crash.failure
+	}
+	return cmp.Or(cause, symptom)
 }
 
 // containers returns the attempts, newest first, to run the component as its present manifest says.

@@ -159,8 +159,13 @@ func checkKubeletVersion(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 	if err != nil {
 		return fmt.Errorf("the kubelet cannot be run; install it: %w", err)
 	}
-	installed, err := release.Parse(text)
-	switch cluster := cfg.Release(); {
+	return KubeletSkew(text, cfg.Release())
+}
+
+// KubeletSkew says why a kubelet of this version must not talk to that control plane, or returns nil.
+func KubeletSkew(version string, cluster release.Kubernetes) error {
+	installed, err := release.Parse(version)
+	switch {
 	case err != nil:
 		return err
 	case installed.Minor() > cluster.Minor():
