@@ -4,18 +4,48 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"io/fs"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 func (p *program) configCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "config", Short: "Work with configuration files"}, p.configValidateCommand())
+	command := &cobra.Command{Use: "config", Short: "Work with configuration files"}
+	command.PersistentFlags().String("kubeconfig", "", "Draws a warning, and is here for scripts that pass it: no config command asks a cluster")
+	group(command, p.configValidateCommand(), p.configMigrateCommand(), p.configPrintCommand(), p.configImagesCommand(), &cobra.Command{
+		Use:   "schema",
+		Short: "Print a JSON Schema of the configuration, for editors",
+		Example: p.example(`
+			kubeinit config schema > kubeadm.schema.json
+
+			# Then, as the first line of a configuration file:
+			# yaml-language-server: $schema=kubeadm.schema.json`),
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return p.printJSON(config.NewSchema()) },
+	})
+	warnOfLegacyFlags(command)
+	return command
 }
+
+// warnOfLegacyFlags hooks each command of a tree. One persistent hook would displace the root's.
+func warnOfLegacyFlags(command *cobra.Command) {
+	command.PreRun = func(command *cobra.Command, _ []string) {
+		warnUnused(command, "here: no config command asks a cluster", "kubeconfig")
+		warnUnused(command, "here: there is no experimental configuration API", experimentalFlag)
+	}
+	for _, sub := range command.Commands() {
+		warnOfLegacyFlags(sub)
+	}
+}
+
+const (
+	experimentalFlag  = "allow-experimental-api"
+	experimentalUsage = "Draws a warning, and is here for scripts that pass it: there is no experimental API to allow"
+)
 
 // check defaults and validates some documents of a file, and reports its warnings.
 func check(ctx context.Context, file *config.File, kinds ...string) error {
@@ -26,8 +56,24 @@ func check(ctx context.Context, file *config.File, kinds ...string) error {
 	return err
 }
 
+// readWhole reads a file and checks all of its documents, with unknown fields as faults.
+func (p *program) readWhole(ctx context.Context, path string) (*config.File, error) {
+	file, err := p.readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	warnings, err := file.Check(true, file.Documents()...)
+	for _, warning := range warnings {
+		event.Warn(ctx, "%s", warning)
+	}
+	if err == nil && len(file.Documents()) == 0 {
+		err = fmt.Errorf("%s holds no configuration", path)
+	}
+	return file, err
+}
+
 func (p *program) configValidateCommand() *cobra.Command {
-	flags := newConfigFlags()
+	var path string
 	command := &cobra.Command{
 		Use:   "validate",
 		Short: "Report every fault in a configuration file",
@@ -37,29 +83,64 @@ func (p *program) configValidateCommand() *cobra.Command {
 		Example: p.example(`kubeinit config validate --config cluster.yaml`),
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if flags.path == "" {
+			if path == "" {
 				return errors.New("name the file with --config")
 			}
-			file, err := p.readConfig(flags.path)
-			if err != nil {
+			if _, err := p.readWhole(command.Context(), path); err != nil {
 				return err
-			}
-			kinds := slices.DeleteFunc([]string{
-				v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindJoin, v1beta4.KindReset, v1beta4.KindKubelet, v1beta4.KindKubeProxy,
-			}, func(kind string) bool { return !file.Has(kind) })
-			warnings, err := file.Check(true, kinds...)
-			for _, warning := range warnings {
-				event.Warn(command.Context(), "%s", warning)
-			}
-			switch {
-			case err != nil:
-				return err
-			case len(kinds) == 0:
-				return fmt.Errorf("%s holds no configuration", flags.path)
 			}
 			return p.printf("ok\n")
 		},
 	}
-	flags.offer(command.Flags(), "config")
+	command.Flags().StringVar(&path, "config", "", "The file to check, or - for stdin (required)")
+	command.Flags().Bool(experimentalFlag, false, experimentalUsage)
 	return command
+}
+
+func (p *program) configMigrateCommand() *cobra.Command {
+	var from, to string
+	command := &cobra.Command{
+		Use:   "migrate",
+		Short: "Rewrite a configuration file as v1beta4",
+		Long: p.help(`
+			Rewrite a configuration file as v1beta4, with the defaults that are the same on every host.
+			It adds no name, address, socket, version or token, and keeps the kubelet's and kube-proxy's
+			documents. Comments are not kept. A file with any fault is refused.`),
+		Example: p.example(`kubeinit config migrate --old-config old.yaml --new-config new.yaml`),
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if from == "" {
+				return errors.New("name the file with --old-config")
+			}
+			file, err := p.readWhole(command.Context(), from)
+			if err != nil {
+				return err
+			}
+			data, err := file.YAML(file.Documents()...)
+			if err != nil {
+				return err
+			}
+			if to == "" || to == "-" {
+				return p.printf("%s", data)
+			}
+			return p.saveMigrated(from, to, data)
+		},
+	}
+	command.Flags().StringVar(&from, "old-config", "", "The file to read, or - for stdin (required)")
+	command.Flags().StringVar(&to, "new-config", "", "The file to write, which may be the same (default: stdout)")
+	command.Flags().Bool(experimentalFlag, false, experimentalUsage)
+	return command
+}
+
+// saveMigrated makes the new file no more readable than the old, which may hold tokens.
+func (p *program) saveMigrated(from, to string, data []byte) error {
+	mode := fs.FileMode(0o600)
+	if old, err := p.host.Files.Mode(from); err == nil && old.IsRegular() {
+		mode = old.Perm()
+	}
+	// A device or a pipe, such as /dev/stdout, must not be replaced by a file.
+	if existing, err := p.host.Files.Mode(to); err == nil && !existing.IsRegular() {
+		return os.WriteFile(to, data, mode)
+	}
+	return p.host.Files.WriteFile(to, data, mode)
 }

@@ -8,10 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // configFlags are the flags of a command and its phases. Most stand for a field of the
@@ -70,6 +72,15 @@ func (f *configFlags) names(except ...string) []string {
 		}
 	})
 	return names
+}
+
+// warnUnused tells the user of flags that were given and do nothing. when completes "--flag has no effect ...".
+func warnUnused(command *cobra.Command, when string, flags ...string) {
+	for _, flag := range flags {
+		if command.Flags().Changed(flag) {
+			event.Warn(command.Context(), "--%s has no effect %s", flag, when)
+		}
+	}
 }
 
 // load reads --config, if it is given, and lays the flags over it. The file must hold one of the wanted kinds.

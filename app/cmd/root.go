@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/lithammer/dedent"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
@@ -51,6 +52,9 @@ func Execute(ctx context.Context, commandLine []string, streams genericiooptions
 	p := &program{IOStreams: streams, host: host.Real(), store: (*kube.Factory).Store, dialEtcd: etcd.Dial, lockPath: "/run/kubeinit.lock"}
 	return p.execute(ctx, commandLine)
 }
+
+// Tree returns the commands, to be described and not run.
+func Tree() *cobra.Command { return (&program{name: "kubeinit"}).rootCommand() }
 
 func (p *program) execute(ctx context.Context, commandLine []string) int {
 	p.name = "kubeinit"
@@ -107,6 +111,12 @@ func (p *program) rootCommand() *cobra.Command {
 	flags.IntVarP(&p.verbosity.Level, "v", "v", 0, "Detail of the progress: 1 adds what was already right and the content of new files, 5 each request to the API server")
 	flags.Var(&p.verbosity, "vmodule", "Levels of -v for some phases, such as certs=1,addon/*=5")
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
+	// kubeadm has an alpha with nothing in it.
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), &cobra.Command{Use: "alpha", Short: "Experimental commands, of which there are none", Hidden: true})
+	// As with kubeadm, --cert_dir means --cert-dir.
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
 	// cobra's own group would exit 0 on an unknown shell.
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

@@ -84,7 +84,8 @@ func (p *program) tokenCommand() *cobra.Command {
 		Short:   "Print a random token, without creating it in a cluster",
 		Example: p.example(`kubeinit init --token "$(kubeinit token generate)"`),
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(command *cobra.Command, _ []string) error {
+			warnUnused(command, "here: generate asks no cluster", "kubeconfig", "dry-run")
 			t, err := token.Generate()
 			if err != nil {
 				return err

@@ -52,6 +52,19 @@ func (c Cert) Needed(cfg *kubeinit.ClusterRuntimeConfig) bool {
 	return !c.LocalEtcd || cfg.Cluster.Etcd.Local != nil
 }
 
+// ConfiguredNames returns the names that the ClusterConfiguration lists for the certificate, which are the same on every node.
+func (c Cert) ConfiguredNames(cfg *kubeinit.ClusterRuntimeConfig) []string {
+	switch local := cfg.Cluster.Etcd.Local; {
+	case c.Name == "apiserver":
+		return apiServerNames(cfg)
+	case c.Name == "etcd-server" && local != nil:
+		return local.ServerCertSANs
+	case c.Name == "etcd-peer" && local != nil:
+		return local.PeerCertSANs
+	}
+	return nil
+}
+
 // ClientIdentity returns the identity of a client certificate.
 func ClientIdentity(name string, groups ...string) pki.Identity {
 	return pki.Identity{Subject: pkix.Name{CommonName: name, Organization: groups}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
@@ -73,14 +86,18 @@ func apiServer(cfg *kubeinit.ClusterRuntimeConfig) pki.Identity {
 		cfg.Node.Name, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + cfg.Cluster.Networking.DNSDomain,
 		cfg.APIServiceAddress().String(), cfg.LocalAPIEndpoint.AdvertiseAddress,
 	}
-	if host, _, err := kubeinit.SplitEndpoint(cfg.Cluster.ControlPlaneEndpoint); err == nil {
-		names = append(names, host)
-	}
 	return pki.Identity{
 		Subject: pkix.Name{CommonName: kubeinit.APIServer},
-		Names:   append(names, cfg.Cluster.APIServer.CertSANs...),
+		Names:   append(names, apiServerNames(cfg)...),
 		Usages:  []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
+}
+
+func apiServerNames(cfg *kubeinit.ClusterRuntimeConfig) []string {
+	if host, _, err := kubeinit.SplitEndpoint(cfg.Cluster.ControlPlaneEndpoint); err == nil {
+		return append([]string{host}, cfg.Cluster.APIServer.CertSANs...)
+	}
+	return cfg.Cluster.APIServer.CertSANs
 }
 
 func etcdServer(cfg *kubeinit.ClusterRuntimeConfig) pki.Identity {

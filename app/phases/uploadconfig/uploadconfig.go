@@ -101,20 +101,27 @@ func parseCluster(text string) (v1beta4.ClusterConfiguration, error) {
 	return file.Cluster, nil
 }
 
+// FetchCluster returns the stored ClusterConfiguration.
+func FetchCluster(ctx context.Context, cluster *kube.Cluster) (v1beta4.ClusterConfiguration, error) {
+	text, err := clusterConfig().read(ctx, cluster)
+	if err != nil {
+		return v1beta4.ClusterConfiguration{}, err
+	}
+	return parseCluster(text)
+}
+
 // Fetch returns the cluster's part of a runtime configuration: Cluster and Kubelet.
 func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntimeConfig, error) {
-	text, err := clusterConfig().read(ctx, cluster)
+	stored, err := FetchCluster(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
-	cfg := &kubeinit.ClusterRuntimeConfig{}
-	if cfg.Cluster, err = parseCluster(text); err != nil {
-		return nil, err
-	}
+	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: stored}
 	if cfg.Release().Minor() == 0 {
 		return nil, errors.New("ConfigMap kube-system/kubeadm-config names no full kubernetesVersion")
 	}
-	if text, err = kubeletConfig().read(ctx, cluster); err != nil {
+	text, err := kubeletConfig().read(ctx, cluster)
+	if err != nil {
 		return nil, err
 	}
 	cfg.Kubelet, err = kubeinit.ParseDocument([]byte(text))

@@ -48,6 +48,17 @@ func NewKey(algorithm Algorithm) (crypto.Signer, error) {
 	return nil, fmt.Errorf("unknown key algorithm %q", algorithm)
 }
 
+// AlgorithmOf returns the algorithm of a public key, or "" if NewKey makes no such key.
+func AlgorithmOf(public crypto.PublicKey) Algorithm {
+	switch key := public.(type) {
+	case *rsa.PublicKey:
+		return map[int]Algorithm{2048: RSA2048, 3072: RSA3072, 4096: RSA4096}[key.N.BitLen()]
+	case *ecdsa.PublicKey:
+		return map[int]Algorithm{256: ECDSAP256, 384: ECDSAP384}[key.Params().BitSize]
+	}
+	return ""
+}
+
 // ParseKey reads the first private key in PEM data.
 func ParseKey(data []byte) (crypto.Signer, error) {
 	key, err := keyutil.ParsePrivateKeyPEM(data)

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/validation"
@@ -36,7 +38,11 @@ type Fault struct {
 
 // String returns a form such as "init.yaml:7: networking.podSubnet: ...".
 func (f Fault) String() string {
-	return strings.Join(slices.DeleteFunc([]string{f.Source, f.Field, f.Message}, func(part string) bool { return part == "" }), ": ")
+	field := f.Field
+	if strings.ContainsFunc(field, unicode.IsControl) {
+		field = strconv.Quote(field)
+	}
+	return strings.Join(slices.DeleteFunc([]string{f.Source, field, f.Message}, func(part string) bool { return part == "" }), ": ")
 }
 
 // Faults is the error of a configuration that cannot be used.
@@ -72,12 +78,16 @@ func (f *File) SetByFlag(kind, field, flag string) {
 // Faults, with every fault at once. Unknown fields are warnings, unless strict is set.
 func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error) {
 	all := slices.Clone(f.faults)
+	// A value of the wrong type has been dropped; its absence is no second fault.
+	dropped := map[location]bool{}
+	for _, fault := range f.faults {
+		if fault.severity == severityError && fault.Field != "" {
+			dropped[location{fault.kind, fault.Field}] = true
+		}
+	}
 	for _, kind := range kinds {
 		for _, found := range f.validate(kind) {
-			// A value of the wrong type has been dropped; its absence is no second fault.
-			if !slices.ContainsFunc(f.faults, func(known Fault) bool {
-				return known.severity == severityError && known.kind == kind && known.Field != "" && strings.HasPrefix(found.Field, known.Field)
-			}) {
+			if !slices.ContainsFunc(lineage(found.Field), func(field string) bool { return dropped[location{kind, field}] }) {
 				all = append(all, f.locate(found))
 			}
 		}
@@ -111,6 +121,9 @@ func (f *File) validate(kind string) []validation.Fault {
 	case v1beta4.KindReset:
 		f.Reset.SetDefaults()
 		return validation.Reset(&f.Reset)
+	case v1beta4.KindUpgrade:
+		f.Upgrade.SetDefaults()
+		return validation.Upgrade(&f.Upgrade)
 	case v1beta4.KindKubelet:
 		if !f.Kubelet.Flag("rotateCertificates", true) {
 			return []validation.Fault{{Kind: kind, Field: "rotateCertificates", Message: "is always turned on, as with kubeadm", Warning: true}}
@@ -126,17 +139,25 @@ func (f *File) locate(found validation.Fault) Fault {
 		fault.severity = severityWarning
 	}
 	var line int
-	for field := found.Field; ; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {
+	for _, field := range lineage(found.Field) {
 		if flag := f.flags[location{found.Kind, field}]; flag != "" {
 			fault.Source = flag
 			return fault
 		}
-		if line = cmp.Or(line, f.lines[location{found.Kind, field}]); field == "" {
-			break
-		}
+		line = cmp.Or(line, f.lines[location{found.Kind, field}])
 	}
 	if line != 0 {
 		fault.Source, fault.line = fmt.Sprintf("%s:%d", f.name, line), line
 	}
 	return fault
+}
+
+// lineage returns a field and then its parents, up to the empty path of the document.
+func lineage(field string) []string {
+	fields := []string{field}
+	for field != "" {
+		field = field[:max(strings.LastIndexAny(field, ".["), 0)]
+		fields = append(fields, field)
+	}
+	return fields
 }

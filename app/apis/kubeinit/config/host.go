@@ -26,6 +26,19 @@ const DefaultCRISocket = "unix:///var/run/containerd/containerd.sock"
 // Runtime checks the file as init's, and completes it from the host. Warnings become events.
 // The CRI socket stays as it was written: see CRISocket.
 func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
+	cfg, err := f.ClusterRuntime(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint
+	if err := Complete(ctx, h, cfg); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
+
+// ClusterRuntime is Runtime for commands that need neither the node's name nor its address. Of the host it takes only the version.
+func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	versionErr := f.resolveVersion(ctx, h)
 	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet)
 	for _, warning := range warnings {
@@ -34,14 +47,8 @@ func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRunt
 	if err := errors.Join(err, versionErr); err != nil {
 		return nil, err
 	}
-	cfg := &kubeinit.ClusterRuntimeConfig{
-		Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy,
-		Node: f.Init.NodeRegistration, LocalAPIEndpoint: f.Init.LocalAPIEndpoint,
-	}
-	if err := Complete(ctx, h, cfg); err != nil {
-		return nil, err
-	}
-	return cfg, nil
+	Normalise(&f.Cluster)
+	return &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy, Node: f.Init.NodeRegistration}, nil
 }
 
 // resolveVersion goes online only for a label that was written. A node that has a control plane
@@ -59,13 +66,19 @@ func (f *File) resolveVersion(ctx context.Context, h *host.Host) error {
 		*version = manifestVersion(h)
 	}
 	if *version == "" {
-		*version = release.Default
-		if installed, err := h.Machine.KubeletVersion(ctx); err == nil {
-			// A distribution's suffix, as in v1.34.3-eks-1, names no image in the default registry.
-			*version = distributionSuffix.ReplaceAllString(installed, "$1")
-		}
+		*version = InstalledVersion(ctx, h)
 	}
 	return nil
+}
+
+// InstalledVersion returns the version of the host's kubelet, or release.Default if it has none.
+func InstalledVersion(ctx context.Context, h *host.Host) string {
+	installed, err := h.Machine.KubeletVersion(ctx)
+	if err != nil {
+		return release.Default
+	}
+	// A distribution's suffix, as in v1.34.3-eks-1, names no image in the default registry.
+	return distributionSuffix.ReplaceAllString(installed, "$1")
 }
 
 var distributionSuffix = regexp.MustCompile(`^(v\d+\.\d+\.\d+(?:-(?:alpha|beta|rc)\.\d+)?).*`)

@@ -11,6 +11,7 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -39,6 +40,7 @@ type File struct {
 	Cluster   v1beta4.ClusterConfiguration
 	Join      v1beta4.JoinConfiguration
 	Reset     v1beta4.ResetConfiguration
+	Upgrade   v1beta4.UpgradeConfiguration
 	Kubelet   kubeinit.Document
 	KubeProxy kubeinit.Document
 
@@ -46,6 +48,8 @@ type File struct {
 	lines  map[location]int
 	flags  map[location]string
 	faults []Fault
+	// movedTimeout is set if a v1beta3 ClusterConfiguration has given Init a timeout.
+	movedTimeout bool
 }
 
 // location is a field in a document. The empty field is the document itself.
@@ -65,7 +69,7 @@ func Load(name string, r io.Reader) (*File, error) {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB for a configuration", name, maxFileSize>>20)
 	}
 	f := &File{name: name, lines: map[location]int{}}
-	l := &loader{file: f}
+	l := &loader{file: f, fieldsOf: map[reflect.Type]map[string]reflect.Type{}}
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -80,6 +84,7 @@ func Load(name string, r io.Reader) (*File, error) {
 		}
 	}
 	if l.controlPlaneTimeout != nil {
+		f.movedTimeout = true
 		f.Init.Timeouts = cmp.Or(f.Init.Timeouts, &v1beta4.Timeouts{})
 		f.Init.Timeouts.ControlPlaneComponentHealthCheck = cmp.Or(f.Init.Timeouts.ControlPlaneComponentHealthCheck, l.controlPlaneTimeout)
 	}
@@ -98,11 +103,11 @@ func syntaxError(name string, data []byte, err error) error {
 	// The parser names the line where the enclosing block starts. The fault is on the first line
 	// from there with which the file no longer parses.
 	lines := bytes.SplitAfter(data, []byte("\n"))
-	for end := line; end <= min(len(lines), line+200) && strings.HasPrefix(message, "did not find expected"); end++ {
-		if failure := firstSyntaxError(bytes.Join(lines[:end], nil)); failure != nil && failure.Error() == err.Error() {
-			line = end
-			break
-		}
+	if strings.HasPrefix(message, "did not find expected") && line <= len(lines) {
+		line += sort.Search(len(lines)-line, func(more int) bool {
+			failure := firstSyntaxError(bytes.Join(lines[:line+more], nil))
+			return failure != nil && failure.Error() == err.Error()
+		})
 	}
 	if line >= 1 && line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")) {
 		message = "the line is indented with a tab; use spaces"
@@ -127,6 +132,7 @@ type loader struct {
 	kind string
 	// keepUnknown is set for the documents that are passed through to a component.
 	keepUnknown         bool
+	fieldsOf            map[reflect.Type]map[string]reflect.Type
 	values, text        int
 	overLimit           error
 	controlPlaneTimeout *metav1.Duration
@@ -160,6 +166,8 @@ func (l *loader) document(root *yaml.Node) {
 		f.Join = decode[v1beta4.JoinConfiguration](l, root)
 	case location{v1beta4.KindReset, v1beta4.APIVersion}:
 		f.Reset = decode[v1beta4.ResetConfiguration](l, root)
+	case location{v1beta4.KindUpgrade, v1beta4.APIVersion}:
+		f.Upgrade = decode[v1beta4.UpgradeConfiguration](l, root)
 	case location{v1beta4.KindInit, v1beta3.APIVersion}:
 		f.Init = new(decode[v1beta3.InitConfiguration](l, root)).Convert()
 	case location{v1beta4.KindJoin, v1beta3.APIVersion}:
@@ -179,7 +187,7 @@ func (l *loader) document(root *yaml.Node) {
 func (l *loader) unsupported(kind, apiVersion *yaml.Node) {
 	both := v1beta4.APIVersion + " or " + v1beta3.APIVersion
 	versions := map[string]string{
-		v1beta4.KindInit: both, v1beta4.KindCluster: both, v1beta4.KindJoin: both, v1beta4.KindReset: v1beta4.APIVersion,
+		v1beta4.KindInit: both, v1beta4.KindCluster: both, v1beta4.KindJoin: both, v1beta4.KindReset: v1beta4.APIVersion, v1beta4.KindUpgrade: v1beta4.APIVersion,
 		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion,
 	}
 	if supported, known := versions[kind.Value]; known {
@@ -187,7 +195,7 @@ func (l *loader) unsupported(kind, apiVersion *yaml.Node) {
 		return
 	}
 	// A misspelt kind would drop a whole document's settings, so it is more than a warning.
-	if hint := didYouMean(kind.Value, versions); hint != "" && kind.Value != "UpgradeConfiguration" {
+	if hint := didYouMean(kind.Value, versions); hint != "" {
 		l.report(severityError, kind.Line, "kind", "unknown kind %q%s", kind.Value, hint)
 		return
 	}

@@ -16,7 +16,8 @@ import (
 // reports and drops what the type cannot hold, so that one pass finds every fault. A nil type takes anything.
 func (l *loader) walk(node *yaml.Node, t reflect.Type, field string, line, depth int) any {
 	node = resolveAlias(node)
-	if !l.spend(node, depth) {
+	// A long key is repeated in the path of all that it holds.
+	if l.text += len(field); !l.spend(node, depth) {
 		return nil
 	}
 	l.file.lines[location{l.kind, field}] = line
@@ -33,7 +34,9 @@ func (l *loader) walk(node *yaml.Node, t reflect.Type, field string, line, depth
 	case node.Kind == yaml.SequenceNode && takes(reflect.Slice):
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
-			items[i] = l.walk(item, element(t), fmt.Sprintf("%s[%d]", field, i), item.Line, depth+1)
+			if items[i] = l.walk(item, element(t), fmt.Sprintf("%s[%d]", field, i), item.Line, depth+1); l.overLimit != nil {
+				return nil
+			}
 		}
 		return items
 	case node.Kind == yaml.ScalarNode:
@@ -49,7 +52,10 @@ func (l *loader) walk(node *yaml.Node, t reflect.Type, field string, line, depth
 func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth int) map[string]any {
 	var known map[string]reflect.Type
 	if t != nil && t.Kind() == reflect.Struct {
-		known = jsonFields(t)
+		if l.fieldsOf[t] == nil {
+			l.fieldsOf[t] = jsonFields(t)
+		}
+		known = l.fieldsOf[t]
 	}
 	fields, seen := map[string]any{}, map[string]int{}
 	for _, pair := range l.pairs(node, depth) {
@@ -66,7 +72,10 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 			fieldType, isKnown = element(t), true
 		}
 		if !isKnown {
-			l.report(severityUnknown, line, path, "unknown field%s", didYouMean(name, known))
+			l.unknownField(line, path, name, known)
+		}
+		if l.overLimit != nil {
+			return nil
 		}
 		delete(fields, name)
 		// Unknown fields are walked too: the limits apply to them.
@@ -75,6 +84,15 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 		}
 	}
 	return fields
+}
+
+// unknownField looks for a hint only while faults are still shown: the search is slow.
+func (l *loader) unknownField(line int, path, name string, known map[string]reflect.Type) {
+	var hint string
+	if len(l.file.faults) < maxFaultsShown {
+		hint = didYouMean(name, known)
+	}
+	l.report(severityUnknown, line, path, "unknown field%s", hint)
 }
 
 type pair struct {
@@ -166,12 +184,20 @@ func element(t reflect.Type) reflect.Type {
 func jsonFields(t reflect.Type) map[string]reflect.Type {
 	fields := map[string]reflect.Type{}
 	for _, field := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if field.IsExported() && name != "" && name != "-" {
+		if name := jsonName(field); name != "" {
 			fields[name] = field.Type
 		}
 	}
 	return fields
+}
+
+// jsonName is empty for a field that is inlined or not encoded.
+func jsonName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	if !field.IsExported() || name == "-" {
+		return ""
+	}
+	return name
 }
 
 // describe says what a field takes, without quoting what it was given, which may be a secret.

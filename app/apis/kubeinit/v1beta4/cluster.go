@@ -16,6 +16,7 @@ const (
 	KindInit      = "InitConfiguration"
 	KindJoin      = "JoinConfiguration"
 	KindReset     = "ResetConfiguration"
+	KindUpgrade   = "UpgradeConfiguration"
 	KindKubelet   = "KubeletConfiguration"
 	KindKubeProxy = "KubeProxyConfiguration"
 )

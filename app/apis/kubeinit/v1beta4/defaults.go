@@ -82,6 +82,19 @@ func (c *ResetConfiguration) SetDefaults() {
 	c.Timeouts = c.Timeouts.WithDefaults()
 }
 
+// SetDefaults fills in what is absent.
+func (c *UpgradeConfiguration) SetDefaults() {
+	c.TypeMeta = metav1.TypeMeta{APIVersion: APIVersion, Kind: KindUpgrade}
+	for _, node := range []*UpgradeNode{&c.Apply.UpgradeNode, &c.Node} {
+		node.CertificateRenewal = cmp.Or(node.CertificateRenewal, new(true))
+		node.EtcdUpgrade = cmp.Or(node.EtcdUpgrade, new(true))
+		node.ImagePullPolicy = cmp.Or(node.ImagePullPolicy, corev1.PullIfNotPresent)
+		node.ImagePullSerial = cmp.Or(node.ImagePullSerial, new(true))
+	}
+	c.Plan.EtcdUpgrade = cmp.Or(c.Plan.EtcdUpgrade, new(true))
+	c.Timeouts = c.Timeouts.WithDefaults()
+}
+
 // SetDefaults fills in what is absent. Only a token that can authenticate gets the default group.
 func (t *BootstrapToken) SetDefaults() {
 	if t.Expires == nil {

@@ -54,6 +54,19 @@ func Reset(reset *v1beta4.ResetConfiguration) []Fault {
 	return c.faults
 }
 
+// Upgrade checks an UpgradeConfiguration.
+func Upgrade(upgrade *v1beta4.UpgradeConfiguration) []Fault {
+	c := &checker{kind: v1beta4.KindUpgrade}
+	c.pullPolicy("apply.imagePullPolicy", upgrade.Apply.ImagePullPolicy)
+	c.pullPolicy("node.imagePullPolicy", upgrade.Node.ImagePullPolicy)
+	c.timeouts(upgrade.Timeouts)
+	return c.faults
+}
+
+func (c *checker) pullPolicy(field string, policy corev1.PullPolicy) {
+	oneOf(c, field, policy, corev1.PullIfNotPresent, corev1.PullAlways, corev1.PullNever)
+}
+
 func (c *checker) token(field string, text v1beta4.Secret) {
 	_, err := token.Parse(string(text))
 	c.check(field, err)
@@ -98,7 +111,7 @@ func (c *checker) node(node v1beta4.NodeRegistrationOptions) {
 		}
 		oneOf(c, field+".effect", taint.Effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)
 	}
-	oneOf(c, "nodeRegistration.imagePullPolicy", node.ImagePullPolicy, corev1.PullIfNotPresent, corev1.PullAlways, corev1.PullNever)
+	c.pullPolicy("nodeRegistration.imagePullPolicy", node.ImagePullPolicy)
 }
 
 func (c *checker) criSocket(field, socket string) {
