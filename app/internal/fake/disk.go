@@ -1,0 +1,243 @@
+package fake
+
+import (
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// Op is a kind of request to a fake, for its Fail hook to choose by.
+type Op string
+
+// Read is any request that changes nothing.
+const (
+	Read    Op = "read"
+	Write   Op = "write"
+	Mkdir   Op = "mkdir"
+	Remove  Op = "remove"
+	Rename  Op = "rename"
+	Unmount Op = "unmount"
+)
+
+// Fault is asked before each request. If it returns an error, the request fails with that and has no effect.
+type Fault func(op Op, subject string) error
+
+// FailOn returns a Fault that fails one kind of request for one subject.
+func FailOn(op Op, subject string, err error) Fault {
+	return func(o Op, s string) error {
+		if o == op && s == subject {
+			return err
+		}
+		return nil
+	}
+}
+
+func (f Fault) check(op Op, subject string) error {
+	if f == nil {
+		return nil
+	}
+	return f(op, subject)
+}
+
+// File is a file or a folder of a Disk.
+type File struct {
+	Data string
+	Mode fs.FileMode
+}
+
+// Disk is a host.Files with mounts and without symbolic links. The zero value is an empty disk.
+type Disk struct {
+	// Fail is given paths, and may itself use the disk.
+	Fail Fault
+
+	mu     sync.Mutex
+	files  map[string]File
+	mounts []string
+}
+
+// Put writes a file, whatever Fail says.
+func (d *Disk) Put(name, data string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.put(path.Clean(name), File{Data: data, Mode: 0o644})
+}
+
+// Text returns a file's content, or "" if it is absent.
+func (d *Disk) Text(name string) string { return d.Snapshot()[name].Data }
+
+// Snapshot returns every file and folder by its path.
+func (d *Disk) Snapshot() map[string]File {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return maps.Clone(d.files)
+}
+
+// Mount makes a folder a mount point. What it holds goes with it when it is unmounted.
+func (d *Disk) Mount(dir string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.put(dir, File{Mode: fs.ModeDir | 0o755})
+	d.mounts = append(d.mounts, dir)
+}
+
+func (d *Disk) put(name string, file File) {
+	if d.files == nil {
+		d.files = map[string]File{"/": {Mode: fs.ModeDir | 0o755}}
+	}
+	if _, ok := d.files[path.Dir(name)]; !ok && name != path.Dir(name) {
+		d.put(path.Dir(name), File{Mode: fs.ModeDir | 0o755})
+	}
+	d.files[name] = file
+}
+
+func below(name, dir string) bool {
+	return name != dir && strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// do runs a request under the lock, on the clean path and what is there.
+func (d *Disk) do(op Op, name string, request func(name string, file File, exists bool) error) error {
+	name = path.Clean(name)
+	err := d.Fail.check(op, name)
+	if err == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		file, exists := d.files[name]
+		err = request(name, file, exists)
+	}
+	if err != nil {
+		return &fs.PathError{Op: string(op), Path: name, Err: err}
+	}
+	return nil
+}
+
+// ReadFile implements host.Files.
+func (d *Disk) ReadFile(name string) (data []byte, err error) {
+	err = d.do(Read, name, func(_ string, file File, exists bool) error {
+		switch {
+		case !exists:
+			return syscall.ENOENT
+		case file.Mode.IsDir():
+			return syscall.EISDIR
+		}
+		data = []byte(file.Data)
+		return nil
+	})
+	return data, err
+}
+
+// ReadDir implements host.Files.
+func (d *Disk) ReadDir(dir string) (names []string, err error) {
+	err = d.do(Read, dir, func(dir string, file File, exists bool) error {
+		switch {
+		case !exists:
+			return syscall.ENOENT
+		case !file.Mode.IsDir():
+			return syscall.ENOTDIR
+		}
+		for name := range d.files {
+			if name != dir && path.Dir(name) == dir {
+				names = append(names, path.Base(name))
+			}
+		}
+		return nil
+	})
+	slices.Sort(names)
+	return names, err
+}
+
+// Mode implements host.Files.
+func (d *Disk) Mode(name string) (mode fs.FileMode, err error) {
+	err = d.do(Read, name, func(_ string, file File, exists bool) error {
+		if mode = file.Mode; !exists {
+			return syscall.ENOENT
+		}
+		return nil
+	})
+	return mode, err
+}
+
+// Resolve implements host.Files.
+func (d *Disk) Resolve(name string) (string, error) {
+	_, err := d.Mode(name)
+	return path.Clean(name), err
+}
+
+// WriteFile implements host.Files.
+func (d *Disk) WriteFile(name string, data []byte, mode fs.FileMode) error {
+	return d.do(Write, name, func(name string, file File, _ bool) error {
+		if file.Mode.IsDir() {
+			return syscall.EISDIR
+		}
+		d.put(name, File{Data: string(data), Mode: mode})
+		return nil
+	})
+}
+
+// MkdirAll implements host.Files.
+func (d *Disk) MkdirAll(dir string, mode fs.FileMode) error {
+	return d.do(Mkdir, dir, func(dir string, file File, exists bool) error {
+		if !exists {
+			d.put(dir, File{Mode: fs.ModeDir | mode})
+		} else if !file.Mode.IsDir() {
+			return syscall.ENOTDIR
+		}
+		return nil
+	})
+}
+
+// RemoveAll deletes through mounts, as the real one does, and then fails on the mount points.
+func (d *Disk) RemoveAll(name string) error {
+	return d.do(Remove, name, func(name string, _ File, _ bool) (err error) {
+		for known := range d.files {
+			switch {
+			case known != name && !below(known, name):
+			case slices.ContainsFunc(d.mounts, func(mount string) bool { return mount == known || below(mount, known) }):
+				err = syscall.EBUSY
+			default:
+				delete(d.files, known)
+			}
+		}
+		return err
+	})
+}
+
+// Rename implements host.Files.
+func (d *Disk) Rename(from, to string) error {
+	return d.do(Rename, from, func(from string, _ File, exists bool) error {
+		if !exists {
+			return syscall.ENOENT
+		}
+		for _, known := range slices.Sorted(maps.Keys(d.files)) {
+			if known == from || below(known, from) {
+				d.put(path.Clean(to)+strings.TrimPrefix(known, from), d.files[known])
+				delete(d.files, known)
+			}
+		}
+		return nil
+	})
+}
+
+// Mounts implements host.Files.
+func (d *Disk) Mounts(under string) ([]string, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(d.mounts), func(mount string) bool { return mount != under && !below(mount, under) }), nil
+}
+
+// Unmount fails while something else is mounted below the folder.
+func (d *Disk) Unmount(dir string, _ []string) error {
+	return d.do(Unmount, dir, func(dir string, _ File, _ bool) error {
+		if slices.ContainsFunc(d.mounts, func(mount string) bool { return below(mount, dir) }) {
+			return syscall.EBUSY
+		}
+		if i := slices.Index(d.mounts, dir); i >= 0 {
+			d.mounts = slices.Delete(d.mounts, i, i+1)
+			maps.DeleteFunc(d.files, func(name string, _ File) bool { return below(name, dir) })
+		}
+		return nil
+	})
+}
