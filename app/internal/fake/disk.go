@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
 // Op is a kind of request to a fake, for its Fail hook to choose by.
@@ -45,8 +47,9 @@ func (f Fault) check(op Op, subject string) error {
 
 // File is a file or a folder of a Disk.
 type File struct {
-	Data string
-	Mode fs.FileMode
+	Data     string
+	Mode     fs.FileMode
+	UID, GID int
 }
 
 // Disk is a host.Files with mounts and without symbolic links. The zero value is an empty disk.
@@ -160,6 +163,28 @@ func (d *Disk) Mode(name string) (mode fs.FileMode, err error) {
 	return mode, err
 }
 
+// Access implements host.Files.
+func (d *Disk) Access(name string) (access host.Access, err error) {
+	err = d.do(Read, name, func(_ string, file File, exists bool) error {
+		if access = (host.Access{UID: file.UID, GID: file.GID, Mode: file.Mode.Perm()}); !exists {
+			return syscall.ENOENT
+		}
+		return nil
+	})
+	return access, err
+}
+
+// SetAccess is a Write.
+func (d *Disk) SetAccess(name string, access host.Access) error {
+	return d.do(Write, name, func(name string, file File, exists bool) error {
+		if !exists {
+			return syscall.ENOENT
+		}
+		d.files[name] = File{Data: file.Data, Mode: file.Mode.Type() | access.Mode, UID: access.UID, GID: access.GID}
+		return nil
+	})
+}
+
 // Resolve implements host.Files.
 func (d *Disk) Resolve(name string) (string, error) {
 	_, err := d.Mode(name)
@@ -172,7 +197,7 @@ func (d *Disk) WriteFile(name string, data []byte, mode fs.FileMode) error {
 		if file.Mode.IsDir() {
 			return syscall.EISDIR
 		}
-		d.put(name, File{Data: string(data), Mode: mode})
+		d.put(name, File{Data: string(data), Mode: mode, UID: file.UID, GID: file.GID})
 		return nil
 	})
 }

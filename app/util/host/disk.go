@@ -33,6 +33,22 @@ func (disk) Mode(path string) (fs.FileMode, error) {
 	return info.Mode(), nil
 }
 
+func (disk) Access(path string) (Access, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return Access{}, err
+	}
+	uid, gid := owner(info)
+	return Access{UID: uid, GID: gid, Mode: info.Mode().Perm()}, nil
+}
+
+func (disk) SetAccess(path string, access Access) error {
+	if err := os.Chown(path, access.UID, access.GID); err != nil {
+		return err
+	}
+	return os.Chmod(path, access.Mode)
+}
+
 func (disk) Resolve(path string) (string, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil {
@@ -56,7 +72,10 @@ func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	temporary := TemporaryPath(path)
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil {
-		err = writeNew(temporary, data, mode)
+		// A component that does not run as root must still be able to read its renewed key.
+		access, _ := d.Access(path)
+		access.Mode = mode
+		err = writeNew(temporary, data, access)
 	}
 	if err == nil {
 		err = os.Rename(temporary, path)
@@ -74,12 +93,15 @@ func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-func writeNew(path string, data []byte, mode fs.FileMode) error {
+func writeNew(path string, data []byte, access Access) error {
 	_ = os.Remove(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(data)
-	return errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
+	if err == nil && os.Geteuid() == 0 && (access.UID != 0 || access.GID != 0) {
+		err = file.Chown(access.UID, access.GID)
+	}
+	return errors.Join(err, file.Chmod(access.Mode), file.Sync(), file.Close())
 }

@@ -36,10 +36,13 @@ type Files interface {
 	Mode(path string) (fs.FileMode, error)
 	// Resolve returns the absolute path with symbolic links followed.
 	Resolve(path string) (string, error)
-	// WriteFile replaces a file atomically and durably, and makes missing parents.
+	// Access and SetAccess follow symbolic links.
+	Access(path string) (Access, error)
+	SetAccess(path string, access Access) error
+	// WriteFile replaces a file atomically and durably, keeping its owner, and makes missing parents.
 	WriteFile(path string, data []byte, mode fs.FileMode) error
 	MkdirAll(path string, mode fs.FileMode) error
-	// RemoveAll does not stop at mounts; Host.Remove does.
+	// RemoveAll does not stop at mounts; Host.EmptyDir does.
 	RemoveAll(path string) error
 	Rename(from, to string) error
 	// Mounts returns the mount points at or below a resolved path, in the order they were mounted.

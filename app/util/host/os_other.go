@@ -2,7 +2,10 @@
 
 package host
 
-import "errors"
+import (
+	"errors"
+	"io/fs"
+)
 
 var errLinuxOnly = errors.New("this works on Linux only")
 
@@ -14,3 +17,5 @@ func syncDir(string) error { return nil }
 
 // Chroot makes dir the root of the whole process.
 func Chroot(string) error { return errLinuxOnly }
+
+func owner(fs.FileInfo) (uid, gid int) { return 0, 0 }

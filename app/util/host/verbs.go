@@ -102,12 +102,15 @@ func (e *MountedError) Error() string {
 	return "still mounted, so left with all that it holds: " + strings.Join(e.Mounts, ", ")
 }
 
-// Remove deletes a file, if it exists.
+// Remove deletes a file, if it exists. Of a symbolic link it deletes the link alone.
 func (h *Host) Remove(ctx context.Context, path string) error {
 	mode, err := h.Files.Mode(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		// A symbolic link whose target has gone shows only in its folder.
+		if names, _ := h.List(filepath.Dir(path)); !slices.Contains(names, filepath.Base(path)) {
+			return nil
+		}
 	case err != nil:
 		return err
 	case mode.IsDir():
@@ -130,6 +133,9 @@ func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 	resolved, mounts, err := h.mountsBelow(dir)
 	if err != nil {
 		return err
+	}
+	if resolved == filepath.Dir(resolved) {
+		return fmt.Errorf("%s is the root folder, and is never emptied", dir)
 	}
 	if err := h.emptyAround(resolved, mounts); err != nil {
 		return err

@@ -1,0 +1,28 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// Access is who owns a path, and its permission bits.
+type Access struct {
+	UID, GID int
+	Mode     fs.FileMode
+}
+
+// EnsureAccess gives an existing path an owner and a mode.
+func (h *Host) EnsureAccess(ctx context.Context, path string, want Access) error {
+	have, err := h.Files.Access(path)
+	if err != nil || have == want {
+		return err
+	}
+	if err := h.Files.SetAccess(path, want); err != nil {
+		return err
+	}
+	event.Emit(ctx, event.Event{Kind: event.Updated, Text: path, Reason: fmt.Sprintf("to owner %d:%d and mode %04o", want.UID, want.GID, want.Mode)})
+	return nil
+}
