@@ -47,7 +47,7 @@ func Discover(ctx context.Context, h *host.Host, settings v1beta4.Discovery, tim
 	if settings.TLSBootstrapToken != "" {
 		user = &clientcmdapi.AuthInfo{Token: string(settings.TLSBootstrapToken)}
 	}
-	if user.Token == "" && user.TokenFile == "" && user.ClientCertificateData == nil && user.Exec == nil {
+	if user.Token == "" && user.TokenFile == "" && len(user.ClientCertificateData) == 0 && user.Exec == nil {
 		return nil, errors.New("the discovery file holds no credentials, so give a token with --tls-bootstrap-token")
 	}
 	return kube.NewKubeconfig("kubernetes", cluster, "tls-bootstrap-token-user", user), nil
@@ -160,7 +160,7 @@ func byFile(ctx context.Context, h *host.Host, location string, timeout time.Dur
 			event.Note(ctx, "cluster-info cannot be read, so the discovery file's CA is used as it is")
 			return nil
 		}
-		if err == nil {
+		if _, unusable := info.Pins(); err == nil && unusable == nil {
 			cluster.CertificateAuthorityData = info.CA
 		}
 		return classify(err)

@@ -2,6 +2,7 @@ package clusterinfo
 
 import (
 	"crypto/sha256"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -35,10 +36,12 @@ func (i Info) Pins() ([]Pin, error) {
 	}
 	pins := make([]Pin, len(certs))
 	for n, cert := range certs {
-		pins[n] = sha256.Sum256(cert.RawSubjectPublicKeyInfo)
+		pins[n] = pinOf(cert)
 	}
 	return pins, nil
 }
+
+func pinOf(cert *x509.Certificate) Pin { return sha256.Sum256(cert.RawSubjectPublicKeyInfo) }
 
 // PinMismatchError is the error of CheckPins.
 type PinMismatchError struct {
@@ -64,4 +67,31 @@ func (i Info) CheckPins(pins []Pin) error {
 		return &PinMismatchError{Seen: seen}
 	}
 	return nil
+}
+
+// Pinned returns, as PEM, the part of the CA bundle that the pins vouch for: the certificates that
+// match one, and those that such a certificate has signed. Its errors are those of CheckPins.
+func (i Info) Pinned(pins []Pin) ([]byte, error) {
+	if err := i.CheckPins(pins); err != nil {
+		return nil, err
+	}
+	certs, err := certutil.ParseCertsPEM(i.CA)
+	if err != nil {
+		return nil, err
+	}
+	var trusted []*x509.Certificate
+	trust := func(vouched func(*x509.Certificate) bool) {
+		certs = slices.DeleteFunc(certs, func(cert *x509.Certificate) bool {
+			if !vouched(cert) {
+				return false
+			}
+			trusted = append(trusted, cert)
+			return true
+		})
+	}
+	trust(func(cert *x509.Certificate) bool { return slices.Contains(pins, pinOf(cert)) })
+	for n := 0; n < len(trusted); n++ {
+		trust(func(cert *x509.Certificate) bool { return cert.IsCA && cert.CheckSignatureFrom(trusted[n]) == nil })
+	}
+	return certutil.EncodeCertificates(trusted...)
 }

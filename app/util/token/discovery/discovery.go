@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,7 +61,8 @@ type Request struct {
 }
 
 // ByToken fetches cluster-info, checks the token's signature and the pins, and then fetches it
-// again over TLS verified against the CA that it names.
+// again over TLS verified against the pinned CAs alone: anyone who holds the token can sign a
+// bundle that has a CA of their own beside the cluster's.
 func ByToken(ctx context.Context, r Request) (clusterinfo.Info, error) {
 	if len(r.Pins) == 0 && !r.UnsafeSkipPins {
 		return clusterinfo.Info{}, errors.New("discovery needs a CA pin")
@@ -81,16 +83,22 @@ func ByToken(ctx context.Context, r Request) (clusterinfo.Info, error) {
 	if err != nil {
 		return clusterinfo.Info{}, err
 	}
-	if err := CheckClock(info.CA, r.Now()); err != nil {
+	trusted := info.CA
+	if len(r.Pins) > 0 {
+		if trusted, err = info.Pinned(r.Pins); err != nil {
+			return clusterinfo.Info{}, err
+		}
+	}
+	if err := CheckClock(trusted, r.Now()); err != nil {
 		return clusterinfo.Info{}, err
 	}
 	if len(r.Pins) == 0 {
 		return info, nil
 	}
-	if err := info.CheckPins(r.Pins); err != nil {
-		return clusterinfo.Info{}, err
+	verified, err := ByCA(ctx, clusterinfo.Info{Server: server, CA: trusted})
+	if _, unpinned := errors.AsType[x509.UnknownAuthorityError](err); unpinned {
+		return clusterinfo.Info{}, fmt.Errorf("no pinned CA has signed the server's certificate; if the cluster has several CAs, give the pin of each: %w", err)
 	}
-	verified, err := ByCA(ctx, clusterinfo.Info{Server: server, CA: info.CA})
 	if err != nil {
 		return clusterinfo.Info{}, err
 	}
@@ -129,11 +137,13 @@ func CheckClock(ca []byte, now time.Time) error {
 
 // Download fetches a discovery file from an HTTPS server that the host's own CAs vouch for.
 func Download(ctx context.Context, url string) ([]byte, error) {
-	return get(ctx, url, nil)
+	const maxRedirects = 10
+	return get(ctx, url, nil, maxRedirects)
 }
 
 func fetch(ctx context.Context, server string, tlsConfig *tls.Config) (*corev1.ConfigMap, error) {
-	body, err := get(ctx, server+"/api/v1/namespaces/kube-public/configmaps/cluster-info", tlsConfig)
+	// An API server never redirects this, and an impostor must not choose whom this host talks to.
+	body, err := get(ctx, strings.TrimSuffix(server, "/")+"/api/v1/namespaces/kube-public/configmaps/cluster-info", tlsConfig, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +154,7 @@ func fetch(ctx context.Context, server string, tlsConfig *tls.Config) (*corev1.C
 	return &corev1.ConfigMap{Data: reply.Data}, nil
 }
 
-func get(ctx context.Context, url string, tlsConfig *tls.Config) ([]byte, error) {
+func get(ctx context.Context, url string, tlsConfig *tls.Config, maxRedirects int) ([]byte, error) {
 	client := &http.Client{
 		Timeout: 10 * time.Second,
 		Transport: &http.Transport{
@@ -154,7 +164,7 @@ func get(ctx context.Context, url string, tlsConfig *tls.Config) ([]byte, error)
 			DisableKeepAlives:   true,
 		},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			if next.URL.Scheme != "https" || len(via) >= 10 {
+			if next.URL.Scheme != "https" || len(via) > maxRedirects {
 				return http.ErrUseLastResponse
 			}
 			return nil
@@ -172,12 +182,16 @@ func get(ctx context.Context, url string, tlsConfig *tls.Config) ([]byte, error)
 	if response.StatusCode != http.StatusOK {
 		return nil, &StatusError{URL: request.URL.Redacted(), Code: response.StatusCode}
 	}
+	tooLarge := fmt.Errorf("%s: %w", request.URL.Redacted(), ErrTooLarge)
+	if response.ContentLength > MaxReplySize {
+		return nil, tooLarge
+	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, MaxReplySize+1))
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", request.URL.Redacted(), err)
 	}
 	if len(body) > MaxReplySize {
-		return nil, fmt.Errorf("%s: %w", request.URL.Redacted(), ErrTooLarge)
+		return nil, tooLarge
 	}
 	return body, nil
 }
