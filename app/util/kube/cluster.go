@@ -120,7 +120,7 @@ func (c *Cluster) EnsureSettings(ctx context.Context, want *corev1.ConfigMap, me
 	want = want.DeepCopy()
 	for _, key := range slices.Sorted(maps.Keys(want.Data)) {
 		before, after := meaning(key, live.Data[key]), meaning(key, want.Data[key])
-		if before == after {
+		if _, present := live.Data[key]; present && before == after {
 			want.Data[key] = live.Data[key]
 			continue
 		}

@@ -109,7 +109,7 @@ func (p *planned) List(ctx context.Context, ref Ref, options metav1.ListOptions)
 		return list, nil
 	}
 	for key, object := range p.objects {
-		if object == nil || key.Kind != ref.Kind || key.Namespace != ref.Namespace {
+		if object == nil || key.Kind != ref.Kind || ref.Namespace != metav1.NamespaceAll && key.Namespace != ref.Namespace {
 			continue
 		}
 		selected, err := selects(options, object)

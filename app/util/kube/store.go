@@ -66,10 +66,10 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 		return result, err
 	}
 	attempt := func(ctx context.Context) error {
-		mapping, err := c.mapper.RESTMapping(ref.Kind.GroupKind(), ref.Kind.Version)
+		mapping, err := c.mapper.RESTMappingWithContext(ctx, ref.Kind.GroupKind(), ref.Kind.Version)
 		if meta.IsNoMatchError(err) {
 			// A server that is still starting lists only some of its groups.
-			c.mapper.Reset()
+			c.mapper.ResetWithContext(ctx)
 		}
 		if err != nil {
 			return err
