@@ -40,9 +40,9 @@ func UploadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 		switch {
 		case err != nil:
 			return err
-		case plain == nil && !file.Optional:
-			return fmt.Errorf("%s is missing, and further control planes need it", file.Path)
-		case plain == nil:
+		case len(plain) == 0 && !file.Optional:
+			return fmt.Errorf("%s is missing or empty, and further control planes need it", file.Path)
+		case len(plain) == 0:
 			// kubeadm's join expects every key, and passes over empty values.
 			secret.Data[file.Key] = []byte{}
 			continue

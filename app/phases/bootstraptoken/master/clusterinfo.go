@@ -6,10 +6,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
@@ -30,8 +32,14 @@ func PublishClusterInfo(ctx context.Context, cluster *kube.Cluster, info cluster
 		if err != nil {
 			return value
 		}
+		// A renewed CA keeps its pin.
 		pins, _ := info.Pins()
-		return fmt.Sprintf("server: %s\nCA: %s\n", info.Server, pins)
+		certs, _ := certutil.ParseCertsPEM(info.CA)
+		text := "server: " + info.Server + "\n"
+		for i, cert := range certs {
+			text += fmt.Sprintf("CA: %s, until %s\n", pins[i], cert.NotAfter.UTC().Format(time.RFC3339))
+		}
+		return text
 	})
 	if err != nil {
 		return err

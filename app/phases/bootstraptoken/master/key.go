@@ -13,36 +13,48 @@ import (
 var errWrongKey = errors.New("the certificate key is not the one that the CA material was last uploaded with")
 
 // CertificateKey is the AES-256 key of the uploaded CA material. It prints as a mask; only Reveal gives it away.
-type CertificateKey struct{ bytes *[32]byte }
+type CertificateKey struct {
+	// Where fmt reaches the key through an unexported field, it follows a pointer to an array, but never one to a string.
+	raw *string
+}
+
+const keySize = 32
 
 // NewCertificateKey makes a random key.
 func NewCertificateKey() CertificateKey {
-	key := CertificateKey{new([32]byte)}
-	_, _ = rand.Read(key.bytes[:]) // It never fails.
-	return key
+	raw := make([]byte, keySize)
+	_, _ = rand.Read(raw) // It never fails.
+	return CertificateKey{new(string(raw))}
 }
 
 // ParseCertificateKey reads 64 hexadecimal digits.
 func ParseCertificateKey(text string) (CertificateKey, error) {
 	raw, err := hex.DecodeString(text)
-	if err != nil || len(raw) != 32 {
+	if err != nil || len(raw) != keySize {
 		return CertificateKey{}, errors.New("a certificate key is 64 hexadecimal digits")
 	}
-	return CertificateKey{(*[32]byte)(raw)}, nil
+	return CertificateKey{new(string(raw))}, nil
 }
 
 // IsZero reports whether k is no key at all.
-func (k CertificateKey) IsZero() bool { return k.bytes == nil }
+func (k CertificateKey) IsZero() bool { return k.raw == nil }
+
+func (k CertificateKey) bytes() []byte {
+	if k.IsZero() {
+		return nil
+	}
+	return []byte(*k.raw)
+}
 
 // Reveal returns the form that ParseCertificateKey reads.
-func (k CertificateKey) Reveal() string { return hex.EncodeToString(k.bytes[:]) }
+func (k CertificateKey) Reveal() string { return hex.EncodeToString(k.bytes()) }
 
 // Format masks the key under every verb.
 func (CertificateKey) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "<redacted>") }
 
 // gcm puts a random 12-byte nonce before each ciphertext, which is kubeadm's format.
 func (k CertificateKey) gcm() (cipher.AEAD, error) {
-	block, err := aes.NewCipher(k.bytes[:])
+	block, err := aes.NewCipher(k.bytes())
 	if err != nil {
 		return nil, err
 	}

@@ -114,7 +114,7 @@ func ensure(ctx context.Context, cluster *kube.Cluster, grant token.Grant, label
 		return Ensured{Grant: grant}, cluster.Ensure(ctx, secret)
 	}
 	existing, err := token.FromSecret(live)
-	usable := err == nil && !existing.Expired(now)
+	usable := err == nil && existing.Token == grant.Token && !existing.Expired(now)
 	if usable && keepExpiry && existing.Expires.IsZero() == grant.Expires.IsZero() {
 		grant.Expires = existing.Expires
 	}
@@ -123,5 +123,5 @@ func ensure(ctx context.Context, cluster *kube.Cluster, grant token.Grant, label
 		live.Data = grant.ToSecret().Data
 		return nil
 	})
-	return Ensured{Grant: grant, Existed: usable && existing.Token == grant.Token}, err
+	return Ensured{Grant: grant, Existed: usable}, err
 }
