@@ -5,6 +5,7 @@ package nodestate
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
@@ -46,16 +47,21 @@ type Inputs struct {
 
 // ReadRecord returns the record, which is empty if the host has none.
 func ReadRecord(h *host.Host) (Record, error) {
-	var record Record
 	data, err := h.Read(RecordPath)
 	if err != nil || data == nil {
-		return record, err
+		return Record{}, err
 	}
-	if err := json.Unmarshal(data, &record); err != nil {
-		return record, fmt.Errorf("%s is damaged; remove it, and the host's state is inferred: %w", RecordPath, err)
+	// The version is read even if another field has a type that this release does not expect.
+	var record Record
+	err = json.Unmarshal(data, &record)
+	if record.Version > recordVersion {
+		return Record{}, fmt.Errorf("%s has format %d, and this release reads format %d; use the release that wrote it", RecordPath, record.Version, recordVersion)
 	}
-	if record.Version != recordVersion {
-		return record, fmt.Errorf("%s has format %d, and this release reads format %d; use the release that wrote it", RecordPath, record.Version, recordVersion)
+	if err == nil && record.Version != recordVersion {
+		err = errors.New("it names no format")
+	}
+	if err != nil {
+		return Record{}, fmt.Errorf("%s is damaged; remove it, and the host's state is inferred: %w", RecordPath, err)
 	}
 	return record, nil
 }
