@@ -37,11 +37,18 @@ func CheckCertificatesDir(h *host.Host, dir string) error {
 	if err != nil {
 		resolved = path.Clean(dir)
 	}
-	system := []string{"/", "/bin", "/boot", "/etc", "/etc/pki", "/etc/ssl", "/etc/ssl/certs", "/home", "/lib", "/opt", "/root", "/run", "/srv", "/usr", "/usr/local", "/var", "/var/lib"}
-	if slices.Contains(system, resolved) {
+	// Either name may be the telling one: /lib often leads to /usr/lib, and /home to another disk.
+	if isSystemDir(path.Clean(dir)) || isSystemDir(resolved) {
 		return fmt.Errorf("reset empties the certificates folder, and %s holds more than a cluster's certificates; remove those by hand, and name another folder", dir)
 	}
 	return nil
+}
+
+func isSystemDir(dir string) bool {
+	return path.Dir(dir) == "/home" || slices.Contains(strings.Fields(`
+		/ /bin /boot /dev /etc /home /lib /lib64 /media /mnt /opt /proc /root /run /sbin /srv /sys /tmp /usr /var
+		/etc/pki /etc/pki/tls /etc/pki/tls/certs /etc/ssh /etc/ssl /etc/ssl/certs /etc/ssl/private /etc/systemd
+		/usr/bin /usr/lib /usr/lib64 /usr/local /usr/local/bin /usr/sbin /usr/share /var/lib /var/log`), dir)
 }
 
 // CertificatesDirInUse returns the folder of the CA that this host's API server trusts, or "".
