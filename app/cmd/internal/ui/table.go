@@ -99,8 +99,11 @@ func (t *table) draw(above string) {
 	}
 	screen.WriteString(above)
 	width, height := t.reporter.size()
-	// The cursor cannot go back to a line that has scrolled off.
-	rows := t.rows[max(len(t.rows)-max(height-1, 1), 0):]
+	rows := t.rows
+	// The cursor cannot go back to a line that has scrolled off, which only the last drawing may cause.
+	if t.frame >= 0 {
+		rows = rows[max(len(rows)-max(height-1, 1), 0):]
+	}
 	for _, r := range rows {
 		screen.WriteString(t.render(r, width) + "\n")
 	}
