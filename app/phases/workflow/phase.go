@@ -74,7 +74,7 @@ func flatten[T any](phases []Phase[T], parent step[T]) []*step[T] {
 	for i, phase := range phases {
 		s := step[T]{
 			path: strings.TrimPrefix(parent.path+"/"+phase.Name, "/"), top: parent.top,
-			needs: slices.Concat(parent.needs, phase.Needs), implied: phase.Implied, run: phase.Run,
+			needs: slices.Concat(parent.needs, phase.Needs), implied: parent.implied || phase.Implied, run: phase.Run,
 		}
 		if s.top == nil {
 			s.top = &phases[i]
@@ -128,11 +128,15 @@ func order[T any](phases []Phase[T], selection Selection) ([]*step[T], error) {
 		ordered = append(ordered, steps[next])
 		steps = slices.Delete(steps, next, next+1)
 	}
+	return ordered, nil
+}
+
+// choose marks the ordered steps that are to run. A step that does not apply implies nothing.
+func choose[T any](ordered []*step[T], data T, selection Selection) {
 	for _, s := range slices.Backward(ordered) {
-		s.selected = s.selected || !s.implied && selection.Includes(s.path)
+		s.selected = (s.selected || !s.implied && selection.Includes(s.path)) && (s.top.When == nil || s.top.When(data))
 		for _, need := range s.after {
 			need.selected = need.selected || s.selected && need.implied
 		}
 	}
-	return ordered, nil
 }

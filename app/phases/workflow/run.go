@@ -24,9 +24,7 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 	if err != nil {
 		return nil, err
 	}
-	for _, s := range steps {
-		s.selected = s.selected && (s.top.When == nil || s.top.When(data))
-	}
+	choose(steps, data, selection)
 	progress := newProgress(ctx, steps, selection.Immediate)
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
