@@ -52,7 +52,7 @@ func (p *planned) readThrough(read func() error) error {
 		return p.unknown
 	}
 	err := read()
-	if IsTransient(err) {
+	if isTransient(err) {
 		p.unknown = unknownError{err}
 		return p.unknown
 	}

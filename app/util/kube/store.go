@@ -83,7 +83,7 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 	}
 	err = await.Until(ctx, "the API server at "+c.config.Host, s.patience, func(ctx context.Context) error {
 		err := attempt(ctx)
-		if IsTransient(err) {
+		if isTransient(err) {
 			return err
 		}
 		return await.Stop(err)
@@ -91,8 +91,8 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 	return result, err
 }
 
-// IsTransient reports whether the same request may succeed later: the server did not answer, or said that it is busy.
-func IsTransient(err error) bool {
+// isTransient reports whether the same request may succeed later: the server did not answer, or said that it is busy.
+func isTransient(err error) bool {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); err == nil || untrusted {
 		return false
 	}
