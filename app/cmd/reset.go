@@ -162,9 +162,10 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	if !r.selection.Includes("remove-etcd-member") {
 		return nil
 	}
-	local, err := etcd.ReadLocal(r.host)
-	if err != nil || local == nil {
-		return err
+	// Erase reports a manifest that cannot be read.
+	local, _ := etcd.ReadLocal(r.host)
+	if local == nil {
+		return nil
 	}
 	asked, cancel := context.WithTimeout(ctx, 2*brokenClusterPatience)
 	defer cancel()

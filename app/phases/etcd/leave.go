@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,27 +55,36 @@ func RemoveMember(ctx context.Context, membership etcdutil.Membership, members [
 	return nil
 }
 
-// Erase stops this node's member and deletes its data.
+// Erase stops this node's member and deletes its data. Where a damaged manifest hides the data's
+// place, it warns and leaves the data.
 func Erase(ctx context.Context, h *host.Host, criSocket string) error {
 	local, err := ReadLocal(h)
-	if err != nil {
+	if errors.Is(err, event.ErrUnknown) {
 		return err
 	}
+	if err != nil {
+		event.Warn(ctx, "%v\n  So this node cannot leave etcd, and its data is left.", err)
+	}
+	// The record is best effort: a reset must work on a full disk, and with a damaged record.
+	remember := func(dir string) {
+		_ = nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.EtcdDataDir = dir })
+	}
+	record, _ := nodestate.ReadRecord(h)
+	dataDir := record.EtcdDataDir
 	if local != nil {
 		// Only the manifest names the folder, and it must go first, or etcd would start again.
-		if err := nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.EtcdDataDir = local.DataDir }); err != nil {
-			return err
-		}
+		dataDir = local.DataDir
+		remember(dataDir)
 	}
-	record, err := nodestate.ReadRecord(h)
-	if err != nil || record.EtcdDataDir == "" {
-		return err
+	if dataDir == "" {
+		return nil
 	}
 	if err := stop(ctx, h, criSocket); err != nil {
 		return err
 	}
-	if err := h.EmptyDir(ctx, record.EtcdDataDir); err != nil {
+	if err := h.EmptyDir(ctx, dataDir); err != nil {
 		return err
 	}
-	return nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.EtcdDataDir = "" })
+	remember("")
+	return nil
 }

@@ -29,7 +29,7 @@ func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
 		Missing:    property["LoadState"] == "not-found",
 		Masked:     property["LoadState"] == "masked" || strings.HasPrefix(property["UnitFileState"], "masked"),
 		Enabled:    property["UnitFileState"] != "disabled",
-		Running:    property["ActiveState"] == "active",
+		Running:    property["ActiveState"] == "active" || property["ActiveState"] == "reloading" || strings.HasPrefix(property["SubState"], "start"),
 		Crashed:    property["ActiveState"] == "failed" || strings.HasPrefix(property["SubState"], "auto-restart"),
 		Invocation: property["InvocationID"],
 	}, nil

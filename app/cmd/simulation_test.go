@@ -1,0 +1,257 @@
+package cmd
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/expect"
+	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/pki"
+)
+
+// simulatedCluster is a cluster in memory, where a failure can be injected at any write. Its hosts
+// wait on timers, so it belongs in a synctest bubble.
+type simulatedCluster struct {
+	t     *testing.T
+	api   *kube.Cluster
+	store *fake.Store
+	etcd  *fake.Etcd
+	first *simulatedHost
+}
+
+type simulatedHost struct {
+	*fake.Host
+	cluster *simulatedCluster
+	serial  bool
+	// turn lets the simulated kubelet act for one phase at a time.
+	turn sync.Mutex
+}
+
+func newSimulatedCluster(t *testing.T) *simulatedCluster {
+	c := &simulatedCluster{t: t, etcd: &fake.Etcd{}}
+	c.api, c.store = fake.NewCluster()
+	c.first = c.newHost("first", "192.0.2.11")
+	return c
+}
+
+func (c *simulatedCluster) newHost(name, address string) *simulatedHost {
+	h := &simulatedHost{Host: fake.NewHost(), cluster: c}
+	h.Facts.Name, h.Facts.Addresses[0] = name, netip.MustParseAddr(address)
+	h.Wait = func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error {
+		return await.Until(ctx, what, timeout, func(ctx context.Context) error {
+			h.playKubelet(ctx)
+			return probe(ctx)
+		})
+	}
+	return h
+}
+
+// playKubelet does what a running kubelet, and the pods that it starts, would have done by now.
+func (h *simulatedHost) playKubelet(ctx context.Context) {
+	h.turn.Lock()
+	defer h.turn.Unlock()
+	if unit, _ := h.Systemd.Status(ctx, "kubelet"); !unit.Running {
+		return
+	}
+	name, address := h.Facts.Name, h.Facts.Addresses[0].String()
+	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
+		var pod corev1.Pod
+		if yaml.Unmarshal([]byte(h.Disk.Text(kubeinit.ManifestPath(component))), &pod) != nil || pod.Name == "" {
+			continue
+		}
+		h.CRI.SetPod(fake.StaticPod(component, pod.Annotations), host.Container{Name: component, Running: true})
+		if component == kubeinit.Etcd {
+			if h.Disk.Put("/var/lib/etcd/member/wal", ""); len(h.cluster.etcd.Snapshot()) == 0 {
+				h.cluster.etcd.AddVoter(name, address)
+			}
+			h.cluster.etcd.Start(name, "https://"+address+":2380")
+		}
+	}
+	h.CRI.SetPod(host.Pod{ID: "proxy", Name: "kube-proxy-x", Namespace: "kube-system", Running: true}, host.Container{Name: "kube-proxy", Running: true})
+	h.playBootstrap()
+	h.cluster.publish(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	h.cluster.publish(&discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.11"}}},
+	})
+}
+
+func (c *simulatedCluster) publish(object kube.Object) {
+	if found, _ := c.api.Get(context.Background(), object.DeepCopyObject().(kube.Object)); !found {
+		expect.NoError(c.t, c.api.Create(context.Background(), object))
+	}
+}
+
+// playBootstrap gives the kubelet its own certificate, and on a joining node its kubeconfig.
+func (h *simulatedHost) playBootstrap() {
+	const current = kubeinit.KubeletDir + "/pki/kubelet-client-current.pem"
+	t := h.cluster.t
+	if own, err := kube.ParseKubeconfig([]byte(h.Disk.Text(kubeinit.KubeletKubeconfig))); err == nil {
+		if _, user := kube.Current(own); !h.Exists(current) {
+			h.Disk.Put(current, string(user.ClientCertificateData)+string(user.ClientKeyData))
+		}
+		return
+	}
+	bootstrap, err := kube.ParseKubeconfig([]byte(h.Disk.Text(kubeinit.BootstrapKubeconfig)))
+	if err != nil {
+		return
+	}
+	disk := h.cluster.first.Disk
+	ca, err := pki.ParseCA([]byte(disk.Text("/etc/kubernetes/pki/ca.crt")), []byte(disk.Text("/etc/kubernetes/pki/ca.key")))
+	expect.NoError(t, err)
+	key, err := pki.NewKey(pki.ECDSAP256)
+	expect.NoError(t, err)
+	cert, err := ca.Issue(certs.ClientIdentity("system:node:"+h.Facts.Name, "system:nodes"), key, time.Now(), time.Hour)
+	expect.NoError(t, err)
+	keyPEM, err := pki.EncodeKey(key)
+	expect.NoError(t, err)
+	h.Disk.Put(current, string(pki.EncodeCert(cert))+string(keyPEM))
+	server, _ := kube.Current(bootstrap)
+	data, err := clientcmd.Write(*kube.NewKubeconfig("default-cluster", server, "default-auth", &clientcmdapi.AuthInfo{ClientCertificate: current, ClientKey: current}))
+	expect.NoError(t, err)
+	h.Disk.Put(kubeinit.KubeletKubeconfig, string(data))
+}
+
+// faultyStore fails kubeinit's writes, and leaves those of the simulated kubelet alone.
+type faultyStore struct {
+	kube.Store
+	fault fake.Fault
+}
+
+func (s faultyStore) Create(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if err := s.fault(fake.Write, object.GetName()); err != nil {
+		return nil, err
+	}
+	return s.Store.Create(ctx, object)
+}
+
+func (s faultyStore) Apply(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if err := s.fault(fake.Write, object.GetName()); err != nil {
+		return nil, err
+	}
+	return s.Store.Apply(ctx, object)
+}
+
+func (s faultyStore) Patch(ctx context.Context, ref kube.Ref, patch []byte) (*unstructured.Unstructured, error) {
+	if err := s.fault(fake.Write, ref.Name); err != nil {
+		return nil, err
+	}
+	return s.Store.Patch(ctx, ref, patch)
+}
+
+func (s faultyStore) Delete(ctx context.Context, ref kube.Ref) error {
+	if err := s.fault(fake.Remove, ref.Name); err != nil {
+		return err
+	}
+	return s.Store.Delete(ctx, ref)
+}
+
+type outcome struct {
+	code           int
+	stdout, stderr string
+}
+
+// try runs a command line with a configuration on stdin. fault, if not nil, is asked before each of its writes.
+func (h *simulatedHost) try(fault func() error, config string, args ...string) outcome {
+	var stdout, stderr bytes.Buffer
+	hook := func(op fake.Op, _ string) error {
+		if op == fake.Read || fault == nil {
+			return nil
+		}
+		return fault()
+	}
+	h.Disk.Fail, h.Systemd.Fail, h.CRI.Fail, h.cluster.etcd.Fail = hook, hook, hook, hook
+	p := &program{
+		IOStreams: genericiooptions.IOStreams{In: strings.NewReader(config), Out: &stdout, ErrOut: &stderr},
+		host:      h.Host.Host, dialEtcd: h.cluster.etcd.Dial, serial: h.serial,
+		store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook} },
+	}
+	code := p.execute(context.Background(), slices.Concat([]string{"kubeinit"}, args, []string{"--config", "-"}))
+	return outcome{code, stdout.String(), stderr.String()}
+}
+
+func (h *simulatedHost) run(config string, args ...string) outcome {
+	h.cluster.t.Helper()
+	o := h.try(nil, config, args...)
+	if o.code != 0 {
+		h.cluster.t.Fatalf("%s: exit code %d:\n%s", args, o.code, o.stderr)
+	}
+	return o
+}
+
+// exact is everything that a run can change, byte for byte.
+func (h *simulatedHost) exact() string {
+	unit, _ := h.Systemd.Status(context.Background(), "kubelet")
+	pods, _ := h.CRI.Pods(context.Background())
+	return fmt.Sprint(h.Disk.Snapshot(), unit, len(pods), h.cluster.store.Writes(), h.cluster.etcd.Snapshot())
+}
+
+var (
+	encoded     = regexp.MustCompile(`[A-Za-z0-9+/]{60,}=*|eyJ[\w.-]+`)
+	randomToken = regexp.MustCompile(`bootstrap-token-[a-z0-9]{6}`)
+)
+
+// meaning is the host and the cluster, without what is random: keys, signatures, the upload's token and times.
+func (h *simulatedHost) meaning() map[string]string {
+	state := map[string]string{}
+	for path, file := range h.Disk.Snapshot() {
+		if !file.Mode.IsDir() {
+			state[path] = file.Mode.String() + " " + describeFile(file.Data)
+		}
+	}
+	for name, object := range h.cluster.store.Snapshot() {
+		if data, isSecret := object.Object["data"].(map[string]any); isSecret && object.GetKind() == "Secret" {
+			object.Object["data"] = strings.Join(slices.Sorted(maps.Keys(data)), " ")
+		}
+		text, err := yaml.Marshal(object.Object)
+		expect.NoError(h.cluster.t, err)
+		// Two tokens share a key, so that a surplus one shows.
+		key := randomToken.ReplaceAllString(name, "bootstrap-token")
+		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(encoded.ReplaceAllString(string(text), "ENCODED"), "bootstrap-token"))
+		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
+	}
+	for _, member := range h.cluster.etcd.Snapshot() {
+		state["etcd member "+member.Name] = fmt.Sprint(member.PeerURLs, member.Learner)
+	}
+	unit, _ := h.Systemd.Status(context.Background(), "kubelet")
+	state["kubelet runs"] = fmt.Sprint(unit.Running)
+	return state
+}
+
+func describeFile(text string) string {
+	if chain, err := certutil.ParseCertsPEM([]byte(text)); err == nil {
+		return describeCertificate(chain[0])
+	}
+	if kind, isPEM := strings.CutPrefix(text, "-----BEGIN "); isPEM {
+		return kind[:strings.Index(kind, "-")]
+	}
+	return encoded.ReplaceAllString(text, "ENCODED")
+}
+
+func describeCertificate(c *x509.Certificate) string {
+	return fmt.Sprint(c.Subject, " from ", c.Issuer, c.DNSNames, c.IPAddresses, c.ExtKeyUsage)
+}

@@ -1,0 +1,207 @@
+package cmd
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/kubeinit/kubeinit/app/internal/expect"
+	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// The five tests in this file hold for every phase of every workflow.
+
+const (
+	simulatedKey  = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
+	simulatedInit = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: ` + fake.Token + `}]
+certificateKey: ` + simulatedKey + `
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+controlPlaneEndpoint: api.example.com
+encryptionAlgorithm: ECDSA-P256
+`
+	simulatedWorker = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: JoinConfiguration
+discovery: {file: {kubeConfigPath: /root/discovery.conf}, tlsBootstrapToken: ` + fake.Token + `}
+`
+	simulatedControlPlane = simulatedWorker + "controlPlane: {certificateKey: " + simulatedKey + "}\n"
+	simulatedReset        = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ResetConfiguration, force: true}"
+)
+
+// scenario is a command, and the host that it starts from.
+type scenario struct {
+	name, config string
+	command      []string
+	// phases are the arguments of `phase`, in the order of the help.
+	phases [][]string
+	host   func(*testing.T) *simulatedHost
+}
+
+func (s scenario) run(h *simulatedHost, flags ...string) outcome {
+	return h.run(s.config, slices.Concat(s.command, flags)...)
+}
+
+// result is what one undisturbed run leaves.
+func (s scenario) result(t *testing.T) map[string]string {
+	h := s.host(t)
+	s.run(h)
+	return h.meaning()
+}
+
+func phaseArguments[T any](phases []workflow.Phase[T]) (all [][]string) {
+	for _, phase := range workflow.Offered(phases) {
+		args := []string{phase.Name}
+		if len(workflow.Offered(phase.Phases)) > 0 {
+			args = append(args, "all")
+		}
+		if phase.Name == "upload-certs" {
+			args = append(args, "--upload-certs")
+		}
+		all = append(all, args)
+	}
+	return all
+}
+
+func freshHost(t *testing.T) *simulatedHost { return newSimulatedCluster(t).first }
+
+// joiningHost has a discovery file that names its server's certificate, and so is used without asking that server.
+func joiningHost(t *testing.T) *simulatedHost {
+	c := newSimulatedCluster(t)
+	c.first.run(simulatedInit, "init", "--upload-certs")
+	server := &clientcmdapi.Cluster{Server: fake.Endpoint, TLSServerName: "kubernetes", CertificateAuthorityData: []byte(c.first.Disk.Text("/etc/kubernetes/pki/ca.crt"))}
+	file, err := clientcmd.Write(*kube.NewKubeconfig("kubernetes", server, "nobody", clientcmdapi.NewAuthInfo()))
+	expect.NoError(t, err)
+	h := c.newHost("second", "192.0.2.12")
+	h.Disk.Put("/root/discovery.conf", string(file))
+	return h
+}
+
+func joinedControlPlane(t *testing.T) *simulatedHost {
+	h := joiningHost(t)
+	h.run(simulatedControlPlane, "join")
+	return h
+}
+
+func forEachScenario(t *testing.T, test func(*testing.T, scenario)) {
+	for _, s := range []scenario{
+		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases()), freshHost},
+		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases()), joiningHost},
+		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases()), joiningHost},
+		{"reset", simulatedReset, []string{"reset"}, phaseArguments(resetPhases()), joinedControlPlane},
+	} {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) { test(t, s) })
+		})
+	}
+}
+
+var changeLine = regexp.MustCompile(`(?m)^(\[[\w-]+\]) (?:would )?((?:create|update|delete|start|stop|restart|pull|add|promote|remove|unmount) [^\n]*?)(?:: .*)?$`)
+
+func (o outcome) changes() (changes []string) {
+	for _, match := range changeLine.FindAllStringSubmatch(o.stderr, -1) {
+		changes = append(changes, match[1]+" "+match[2])
+	}
+	return changes
+}
+
+func TestSecondRunChangesNothing(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, s scenario) {
+		h := s.host(t)
+		if first := s.run(h); len(first.changes()) == 0 {
+			t.Fatalf("the first run reports no change:\n%s", first.stderr)
+		}
+		before := h.exact()
+		expect.Equal(t, s.run(h).changes(), nil)
+		expect.Equal(t, h.exact(), before)
+	})
+}
+
+func TestDryRunChangesNothingAndListsTheRealRun(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, s scenario) {
+		h := s.host(t)
+		before := h.exact()
+		planned := s.run(h, "--dry-run")
+		expect.Equal(t, h.exact(), before)
+		actual := s.run(h)
+		expect.Equal(t, planned.changes(), actual.changes())
+		expect.Lacks(t, planned.stdout+planned.stderr+actual.stderr, "0123456789abcdef", simulatedKey, "PRIVATE KEY")
+	})
+}
+
+// From the nth on, every write fails, as if the process had died there.
+func TestFailureAfterAnyWriteConverges(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, s scenario) {
+		want := s.result(t)
+		for n := int32(1); !t.Failed(); n++ {
+			h := s.host(t)
+			h.serial = true
+			var writes atomic.Int32
+			first := h.try(func() error {
+				if writes.Add(1) >= n {
+					return errors.New("injected failure")
+				}
+				return nil
+			}, s.config, s.command...)
+			if writes.Load() < n {
+				if n < 5 || first.code != 0 {
+					t.Errorf("the run has only %d writes:\n%s", n-1, first.stderr)
+				}
+				return
+			}
+			second := h.try(nil, s.config, s.command...)
+			expect.Equal(t, h.meaning(), want)
+			if t.Failed() || second.code != 0 {
+				t.Errorf("after a failure at write %d:\n%s\nthe second run says:\n%s", n, first.stderr, second.stderr)
+			}
+		}
+	})
+}
+
+func TestPhaseByPhaseEqualsWholeRun(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, s scenario) {
+		h := s.host(t)
+		for _, phase := range s.phases {
+			h.run(s.config, slices.Concat([]string{s.command[0], "phase"}, phase)...)
+		}
+		expect.Equal(t, h.meaning(), s.result(t))
+	})
+}
+
+func TestConcurrentEqualsSerial(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, s scenario) {
+		serial, concurrent := s.host(t), s.host(t)
+		serial.serial = true
+		// Progress keeps the order of a serial run, too.
+		expect.Equal(t, s.run(concurrent).changes(), s.run(serial).changes())
+		expect.Equal(t, concurrent.meaning(), serial.meaning())
+	})
+}
+
+func TestSecretsAreNotStoredWithTheConfiguration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := joinedControlPlane(t)
+		var stored strings.Builder
+		for name, object := range h.cluster.store.Snapshot() {
+			if !strings.HasPrefix(name, "Secret ") {
+				fmt.Fprintln(&stored, object.Object)
+			}
+		}
+		fmt.Fprintln(&stored, h.Disk.Snapshot(), h.cluster.first.Disk.Snapshot())
+		expect.Contains(t, stored.String(), "kind: ClusterConfiguration")
+		expect.Lacks(t, stored.String(), "0123456789abcdef", simulatedKey)
+	})
+}
