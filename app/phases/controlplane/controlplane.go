@@ -32,10 +32,13 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 	if err != nil {
 		return err
 	}
+	if err := staticpod.DropRoot(ctx, h, cfg, component, pod); err != nil {
+		return err
+	}
 	return staticpod.Write(ctx, h, component, pod)
 }
 
-// Pod returns a component's static pod, patched. It reads the host and writes nothing.
+// Pod returns a component's static pod, patched, as it is without RootlessControlPlane. It reads the host and writes nothing.
 func Pod(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, component string, options Options) (*corev1.Pod, error) {
 	var (
 		spec   staticpod.Spec

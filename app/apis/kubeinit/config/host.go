@@ -55,7 +55,7 @@ func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.Clus
 // keeps that version, whatever its kubelet has been upgraded to.
 func (f *File) resolveVersion(ctx context.Context, h *host.Host) error {
 	version := &f.Cluster.KubernetesVersion
-	if release.IsLabel(*version) {
+	if *version = strings.TrimPrefix(*version, "release/"); release.IsLabel(*version) {
 		k, err := release.ResolveLabel(ctx, release.LabelServer, *version)
 		if err != nil {
 			return fmt.Errorf("look up the Kubernetes version %s: %w; without a network, give a full version or none", *version, err)

@@ -50,9 +50,12 @@ func Cluster(cluster *v1beta4.ClusterConfiguration) []Fault {
 }
 
 func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
-	k, err := release.Parse(cluster.KubernetesVersion)
+	version := strings.TrimPrefix(cluster.KubernetesVersion, "release/")
+	k, err := release.Parse(version)
 	switch {
-	case cluster.KubernetesVersion == "" || release.IsLabel(cluster.KubernetesVersion):
+	case version == "" || release.IsLabel(version):
+	case strings.HasPrefix(version, "ci/"):
+		c.fail("kubernetesVersion", "for a CI build, give its full version without ci/, and its registry as imageRepository")
 	case !c.check("kubernetesVersion", err):
 	case k.Minor() < release.OldestMinor:
 		c.fail("kubernetesVersion", "%s is older than 1.%d, the oldest that is supported", k, release.OldestMinor)
@@ -65,8 +68,6 @@ func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
 		switch {
 		case !known:
 			c.fail(field, "no such gate; a component's gates go in its extraArgs, as feature-gates")
-		case name == release.RootlessControlPlane && enabled:
-			c.fail(field, "this deprecated gate is not supported; use user namespaces, or a patch that sets runAsUser")
 		case name == release.EtcdLearnerMode && !enabled:
 			c.fail(field, "cannot be false: members always join as learners")
 		case gate.Locked && enabled != gate.Default:
