@@ -28,6 +28,10 @@ func (f File) EnsureRequest(ctx context.Context, h *host.Host, cfg *kubeinit.Clu
 			return err
 		}
 		cluster, user := &clientcmdapi.Cluster{Server: f.servers(cfg)[0]}, &clientcmdapi.AuthInfo{ClientKeyData: keyPEM}
+		// Workers get their kubelet.conf this way too, and have no API server of their own.
+		if f.Name == kubeletName {
+			cluster.Server = "https://" + cfg.Endpoint()
+		}
 		if err := Write(ctx, h, path, kube.NewKubeconfig(cfg.Cluster.ClusterName, cluster, id.Subject.CommonName, user), ""); err != nil {
 			return err
 		}

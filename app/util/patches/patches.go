@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	yamlnode "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
@@ -91,6 +92,9 @@ func (s *Set) read(files host.Files, p patch) error {
 			return nil
 		}
 		if err == nil {
+			err = checkExpansion(document)
+		}
+		if err == nil {
 			p.json, err = yaml.YAMLToJSON(document)
 		}
 		if err != nil {
@@ -104,6 +108,23 @@ func (s *Set) read(files host.Files, p patch) error {
 		}
 		s.patches = append(s.patches, p)
 	}
+}
+
+// checkExpansion refuses a small document whose aliases would fill the memory.
+func checkExpansion(document []byte) error {
+	var root yamlnode.Node
+	if err := yamlnode.Unmarshal(document, &root); err != nil {
+		return err
+	}
+	left := 4 * maxFileSize
+	for pending := []*yamlnode.Node{&root}; len(pending) > 0; {
+		node := cmp.Or(pending[0].Alias, pending[0])
+		if left -= len(node.Value) + len(node.Content); left < 0 {
+			return fmt.Errorf("with its aliases expanded, it is larger than the limit of %d MiB", 4*maxFileSize>>20)
+		}
+		pending = append(pending[1:], node.Content...)
+	}
+	return nil
 }
 
 // Apply returns value with the target's patches applied. schema is a value of the Go type whose

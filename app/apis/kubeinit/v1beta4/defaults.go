@@ -44,6 +44,16 @@ func (c *ClusterConfiguration) SetDefaults() {
 	}
 	if c.Etcd.Local != nil {
 		c.Etcd.Local.DataDir = cmp.Or(c.Etcd.Local.DataDir, "/var/lib/etcd")
+		setEnvDefaults(c.Etcd.Local.ExtraEnvs)
+	}
+	setEnvDefaults(slices.Concat(c.APIServer.ExtraEnvs, c.ControllerManager.ExtraEnvs, c.Scheduler.ExtraEnvs))
+}
+
+func setEnvDefaults(envs []corev1.EnvVar) {
+	for _, env := range envs {
+		if from := env.ValueFrom; from != nil && from.FieldRef != nil {
+			from.FieldRef.APIVersion = cmp.Or(from.FieldRef.APIVersion, "v1")
+		}
 	}
 }
 

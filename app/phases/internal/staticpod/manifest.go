@@ -56,13 +56,14 @@ func Write(ctx context.Context, h *host.Host, component string, pod *corev1.Pod)
 	}})
 }
 
-// Meaning returns YAML that is the same for pods that differ only in the order of their mounts and of unlike flags.
+// Meaning returns YAML that is the same for pods that differ only in the order of their mounts, and of unlike variables and flags.
 func Meaning(pod *corev1.Pod) string {
 	pod = pod.DeepCopy()
 	delete(pod.Annotations, HashAnnotation)
 	slices.SortFunc(pod.Spec.Volumes, func(a, b corev1.Volume) int { return strings.Compare(a.Name, b.Name) })
 	for _, container := range pod.Spec.Containers {
 		slices.SortStableFunc(container.VolumeMounts, func(a, b corev1.VolumeMount) int { return strings.Compare(a.Name, b.Name) })
+		slices.SortStableFunc(container.Env, func(a, b corev1.EnvVar) int { return strings.Compare(a.Name, b.Name) })
 		if len(container.Command) > 0 && len(kubeinit.ParseFlags(container.Command)) == len(container.Command)-1 {
 			slices.SortStableFunc(container.Command[1:], func(a, b string) int {
 				a, _, _ = strings.Cut(a, "=")

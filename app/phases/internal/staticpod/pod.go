@@ -74,6 +74,10 @@ func (s Spec) Pod(k release.Kubernetes, startup time.Duration) *corev1.Pod {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly})
 	}
+	// JSON patches find mounts by their place, and kubeadm has etcd's in the other order.
+	if s.Name == kubeinit.Etcd {
+		slices.Reverse(container.VolumeMounts)
+	}
 	pod.Spec.Containers = []corev1.Container{container}
 	return pod
 }
