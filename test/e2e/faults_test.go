@@ -196,7 +196,7 @@ func TestSlowHost(t *testing.T) {
 	})}}
 	registry.Start()
 	defer registry.Close()
-	n1.WriteFile(t, "/etc/containerd/certs.d/slow.example/hosts.toml", `server = "http://127.0.0.1:5000"`)
+	n1.WriteFile(t, "/etc/containerd/certs.d/slow.example/hosts.toml", "server = 'http://127.0.0.1:5000'\n[host.'http://127.0.0.1:5000']\n")
 	n1.WriteFile(t, "/root/patches/etcd.yaml", `spec:
   initContainers:
   - name: late

@@ -2,6 +2,7 @@ package addons
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -46,4 +47,20 @@ func TestAChangedSettingReachesKubeProxyAlone(t *testing.T) {
 	changes := ensureBoth(t, cluster, cfg).Changes()
 	expect.Equal(t, len(changes), 1)
 	expect.Contains(t, changes[0].Text+changes[0].Diff, "ConfigMap kube-system/kube-proxy", "+mode: nftables")
+}
+
+func TestACorefileThatCannotBeReadIsNotReplaced(t *testing.T) {
+	cluster, store := fake.NewCluster()
+	corefile := &corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS), Data: map[string]string{"Corefile": "theirs"}}
+	expect.NoError(t, cluster.Create(t.Context(), corefile))
+	store.Fail = func(op fake.Op, subject string) error {
+		if op != fake.Read || subject != "ConfigMap kube-system/coredns" {
+			return nil
+		}
+		store.Fail = nil
+		return errors.New("timed out")
+	}
+	var none patches.Set
+	expect.Error(t, EnsureCoreDNS(t.Context(), cluster, fake.Config(), none), "timed out")
+	expect.Contains(t, fmt.Sprint(store.Snapshot()["ConfigMap kube-system/coredns"]), "theirs")
 }

@@ -67,7 +67,11 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	if err != nil {
 		return err
 	}
-	if hasCorefile, _ := cluster.Get(ctx, &corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS)}); hasCorefile {
+	hasCorefile, err := cluster.Get(ctx, &corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS)})
+	if err != nil && !errors.Is(err, event.ErrUnknown) {
+		return err
+	}
+	if hasCorefile {
 		objects = objects[1:]
 	}
 	return cluster.Ensure(ctx, objects...)

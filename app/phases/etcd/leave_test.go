@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
@@ -79,4 +81,20 @@ func TestEraseDeletesNoDataUntilEtcdHasStopped(t *testing.T) {
 		expect.NoError(t, Erase(t.Context(), h.Host, ""))
 		expect.Equal(t, h.Exists(database), true)
 	})
+}
+
+func TestEraseNeedsNoRecord(t *testing.T) {
+	for name, spoil := range map[string]func(*fake.Disk){
+		"full disk":      func(d *fake.Disk) { d.Fail = fake.FailOn(fake.Write, nodestate.RecordPath, syscall.ENOSPC) },
+		"damaged record": func(d *fake.Disk) { d.Put(nodestate.RecordPath, "{") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := runningMember(t)
+				spoil(h.Disk)
+				expect.NoError(t, Erase(t.Context(), h.Host, ""))
+				expect.Equal(t, h.Exists(database), false)
+			})
+		})
+	}
 }

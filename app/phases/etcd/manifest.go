@@ -51,6 +51,9 @@ func write(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 	if err := h.EnsureDir(cfg.Cluster.Etcd.Local.DataDir, 0o700); err != nil {
 		return err
 	}
+	if err := staticpod.DropRoot(ctx, h, cfg, kubeinit.Etcd, pod); err != nil {
+		return err
+	}
 	return staticpod.Write(ctx, h, kubeinit.Etcd, pod)
 }
 
