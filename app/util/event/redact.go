@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	mask       = "<redacted>"
-	secretWord = `(?:secret|password|passwd|token|credentials?|(?:access|api|certificate|secret)[-_]?key)`
+	mask        = "<redacted>"
+	tokenLength = 23
+	secretWord  = `(?:secret|password|passwd|token|credentials?|(?:access|api|certificate|secret)[-_]?key)`
 )
 
 var (
@@ -22,7 +23,7 @@ var (
 	privateKey  = regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
 	embeddedKey = regexp.MustCompile(`(client-key-data"?: *"?)[^\s"]+`)
 	urlUser     = regexp.MustCompile(`(://)[^/\s"]+@`)
-	secretFlag  = regexp.MustCompile(`(?i)--[\w-]*` + secretWord + `=(?:"[^"\n]*"|'[^'\n]*'|["']?[^\s"']+)`)
+	secretFlag  = regexp.MustCompile(`(?i)--[\w-]*` + secretWord + `=(?:\\?"[^"\n]*"|'[^'\n]*'|["']?[^\s"']+)`)
 )
 
 // Redact masks what looks like a secret: tokens, certificate keys, private keys, credentials in URLs
@@ -39,6 +40,9 @@ func Redact(text string) string {
 		return name + "=" + mask
 	})
 	return word.ReplaceAllStringFunc(text, func(word string) string {
+		if len(word) < tokenLength {
+			return word
+		}
 		return certificateKey.ReplaceAllString(bootstrapToken.ReplaceAllString(word, "$1"+mask+"$2"), "$1"+mask+"$2")
 	})
 }

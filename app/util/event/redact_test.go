@@ -31,6 +31,7 @@ func TestRedactMasks(t *testing.T) {
 		"http://me:p@ss@proxy":                    "http://<redacted>@proxy",
 		"--oidc-client-secret=hunter2 --v=2":      "--oidc-client-secret=<redacted> --v=2",
 		`--password="two words" --v=2`:            "--password=<redacted> --v=2",
+		`"--password=\"two words\" --v=2"`:        `"--password=<redacted> --v=2"`,
 		`"--s3-secret-key=hunter2"`:               `"--s3-secret-key=<redacted>"`,
 		"  client-key-data: LS0tLS1CRUdJTg==\nx":  "  client-key-data: <redacted>\nx",
 		"-----BEGIN EC PRIVATE KEY-----\nMHcCAQE": "-----BEGIN EC PRIVATE KEY-----<redacted>",
