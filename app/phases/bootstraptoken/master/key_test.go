@@ -27,7 +27,8 @@ func TestParseCertificateKey(t *testing.T) {
 		_, err := ParseCertificateKey(text)
 		expect.Equal(t, fmt.Sprint(err), "a certificate key is 64 hexadecimal digits")
 	}
-	expect.Equal(t, NewCertificateKey().Reveal() == NewCertificateKey().Reveal(), false)
+	first, second := NewCertificateKey(), NewCertificateKey()
+	expect.Equal(t, first.Reveal() == second.Reveal(), false)
 	_, err := CertificateKey{}.encrypt([]byte("ca.key"))
 	expect.Error(t, err, "key size")
 }
