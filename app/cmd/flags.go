@@ -144,6 +144,22 @@ func (f *configFlags) addClusterFlags() {
 		maps.Copy(merged, v)
 		c.Cluster.FeatureGates = merged
 	})
+	f.addArgsFlag("apiserver-extra-args", "apiServer", func(c *config.File) *v1beta4.Component { return &c.Cluster.APIServer.Component })
+	f.addArgsFlag("controller-manager-extra-args", "controllerManager", func(c *config.File) *v1beta4.Component { return &c.Cluster.ControllerManager })
+	f.addArgsFlag("scheduler-extra-args", "scheduler", func(c *config.File) *v1beta4.Component { return &c.Cluster.Scheduler })
+}
+
+// addArgsFlag adds a flag that kubeadm has deprecated and hides, but still takes.
+func (f *configFlags) addArgsFlag(flag, section string, of func(*config.File) *v1beta4.Component) {
+	values := f.StringToString(flag, nil, "Further flags, as name=value,...")
+	f.Lookup(flag).Hidden = true
+	bind(f, flag, values, v1beta4.KindCluster, section+".extraArgs", func(c *config.File, v map[string]string) {
+		args := slices.DeleteFunc(of(c).ExtraArgs, func(arg v1beta4.Arg) bool { _, given := v[arg.Name]; return given })
+		for _, name := range slices.Sorted(maps.Keys(v)) {
+			args = append(args, v1beta4.Arg{Name: name, Value: v[name]})
+		}
+		of(c).ExtraArgs = args
+	})
 }
 
 // nodeFields are what InitConfiguration and JoinConfiguration have in common.

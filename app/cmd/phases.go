@@ -63,6 +63,10 @@ func (t phaseTree[T]) leaf(name, short, path string, flags []string) *cobra.Comm
 	command := &cobra.Command{Use: name, Short: short, Args: t.args, RunE: func(command *cobra.Command, args []string) error {
 		return t.run(command, args, path)
 	}}
+	if name == "enable-client-cert-rotation" {
+		// Its name up to kubeadm 1.31.
+		command.Aliases = []string{"experimental-cert-rotation"}
+	}
 	t.flags.offer(command.Flags(), flags...)
 	return command
 }

@@ -93,7 +93,8 @@ func (p *program) rootCommand() *cobra.Command {
 			kubeinit join 192.0.2.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:PIN`),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRunE: func(*cobra.Command, []string) error {
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			warnUnused(command, "here: log lines have no headers", headerFlags()...)
 			if rootfs == "" {
 				return nil
 			}
@@ -110,11 +111,18 @@ func (p *program) rootCommand() *cobra.Command {
 	flags.StringVar(&rootfs, "rootfs", "", "Chroot into this folder first, as when running from a container with the host mounted")
 	flags.IntVarP(&p.verbosity.Level, "v", "v", 0, "Detail of the progress: 1 adds what was already right and the content of new files, 5 each request to the API server")
 	flags.Var(&p.verbosity, "vmodule", "Levels of -v for some phases, such as certs=1,addon/*=5")
+	for _, name := range headerFlags() {
+		flags.Bool(name, false, "")
+		flags.Lookup(name).Hidden = true
+	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
 	// kubeadm has an alpha with nothing in it.
 	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), &cobra.Command{Use: "alpha", Short: "Experimental commands, of which there are none", Hidden: true})
-	// As with kubeadm, --cert_dir means --cert-dir.
+	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "experimental-output" {
+			return "output"
+		}
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
 	// cobra's own group would exit 0 on an unknown shell.
@@ -124,6 +132,9 @@ func (p *program) rootCommand() *cobra.Command {
 	}
 	return root
 }
+
+// headerFlags shaped kubeadm's log up to 1.33.
+func headerFlags() []string { return []string{"add-dir-header", "skip-headers"} }
 
 // group makes a command one that only holds others, and fails when it is given none of them.
 func group(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {

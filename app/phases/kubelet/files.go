@@ -81,11 +81,12 @@ var (
 )
 
 // environmentFile escapes twice, because systemd unescapes twice: when it reads the quoted value,
-// and when it splits $KUBELET_KUBEADM_ARGS into words.
+// and when it splits $KUBELET_KUBEADM_ARGS into words. Space at the end of a flag, such as the line
+// end of a YAML block, is dropped, as it is under kubeadm.
 func environmentFile(flags []string) []byte {
 	words := make([]string, len(flags))
 	for i, flag := range flags {
-		words[i] = specialInWord.ReplaceAllString(flag, `\$0`)
+		words[i] = specialInWord.ReplaceAllString(strings.TrimSpace(flag), `\$0`)
 	}
 	return []byte(`KUBELET_KUBEADM_ARGS="` + specialInQuotes.ReplaceAllString(strings.Join(words, " "), `\$0`) + "\"\n")
 }

@@ -73,7 +73,7 @@ func unescapeOnce(text, separators string) []string {
 
 func TestFlagsSurviveTheEnvironmentFile(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
-		given := rapid.SliceOfN(rapid.StringMatching("--a=[a \t'\"\\\\$`#ü]*"), 1, 3).Draw(t, "flags")
+		given := rapid.SliceOfN(rapid.StringMatching("--a=[a \t'\"\\\\$`#ü]*z"), 1, 3).Draw(t, "flags")
 		quoted := unescapeOnce(string(environmentFile(given)), "\"$`")
 		expect.Equal(t, len(quoted), 3)
 		expect.Equal(t, unescapeOnce(quoted[1], " \t'\""), given)
@@ -83,5 +83,6 @@ func TestFlagsSurviveTheEnvironmentFile(t *testing.T) {
 func TestFlagsMeaningHeedsOnlyTheOrderOfRepeats(t *testing.T) {
 	meaning := func(flags ...string) string { return flagsMeaning(environmentFile(flags)) }
 	expect.Equal(t, meaning("--b=1", "--a=1", "--a=2"), meaning("--a=1", "--a=2", "--b=1"))
+	expect.Equal(t, meaning("--a=1\n"), meaning("--a=1"))
 	expect.Lacks(t, meaning("--a=2", "--a=1"), meaning("--a=1", "--a=2"))
 }

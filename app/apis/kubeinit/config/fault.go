@@ -39,7 +39,7 @@ type Fault struct {
 // String returns a form such as "init.yaml:7: networking.podSubnet: ...".
 func (f Fault) String() string {
 	field := f.Field
-	if strings.ContainsFunc(field, unicode.IsControl) {
+	if strings.ContainsFunc(field, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		field = strconv.Quote(field)
 	}
 	return strings.Join(slices.DeleteFunc([]string{f.Source, field, f.Message}, func(part string) bool { return part == "" }), ": ")

@@ -112,8 +112,8 @@ func Complete(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 func Normalise(cluster *v1beta4.ClusterConfiguration) {
 	if k, err := release.Parse(cluster.KubernetesVersion); err == nil {
 		cluster.KubernetesVersion = k.String()
-		for name := range cluster.FeatureGates {
-			if gate, _ := k.Gate(name); gate.Removed {
+		for name, enabled := range cluster.FeatureGates {
+			if gate, _ := k.Gate(name); gate.Removed || gate.Locked && enabled != gate.Default {
 				delete(cluster.FeatureGates, name)
 			}
 		}

@@ -60,9 +60,9 @@ func TestAddressFollowsTheServiceRangesFamily(t *testing.T) {
 	expect.Equal(t, address(initHeader+"localAPIEndpoint: {advertiseAddress: '2001:DB8:0::7'}"), "2001:db8::7")
 }
 
-func TestRemovedGatesAreNotKept(t *testing.T) {
-	cfg := runtimeOf(t, fake.NewHost(), clusterHeader+"kubernetesVersion: v1.36.0\nfeatureGates: {ControlPlaneKubeletLocalMode: true, NodeLocalCRISocket: true}")
-	expect.Equal(t, cfg.Cluster.FeatureGates, map[string]bool{release.NodeLocalCRISocket: true})
+func TestRemovedAndContradictedGatesAreNotKept(t *testing.T) {
+	cfg := runtimeOf(t, fake.NewHost(), clusterHeader+"kubernetesVersion: v1.36.0\nfeatureGates: {ControlPlaneKubeletLocalMode: true, NodeLocalCRISocket: false, RootlessControlPlane: false}")
+	expect.Equal(t, cfg.Cluster.FeatureGates, map[string]bool{release.RootlessControlPlane: false})
 	expect.Equal(t, cfg.GateEnabled(release.ControlPlaneKubeletLocalMode), true)
 }
 

@@ -11,9 +11,9 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,26 +91,25 @@ func Load(name string, r io.Reader) (*File, error) {
 	return f, nil
 }
 
-var syntaxLine = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
+var syntaxMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
 
 func syntaxError(name string, data []byte, err error) error {
-	match := syntaxLine.FindStringSubmatch(err.Error())
-	if match == nil {
-		return fmt.Errorf("%s is not valid YAML: %s", name, strings.TrimPrefix(err.Error(), "yaml: "))
-	}
+	match := syntaxMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(match[1])
-	message := match[2]
-	// The parser names the line where the enclosing block starts. The fault is on the first line
-	// from there with which the file no longer parses.
-	lines := bytes.SplitAfter(data, []byte("\n"))
-	if strings.HasPrefix(message, "did not find expected") && line <= len(lines) {
-		line += sort.Search(len(lines)-line, func(more int) bool {
-			failure := firstSyntaxError(bytes.Join(lines[:line+more], nil))
-			return failure != nil && failure.Error() == err.Error()
-		})
-	}
-	if line >= 1 && line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")) {
+	lines, message := bytes.SplitAfter(data, []byte("\n")), match[2]
+	line = min(max(line, 1), len(lines))
+	// The parser names no line, or the one where the enclosing block starts. The fault is on the
+	// first line from there with which the file fails in this way.
+	line += sort.Search(len(lines)-line, func(more int) bool {
+		failure := firstSyntaxError(bytes.Join(lines[:line+more], nil))
+		return failure != nil && failure.Error() == err.Error()
+	})
+	noBreak := slices.IndexFunc(lines[:line], func(text []byte) bool { return bytes.ContainsRune(text, '\u00a0') })
+	switch {
+	case bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")):
 		message = "the line is indented with a tab; use spaces"
+	case noBreak >= 0:
+		message += fmt.Sprintf("; line %d has a no-break space, as text copied from a web page may", noBreak+1)
 	}
 	return fmt.Errorf("%s:%d: not valid YAML: %s", name, line, message)
 }

@@ -68,12 +68,14 @@ func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
 		switch {
 		case !known:
 			c.fail(field, "no such gate; a component's gates go in its extraArgs, as feature-gates")
-		case name == release.EtcdLearnerMode && !enabled:
-			c.fail(field, "cannot be false: members always join as learners")
-		case gate.Locked && enabled != gate.Default:
-			c.fail(field, "is always %t in Kubernetes %s", gate.Default, k)
 		case gate.Removed:
 			c.warn(field, "is gone in Kubernetes %s, and is left out", k)
+		case gate.Locked && enabled != gate.Default:
+			c.warn(field, "is always %t in Kubernetes %s, and is left out", gate.Default, k)
+		case name == release.EtcdLearnerMode && !enabled:
+			c.warn(field, "false has no effect: members always join as learners")
+		case name == release.WaitForAllControlPlaneComponents && !enabled:
+			c.warn(field, "false has no effect: to wait for nothing, skip the phase wait-control-plane")
 		}
 	}
 }
@@ -166,7 +168,7 @@ func (c *checker) etcd(etcd v1beta4.Etcd) {
 
 func (c *checker) urls(field string, urls []string) {
 	for i, text := range urls {
-		if u, err := url.Parse(text); err != nil || u.Scheme == "" || u.Host == "" && u.Path == "" {
+		if u, err := url.Parse(text); err != nil || u.Scheme == "" {
 			c.fail(at(field, i), "must be a URL such as https://etcd.example.com:2379")
 		}
 	}

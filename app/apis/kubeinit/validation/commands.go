@@ -100,7 +100,7 @@ func (c *checker) node(node v1beta4.NodeRegistrationOptions) {
 	c.criSocket("nodeRegistration.criSocket", node.CRISocket)
 	c.args("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs)
 	for i, arg := range node.KubeletExtraArgs {
-		if strings.ContainsAny(arg.Name+arg.Value, "\r\n\x00") {
+		if strings.ContainsAny(strings.TrimSpace(arg.Name+"="+arg.Value), "\r\n\x00") {
 			c.fail(at("nodeRegistration.kubeletExtraArgs", i)+".value", "must be one line")
 		}
 	}
@@ -155,7 +155,8 @@ func (c *checker) discovery(discovery v1beta4.Discovery) {
 		return
 	}
 	c.token("discovery.bootstrapToken.token", byToken.Token)
-	_, port, err := kubeinit.SplitEndpoint(byToken.APIServerEndpoint)
+	// A name that is only dialled may end in a dot.
+	_, port, err := kubeinit.SplitEndpoint(strings.Replace(byToken.APIServerEndpoint, ".:", ":", 1))
 	if byToken.APIServerEndpoint == "" || err == nil && port == "" {
 		err = errors.New("the API server's host:port is required, such as 192.0.2.10:6443")
 	}

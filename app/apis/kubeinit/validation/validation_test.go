@@ -65,7 +65,7 @@ func TestCluster(t *testing.T) {
 		"featureGates: {RootlessControlPlane: true}":                               "",
 		"featureGates: {Foo: true}":                                                "featureGates.Foo: no such gate",
 		"{kubernetesVersion: v1.35.0, featureGates: {NodeLocalCRISocket: false}}":  "",
-		"{kubernetesVersion: v1.36.0, featureGates: {NodeLocalCRISocket: false}}":  "featureGates.NodeLocalCRISocket: is always true",
+		"{kubernetesVersion: v1.36.0, featureGates: {NodeLocalCRISocket: false}}":  "warning featureGates.NodeLocalCRISocket: is always true",
 		"{kubernetesVersion: v1.37.0, featureGates: {NodeLocalCRISocket: true}}":   "warning featureGates.NodeLocalCRISocket: is gone",
 		"apiServer: {certSANs: ['*.example.com', '::1', Upper]}":                   "",
 		"apiServer: {certSANs: [a, 'a:6443']}":                                     "apiServer.certSANs[1]",
@@ -79,8 +79,10 @@ func TestCluster(t *testing.T) {
 		"certificateValidityPeriod: 100000h":                                       "warning certificateValidityPeriod",
 		"caCertificateValidityPeriod: 0s":                                          "caCertificateValidityPeriod: must be longer",
 		"etcd: {local: {}, external: {endpoints: ['http://a']}}":                   "etcd: give either",
+		"etcd: {external: {endpoints: ['etcd:2379']}}":                             "",
+		"{kubernetesVersion: v1.31.0, featureGates: {EtcdLearnerMode: false}}":     "warning featureGates.EtcdLearnerMode: false has no effect",
 		"etcd: {external: {}}":                                                     "etcd.external.endpoints",
-		"etcd: {external: {endpoints: ['a:2379']}}":                                "etcd.external.endpoints[0]: must be a URL",
+		"etcd: {external: {endpoints: ['192.0.2.1:2379']}}":                        "etcd.external.endpoints[0]: must be a URL",
 		"etcd: {external: {endpoints: ['https://a:2379'], certFile: /client.crt}}": "etcd.external: give both",
 	})
 }
@@ -102,6 +104,7 @@ func TestInit(t *testing.T) {
 		"nodeRegistration: {criSocket: /run/crio/crio.sock}":               "",
 		"nodeRegistration: {criSocket: 'tcp://a'}":                         "nodeRegistration.criSocket",
 		`nodeRegistration: {kubeletExtraArgs: [{name: a, value: "b\nc"}]}`: "nodeRegistration.kubeletExtraArgs[0].value: must be one line",
+		`nodeRegistration: {kubeletExtraArgs: [{name: a, value: "b\n"}]}`:  "",
 		"timeouts: {discovery: 0s}":                                        "timeouts.discovery",
 	})
 }
@@ -110,12 +113,13 @@ func TestJoin(t *testing.T) {
 	const byToken = "discovery: {bootstrapToken: {token: abcdef.0123456789abcdef, apiServerEndpoint: '%s', caCertHashes: [%s]}}"
 	pin := "'sha256:" + strings.Repeat("a", 64) + "'"
 	verdicts(t, validation.Join, map[string]string{
-		"{}":                                                "discovery: give either",
-		fmt.Sprintf(byToken, "a:6443", pin):                 "",
-		fmt.Sprintf(byToken, "a", pin):                      "discovery.bootstrapToken.apiServerEndpoint",
-		fmt.Sprintf(byToken, "a:6443", ""):                  "discovery.bootstrapToken.caCertHashes: a CA pin is required",
-		fmt.Sprintf(byToken, "a:6443", "'sha256:0123'"):     "discovery.bootstrapToken.caCertHashes[0]: a CA pin is sha256: followed by 64",
-		"discovery: {file: {kubeConfigPath: 'http://a/b'}}": "discovery.file.kubeConfigPath",
+		"{}":                                "discovery: give either",
+		fmt.Sprintf(byToken, "a:6443", pin): "",
+		fmt.Sprintf(byToken, "a.example.com.:6443", pin):                               "",
+		fmt.Sprintf(byToken, "a", pin):                                                 "discovery.bootstrapToken.apiServerEndpoint",
+		fmt.Sprintf(byToken, "a:6443", ""):                                             "discovery.bootstrapToken.caCertHashes: a CA pin is required",
+		fmt.Sprintf(byToken, "a:6443", "'sha256:0123'"):                                "discovery.bootstrapToken.caCertHashes[0]: a CA pin is sha256: followed by 64",
+		"discovery: {file: {kubeConfigPath: 'http://a/b'}}":                            "discovery.file.kubeConfigPath",
 		"discovery: {file: {kubeConfigPath: /a}, tlsBootstrapToken: 0123456789abcdef}": "discovery.tlsBootstrapToken",
 	})
 }
