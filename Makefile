@@ -7,12 +7,14 @@ LDFLAGS := $(if $(VERSION),-X $(RELEASE).version=$(VERSION)) $(if $(COMMIT),-X $
 
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 TIMEOUT ?= 45m
+# This test makes hundreds of serial runs, which the race detector would only slow.
+SERIAL := TestFailureAfterAnyWriteConverges
 # The value is read by the shell, so that a regular expression needs no escaping.
 override RUN := $(value RUN)
 export RUN
 
 .NOTPARALLEL:
-.PHONY: build cross lint test test-unit test-cluster test-full lab demo demo-down
+.PHONY: build cross lint test test-unit test-cluster test-full bench lab demo demo-down
 
 build:
 	CGO_ENABLED=0 go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
@@ -30,7 +32,8 @@ test: test-unit test-cluster
 
 test-unit:
 	@hack/ensure-packages race
-	go test -race $$(go list ./... | grep -v /test/e2e)
+	go test -race -skip $(SERIAL) $$(go list ./... | grep -v /test/e2e)
+	CGO_ENABLED=0 go test -run $(SERIAL) ./app/cmd
 
 test-cluster:
 ifeq ($(shell go env GOOS),linux)
@@ -43,6 +46,11 @@ endif
 test-full: export KUBEINIT_TEST_FULL := 1
 test-full: TIMEOUT := 4h
 test-full: test
+
+bench:
+	@hack/ensure-packages lab
+	CGO_ENABLED=0 go build -o bin/bench ./hack/bench
+	bin/bench $(BENCH)
 
 lab:
 	@hack/ensure-packages lab

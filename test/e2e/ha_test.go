@@ -36,7 +36,7 @@ func startLoadBalancer(t *testing.T, balancer *lab.Host, addresses ...string) {
 		settings += fmt.Sprintf("  server cp-%d %s\n", i+1, net.JoinHostPort(address, "6443"))
 	}
 	balancer.WriteFile(t, "/root/haproxy.cfg", settings)
-	balancer.Start(t, "haproxy", "-db", "-f", "/root/haproxy.cfg")
+	balancer.Run(t, "systemd-run", "haproxy", "-db", "-f", "/root/haproxy.cfg")
 }
 
 // checkWrites writes through the load balancer, and reads that back from another control plane's own API server.
