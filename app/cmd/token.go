@@ -166,7 +166,7 @@ func (p *program) printTokenTable(grants []token.Grant) error {
 		if !grant.Expires.IsZero() {
 			ttl, expires = duration.ShortHumanDuration(grant.Expires.Sub(p.host.Machine.Now())), grant.Expires.UTC().Format(time.RFC3339)
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", grant.Token.Reveal(), ttl, expires, orNone(grant.Usages...), orNone(grant.Description), orNone(grant.Groups...))
+		_, _ = fmt.Fprintf(table, "%s\t%-9s\t%s\t%-22s\t%-56s\t%s\n", grant.Token.Reveal(), ttl, expires, orNone(grant.Usages...), orNone(grant.Description), orNone(grant.Groups...))
 	}
 	return table.Flush()
 }
