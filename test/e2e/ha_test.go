@@ -218,9 +218,9 @@ func TestAddressFamilies(t *testing.T) {
 			hosts := lab.New(t, test.network).Hosts(t, 1, 2, 3)
 			n1, n2, n3 := hosts[0], hosts[1], hosts[2]
 			made := initCluster(t, n1, test.config, "--upload-certs")
-			// Through a shell, as users paste it: an IPv6 endpoint has brackets.
-			n2.Sh(t, "shopt -s failglob; "+made.ControlPlaneJoinCommand)
-			n3.Sh(t, "shopt -s failglob; "+made.JoinCommand)
+			// Through a shell, as users paste it. An IPv6 endpoint is unquoted, since scripts run the line as $(...).
+			n2.Sh(t, made.ControlPlaneJoinCommand)
+			n3.Sh(t, made.JoinCommand)
 			addresses := checkTraffic(t, n1, n2, n3)
 			if len(addresses) != test.families || !strings.HasPrefix(addresses[len(addresses)-1], "fd00:10:96:") {
 				t.Errorf("the Service has the addresses %s", addresses)
