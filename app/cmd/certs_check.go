@@ -63,7 +63,13 @@ func (p *program) certsCheckCommand() *cobra.Command {
 		case structured:
 			return errors.Join(printer.Print(p.Out, output), damaged)
 		}
-		return errors.Join(p.printf("%s\n%s",
+		// Scripts skip the three lines that kubeadm prints first when it asks the cluster.
+		var preamble string
+		if source.flags.path == "" {
+			preamble = "[check-expiration] The certificates are those in " + cfg.Cluster.CertificatesDir + " and in the kubeconfigs.\n" +
+				"[check-expiration] `" + p.name + " certs renew all` renews them.\n\n"
+		}
+		return errors.Join(p.printf("%s%s\n%s", preamble,
 			expiryTable("CERTIFICATE\tEXPIRES\tRESIDUAL TIME\tCERTIFICATE AUTHORITY\tEXTERNALLY MANAGED", output.Certificates),
 			expiryTable("CERTIFICATE AUTHORITY\tEXPIRES\tRESIDUAL TIME\tEXTERNALLY MANAGED", output.Authorities)), damaged)
 	}

@@ -76,7 +76,10 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 	return preflight.Run(ctx, r.ignored, preflight.Images(r.host, r.cfg.Node, images))
 }
 
-// warnOfProxy belongs to the phase that writes the API server's manifest, which runs without preflight too.
-func (r *nodeRun) warnOfProxy(ctx context.Context) error {
-	return preflight.Run(ctx, nil, preflight.Proxy(r.host, r.cfg))
+// warnOfProxy belongs to the phases that pass the shell's proxy settings on, which run without preflight too.
+func (r *nodeRun) warnOfProxy(ctx context.Context) {
+	if !r.inspecting {
+		// The check only warns.
+		r.proxyWarning.Do(func() { _ = preflight.Run(ctx, nil, preflight.Proxy(r.host, r.cfg)) })
+	}
 }

@@ -32,6 +32,7 @@ func imageFlags(command *cobra.Command, more ...string) *configFlags {
 	f.addClusterFlags()
 	f.addNodeFlags(v1beta4.KindInit, initFields)
 	f.offer(command.Flags(), append(more, "config", "feature-gates", "image-repository", "kubernetes-version")...)
+	command.PreRun = func(command *cobra.Command, _ []string) { warnUnused(command, "on the images", "feature-gates") }
 	return f
 }
 

@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,7 +42,7 @@ func (p *program) initCommand() *cobra.Command {
 	}
 	flags.offer(command.Flags(), flags.names("kubeconfig", "kubeconfig-dir", "print-manifest")...)
 	return phaseTree[*initRun]{
-		phases: initPhases(), flags: flags, common: []string{"config", "dry-run"}, args: cobra.NoArgs,
+		phases: initPhases(manifestsFirst), flags: flags, common: []string{"config", "dry-run"}, args: cobra.NoArgs,
 		run: func(command *cobra.Command, _ []string, only string) error {
 			return p.runInit(command, flags, *options, only)
 		},
@@ -105,6 +106,12 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 	if cfg.Node.CRISocket, err = config.CRISocket(ctx, p.host, cfg.Node.CRISocket); err != nil && command.Flags().Lookup("cri-socket") != nil {
 		return err
 	}
+	if only == "" && !options.uploadCerts {
+		warnUnused(command, "without --upload-certs", "certificate-key", "skip-certificate-key-print")
+	}
+	if strings.HasPrefix(only, "addon") {
+		warnUnused(command, "on the addons", "feature-gates")
+	}
 	dryRun := file.Init.DryRun
 	if !dryRun && !options.printManifest {
 		unlock, err := p.lock(command.CommandPath())
@@ -118,7 +125,8 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		return err
 	}
 	base.cfg = cfg
-	if err := workflow.Check(initPhases(), base.selection); err != nil {
+	phases := initPhases(base.order)
+	if err := workflow.Check(phases, base.selection); err != nil {
 		return err
 	}
 	if options.printManifest {
@@ -134,17 +142,18 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		settled, err := r.inspect(ctx, func(ctx context.Context) error {
 			planned = base.in(p.planWorld(false))
 			planned.inspecting = true
-			_, err := workflow.Run(ctx, initPhases(), planned, r.selection)
+			_, err := workflow.Run(ctx, phases, planned, r.selection)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 		if settled {
+			planned.warnOfUnmade(ctx)
 			return p.printInitResult(ctx, planned, emptyReport(), dryRun)
 		}
 	}
-	report, err := runWorkflow(ctx, p, initPhases(), r, r.selection)
+	report, err := runWorkflow(ctx, p, phases, r, r.selection)
 	if err := r.finish(ctx, err); err != nil {
 		return err
 	}

@@ -25,17 +25,39 @@ func forComponent[T any](method func(T, context.Context, string) error, componen
 
 type names = []string
 
-// initPhases is init. A whole run holds the controller manager and the scheduler back until the
-// API server is ready: started sooner, they are refused and back off for seconds.
-func initPhases() []initPhase {
+// startOrder is how a run orders the kubelet and the static pods.
+type startOrder bool
+
+const (
+	// staged starts the kubelet as early as it can, and holds each static pod back until what it
+	// depends on is up: started sooner, it is refused and backs off for seconds.
+	staged startOrder = true
+	// manifestsFirst is for pods that may be running already. A kubelet that has only just started
+	// can take two minutes to give up a pod whose manifest is replaced.
+	manifestsFirst startOrder = false
+)
+
+// needs returns the needs that go with the order.
+func (o startOrder) needs(ifStaged, otherwise names) names {
+	if o == staged {
+		return ifStaged
+	}
+	return otherwise
+}
+
+// initPhases is init.
+func initPhases(order startOrder) []initPhase {
+	// Keys compete for the CPU, so each is made no sooner than the start needs it.
+	afterKubelet, afterManifests := order.needs(names{"kubelet-start"}, nil), order.needs(names{"etcd", "control-plane/apiserver"}, nil)
+	held := order.needs(names{"wait-control-plane/roles"}, nil)
 	endpoint := names{"apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"}
 	return []initPhase{
 		{Name: "preflight", Short: "Check the host and pull the images", Run: step((*initRun).checkHost),
 			Flags: names{"cri-socket", "ignore-preflight-errors", "image-repository"}},
 		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: step((*initRun).begin)},
-		{Name: "certs", Short: "Make the CAs, certificates and keys", Needs: names{"begin"}, Phases: certPhases(),
+		{Name: "certs", Short: "Make the CAs, certificates and keys", Needs: names{"begin"}, Phases: certPhases(afterKubelet),
 			Flags: names{"cert-dir", "kubernetes-version"}},
-		{Name: "kubeconfig", Short: "Make the kubeconfigs", Needs: names{"certs/ca"}, Phases: kubeconfigPhases(),
+		{Name: "kubeconfig", Short: "Make the kubeconfigs", Needs: names{"certs/ca"}, Phases: kubeconfigPhases(afterManifests),
 			Flags: append(names{"cert-dir", "kubeconfig-dir", "kubernetes-version"}, endpoint...)},
 		// Every CA must exist before etcd has data: none is ever made beside data.
 		{Name: "etcd", Short: "Write etcd's static pod", Needs: names{"certs"}, Flags: names{"cert-dir", "image-repository", "patches"}, Phases: []initPhase{
@@ -45,19 +67,23 @@ func initPhases() []initPhase {
 		}},
 		{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"certs"},
 			Flags: names{"cert-dir", "image-repository", "kubernetes-version", "patches"}, Phases: []initPhase{
-				{Name: "apiserver", Short: "Write the API server's static pod", Run: step((*initRun).writeAPIServer),
+				{Name: "apiserver", Short: "Write the API server's static pod", Run: forComponent((*initRun).writeManifest, kubeinit.APIServer),
 					Flags: append(names{"feature-gates", "service-cidr"}, endpoint...)},
 				{Name: "controller-manager", Short: "Write the controller manager's static pod", Flags: names{"pod-network-cidr"},
-					Needs: names{"kubeconfig/controller-manager", "wait-control-plane/apiserver"}, Run: forComponent((*initRun).writeManifest, kubeinit.ControllerManager)},
+					Needs: append(names{"kubeconfig/controller-manager"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.ControllerManager)},
 				{Name: "scheduler", Short: "Write the scheduler's static pod",
-					Needs: names{"kubeconfig/scheduler", "wait-control-plane/apiserver"}, Run: forComponent((*initRun).writeManifest, kubeinit.Scheduler)},
+					Needs: append(names{"kubeconfig/scheduler"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.Scheduler)},
 			}},
-		{Name: "kubelet-start", Short: "Configure and start the kubelet", Needs: names{"kubeconfig/kubelet"}, Run: step((*initRun).startKubelet),
+		{Name: "kubelet-start", Short: "Configure and start the kubelet", Run: step((*initRun).startKubelet),
+			Needs: order.needs(names{"kubeconfig/kubelet"}, names{"kubeconfig", "etcd", "control-plane"}),
 			Flags: names{"cri-socket", "image-repository", "node-name", "patches"}},
 		{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Phases: []initPhase{
 			{Name: "apiserver", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver"}, Run: step((*initRun).awaitAPIServer)},
-			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane/controller-manager"}, Run: forComponent((*initRun).awaitComponent, kubeinit.ControllerManager)},
-			{Name: "scheduler", Hidden: true, Needs: names{"control-plane/scheduler"}, Run: forComponent((*initRun).awaitComponent, kubeinit.Scheduler)},
+			{Name: "roles", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver", "kubeconfig"}, Run: step((*initRun).awaitRoles)},
+			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane/controller-manager", "wait-control-plane/apiserver"},
+				Run: forComponent((*initRun).awaitComponent, kubeinit.ControllerManager)},
+			{Name: "scheduler", Hidden: true, Needs: names{"control-plane/scheduler", "wait-control-plane/apiserver"},
+				Run: forComponent((*initRun).awaitComponent, kubeinit.Scheduler)},
 			{Name: "endpoint", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: step((*initRun).awaitEndpoint)},
 		}},
 		{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: step((*initRun).ensureAdminAccess)},
@@ -75,45 +101,43 @@ func initPhases() []initPhase {
 		{Name: "bootstrap-token", Short: "Make the tokens and the access that nodes join with", Needs: names{"admin-access", "upload-config", "upload-certs"},
 			Run: step((*initRun).bootstrapTokens), Flags: names{"kubeconfig", "skip-token-print"}},
 		{Name: "kubelet-finalize", Short: "Finish setting up the kubelet", Needs: names{"wait-control-plane/apiserver"}, Flags: names{"cert-dir"}, Phases: []initPhase{
-			{Name: "enable-client-cert-rotation", Short: "Point kubelet.conf at the certificate that the kubelet renews", Run: step((*initRun).finalizeKubelet)},
+			{Name: rotationPhase, Short: "Point kubelet.conf at the certificate that the kubelet renews", Run: step((*initRun).finalizeKubelet)},
 		}},
 		{Name: "addon", Short: "Install CoreDNS and kube-proxy", Needs: names{"admin-access"},
 			Flags: names{"image-repository", "kubeconfig", "kubernetes-version", "patches"}, Phases: []initPhase{
 				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
-				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health/kube-proxy"}, Run: step((*initRun).installCoreDNS),
+				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health"}, Run: step((*initRun).installCoreDNS),
 					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
 				{Name: "kube-proxy", Short: "Install kube-proxy", Run: step((*initRun).installKubeProxy),
 					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpoint...)},
 			}},
-		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Phases: []initPhase{
-			{Name: "kube-proxy", Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"}, Run: step((*initRun).watchKubeProxy)},
-			{Name: "coredns", Needs: names{"addon/coredns"}, Run: step((*initRun).watchCoreDNS)},
-		}},
-		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon-health"},
+		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"},
+			Run: step((*initRun).watchKubeProxy)},
+		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon"},
 			Run: step((*initRun).findJoinToken), Flags: names{"kubeconfig"}},
 	}
 }
 
-func certPhases() []initPhase {
+func certPhases(leafNeeds names) []initPhase {
 	var phases []initPhase
 	for _, cert := range certs.Table() {
 		phase := initPhase{Name: cert.Name, Short: "Make the certificate that " + cert.Purpose, Run: func(ctx context.Context, r *initRun) error {
 			return cert.Ensure(ctx, r.host, r.cfg)
 		}}
 		if cert.Issuer != "" {
-			phase.Needs = names{"certs/" + cert.Issuer}
+			phase.Needs = append(names{"certs/" + cert.Issuer}, leafNeeds...)
 		}
 		if cert.Name == "apiserver" {
 			phase.Flags = names{"apiserver-advertise-address", "apiserver-cert-extra-sans", "control-plane-endpoint", "service-cidr", "service-dns-domain"}
 		}
 		phases = append(phases, phase)
 	}
-	return append(phases, initPhase{Name: "sa", Short: "Make the key pair that signs service account tokens", Run: func(ctx context.Context, r *initRun) error {
+	return append(phases, initPhase{Name: "sa", Short: "Make the key pair that signs service account tokens", Needs: leafNeeds, Run: func(ctx context.Context, r *initRun) error {
 		return certs.EnsureServiceAccountKey(ctx, r.host, r.cfg)
 	}})
 }
 
-func kubeconfigPhases() []initPhase {
+func kubeconfigPhases(otherNeeds names) []initPhase {
 	var phases []initPhase
 	for _, file := range kubeconfig.Table() {
 		phase := initPhase{Name: file.Name, Short: "Make the kubeconfig for " + file.Holder, Run: func(ctx context.Context, r *initRun) error {
@@ -121,6 +145,8 @@ func kubeconfigPhases() []initPhase {
 		}}
 		if file.Name == "kubelet" {
 			phase.Flags = names{"node-name"}
+		} else {
+			phase.Needs = otherNeeds
 		}
 		phases = append(phases, phase)
 	}

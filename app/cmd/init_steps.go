@@ -30,7 +30,6 @@ type initRun struct {
 	initOptions
 	tokenSpecs []v1beta4.BootstrapToken
 	givenKey   v1beta4.Secret
-	superAdmin *kube.Cluster
 
 	// What the run has found or made.
 	tokens    []node.Ensured
@@ -92,8 +91,16 @@ func (r *initRun) checkHost(ctx context.Context) error {
 	return r.preflight(ctx, images, append(r.basicChecks(r.cfg.Node.CRISocket), preflight.ExternalEtcd(r.host, r.cfg.Cluster.Etcd.External, r.dialEtcd)...)...)
 }
 
-func (r *nodeRun) writeAPIServer(ctx context.Context) error {
-	return errors.Join(r.warnOfProxy(ctx), r.writeManifest(ctx, kubeinit.APIServer))
+// warnOfUnmade names what was asked of an established node, and is not made there.
+func (r *initRun) warnOfUnmade(ctx context.Context) {
+	if r.uploadCerts {
+		event.Warn(ctx, "--upload-certs has no effect on a finished node; `kubeinit token create --control-plane` uploads the CA material")
+	}
+	for i, t := range r.tokens {
+		if r.tokenSpecs[i].Token != "" && !t.Existed {
+			event.Warn(ctx, "the cluster has no token %s, and init makes none on a finished node; `kubeinit token create` does", t.Token.ID())
+		}
+	}
 }
 
 func (r *initRun) awaitEndpoint(ctx context.Context) error {
@@ -199,13 +206,14 @@ func (r *initRun) installCoreDNS(ctx context.Context) error {
 	if !r.installsCoreDNS() {
 		return nil
 	}
-	return addons.EnsureCoreDNS(ctx, r.admin, r.cfg, r.patches)
+	return addons.EnsureCoreDNS(ctx, r.admin, r.cfg, r.patches, r.watchCoreDNS)
 }
 
 func (r *initRun) installKubeProxy(ctx context.Context) error {
 	if !r.installsKubeProxy() {
 		return nil
 	}
+	r.warnOfProxy(ctx)
 	return addons.EnsureKubeProxy(ctx, r.admin, r.cfg, r.host.Machine.Environ(), r.patches)
 }
 
@@ -217,7 +225,7 @@ func (r *initRun) watchKubeProxy(ctx context.Context) error {
 }
 
 func (r *initRun) watchCoreDNS(ctx context.Context) error {
-	if !r.installsCoreDNS() || !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") {
+	if !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") || !r.selection.Includes("addon-health") {
 		return nil
 	}
 	// Without a pod network CoreDNS cannot start at all, which is the user's next step and no fault.

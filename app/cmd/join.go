@@ -36,7 +36,7 @@ func (p *program) joinCommand() *cobra.Command {
 	}
 	flags.offer(command.Flags(), flags.names()...)
 	return phaseTree[*joinRun]{
-		phases: joinPhases(), flags: flags, common: []string{"config", "dry-run"}, args: cobra.MaximumNArgs(1),
+		phases: joinPhases(manifestsFirst), flags: flags, common: []string{"config", "dry-run"}, args: cobra.MaximumNArgs(1),
 		run: func(command *cobra.Command, args []string, only string) error {
 			return p.runJoin(command, args, flags, output, only)
 		},
@@ -114,6 +114,9 @@ func (p *program) loadJoin(ctx context.Context, args []string, flags *configFlag
 			event.Warn(ctx, "--%s has no effect without --control-plane", flag)
 		}
 	}
+	if file.Has(v1beta4.KindKubelet) {
+		event.Warn(ctx, "the file's %s is not used: a joining node takes the cluster's, which --patches can change", v1beta4.KindKubelet)
+	}
 	// This phase has no flags; the host says what it is.
 	if only == "wait-control-plane" && p.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
 		file.Join.ControlPlane = cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{})
@@ -141,6 +144,12 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 	if err != nil {
 		return err
 	}
+	if file.Join.Discovery.File != nil {
+		warnUnused(command, "with a discovery file", "discovery-token-unsafe-skip-ca-verification")
+	}
+	if only == "control-plane-prepare/kubeconfig" {
+		warnUnused(command, "here: the phase download-certs uses it", "certificate-key")
+	}
 	base := joinRun{settings: file.Join}
 	registration := &base.settings.NodeRegistration
 	if registration.Name, err = config.NodeName(p.host, *registration); err != nil {
@@ -160,7 +169,7 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Join, only, joinFields(file), file.Join.Timeouts); err != nil {
 		return err
 	}
-	if err := workflow.Check(joinPhases(), base.selection); err != nil {
+	if err := workflow.Check(joinPhases(base.order), base.selection); err != nil {
 		return err
 	}
 	patience := file.Join.Timeouts.KubernetesAPICall.Duration
@@ -173,7 +182,7 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 			return p.printJoinResult(r, emptyReport(), output, true)
 		}
 	}
-	report, err := runWorkflow(ctx, p, joinPhases(), r, r.selection)
+	report, err := runWorkflow(ctx, p, joinPhases(base.order), r, r.selection)
 	if err := r.finish(ctx, err); err != nil {
 		return err
 	}
@@ -195,7 +204,7 @@ func (p *program) inspectJoined(ctx context.Context, r *joinRun) (settled bool, 
 	return r.inspect(ctx, func(ctx context.Context) error {
 		planned := r.in(p.planWorld(false))
 		planned.inspecting = true
-		_, err := workflow.Run(ctx, joinPhases(), planned, r.selection)
+		_, err := workflow.Run(ctx, joinPhases(r.order), planned, r.selection)
 		return err
 	})
 }

@@ -11,8 +11,9 @@ import (
 
 type joinPhase = workflow.Phase[*joinRun]
 
-// joinPhases is join. A whole run holds each static pod back until what it depends on is up.
-func joinPhases() []joinPhase {
+// joinPhases is join.
+func joinPhases(order startOrder) []joinPhase {
+	held := order.needs(names{"wait-control-plane/roles"}, nil)
 	discovery := func(more ...string) names {
 		return append(more, "discovery-file", "discovery-token", "discovery-token-ca-cert-hash", "discovery-token-unsafe-skip-ca-verification", "tls-bootstrap-token", "token")
 	}
@@ -35,28 +36,31 @@ func joinPhases() []joinPhase {
 				Flags: discovery("certificate-key")},
 			{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"control-plane-prepare/certs", "control-plane-prepare/kubeconfig"},
 				Flags: names{"apiserver-advertise-address", "apiserver-bind-port", "patches"}, Phases: []joinPhase{
-					{Name: "apiserver", Hidden: true, Needs: names{"etcd-join", "control-plane-join/etcd"}, Run: step((*joinRun).writeAPIServer)},
-					{Name: "controller-manager", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: forComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
-					{Name: "scheduler", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
+					{Name: "apiserver", Hidden: true, Needs: order.needs(names{"etcd-join", "control-plane-join/etcd"}, nil), Run: forComponent((*joinRun).writeManifest, kubeinit.APIServer)},
+					{Name: "controller-manager", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
+					{Name: "scheduler", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
 				}},
 		}}),
-		{Name: "kubelet-start", Short: "Configure and start the kubelet; on a worker, wait for its Node", Needs: names{"begin", "discovery", "control-plane-prepare/download-certs"},
-			Run: step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-name", "patches")},
+		{Name: "kubelet-start", Short: "Configure and start the kubelet; on a worker, wait for its Node",
+			Needs: append(names{"begin", "discovery"}, order.needs(names{"control-plane-prepare/download-certs"}, names{"control-plane-prepare"})...),
+			Run:   step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-name", "patches")},
 		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
 			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: step((*joinRun).joinEtcdEarly)}),
 		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true,
-			Needs: names{"discovery", "wait-control-plane/apiserver"}, Run: step((*joinRun).awaitBootstrap)}),
+			Needs: append(names{"discovery"}, order.needs(held, names{"wait-control-plane/apiserver"})...), Run: step((*joinRun).finishBootstrap)}),
 		onControlPlane(joinPhase{Name: "control-plane-join", Short: "Make this node a control plane", Needs: names{"discovery"}, Phases: []joinPhase{
 			{Name: "etcd", Short: "The same as etcd-join, for clusters without ControlPlaneKubeletLocalMode", Flags: member,
 				Needs: names{"etcd-join"}, Run: step((*joinRun).joinEtcdLate)},
 			{Name: "mark-control-plane", Short: "Label and taint this Node", Flags: names{"control-plane", "node-name"},
-				Needs: names{"kubelet-wait-bootstrap"}, Run: step((*joinRun).markControlPlane)},
+				Needs: names{"kubelet-wait-bootstrap"}, Run: step((*joinRun).becomeControlPlane)},
 		}}),
 		onControlPlane(joinPhase{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Needs: names{"discovery"}, Phases: []joinPhase{
-			{Name: "apiserver", Hidden: true, Needs: names{"control-plane-prepare/control-plane/apiserver"}, Run: step((*joinRun).awaitAPIServer)},
-			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "kubelet-wait-bootstrap"},
+			{Name: "apiserver", Hidden: true, Needs: names{"control-plane-prepare/control-plane/apiserver", "control-plane-join/etcd"}, Run: step((*joinRun).awaitAPIServer)},
+			{Name: "roles", Hidden: true, Needs: names{"control-plane-prepare/control-plane/apiserver"}, Run: step((*joinRun).awaitRoles)},
+			{Name: "controller-manager", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "wait-control-plane/apiserver", "kubelet-wait-bootstrap"},
 				Run: forComponent((*joinRun).awaitComponent, kubeinit.ControllerManager)},
-			{Name: "scheduler", Hidden: true, Needs: names{"control-plane-prepare/control-plane"}, Run: forComponent((*joinRun).awaitComponent, kubeinit.Scheduler)},
+			{Name: "scheduler", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "wait-control-plane/apiserver"},
+				Run: forComponent((*joinRun).awaitComponent, kubeinit.Scheduler)},
 		}}),
 	}
 }

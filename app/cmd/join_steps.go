@@ -15,6 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/discovery"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
@@ -118,7 +119,10 @@ func (r *joinRun) findCredentials(ctx context.Context) error {
 			r.credentials = own
 			return nil
 		}
-		if err := preflight.Run(ctx, r.ignored, preflight.ExistingNode(fmt.Errorf("this host is a node of another cluster; run reset first: %w", err))); err != nil {
+		if !errors.Is(err, discovery.ErrOtherCluster) {
+			return err
+		}
+		if err := preflight.Run(ctx, r.ignored, preflight.ExistingNode(fmt.Errorf("%w; run reset first", err))); err != nil {
 			return err
 		}
 		r.identified, r.state.Stage = false, nodestate.Unfinished
@@ -236,6 +240,18 @@ func (r *joinRun) bootstrapKubelet(ctx context.Context) error {
 	return r.awaitBootstrap(ctx)
 }
 
+// finishBootstrap is awaitBootstrap for a control plane. Its kubelet has been asking this node's
+// API server since before that was up, and would stay in its back-offs for up to 20 s more.
+func (r *joinRun) finishBootstrap(ctx context.Context) error {
+	startedEarly := r.selection.Includes("kubelet-start") && r.selection.Includes("wait-control-plane")
+	if startedEarly && !r.identified && r.cfg.GateEnabled(release.ControlPlaneKubeletLocalMode) {
+		if err := kubelet.Start(ctx, r.host, r.cfg, kubelet.Options{Patches: r.patches, Restart: true}); err != nil {
+			return err
+		}
+	}
+	return r.awaitBootstrap(ctx)
+}
+
 // awaitBootstrap returns once the Node exists, and takes the token off the host.
 func (r *joinRun) awaitBootstrap(ctx context.Context) error {
 	timeout := r.timeouts.TLSBootstrap.Duration
@@ -254,6 +270,16 @@ func (r *joinRun) awaitBootstrap(ctx context.Context) error {
 		}
 	}
 	return r.host.Remove(ctx, kubeinit.BootstrapKubeconfig)
+}
+
+// becomeControlPlane also grants what this node's API server needs to reach kubelets, which an older kubeadm has not.
+func (r *joinRun) becomeControlPlane(ctx context.Context) error {
+	if !r.cfg.Release().KubeletClientIsAdmin() {
+		if err := node.AllowKubeletAccess(ctx, r.admin); err != nil {
+			return err
+		}
+	}
+	return r.markControlPlane(ctx)
 }
 
 // In a whole run the feature gate picks which of kubeadm's two etcd phases acts, so that skipping either means what it does there.

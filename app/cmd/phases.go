@@ -10,6 +10,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
 
+// A phase, and its name up to kubeadm 1.31.
+const rotationPhase, formerRotationPhase = "enable-client-cert-rotation", "experimental-cert-rotation"
+
 // phaseTree turns one list of phases into a command's help and its `phase` subcommands.
 type phaseTree[T any] struct {
 	phases []workflow.Phase[T]
@@ -63,9 +66,8 @@ func (t phaseTree[T]) leaf(name, short, path string, flags []string) *cobra.Comm
 	command := &cobra.Command{Use: name, Short: short, Args: t.args, RunE: func(command *cobra.Command, args []string) error {
 		return t.run(command, args, path)
 	}}
-	if name == "enable-client-cert-rotation" {
-		// Its name up to kubeadm 1.31.
-		command.Aliases = []string{"experimental-cert-rotation"}
+	if name == rotationPhase {
+		command.Aliases = []string{formerRotationPhase}
 	}
 	t.flags.offer(command.Flags(), flags...)
 	return command

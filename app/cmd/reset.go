@@ -59,7 +59,11 @@ func (p *program) resetCommand() *cobra.Command {
 		func(c *config.File, v []string) {
 			c.Reset.IgnorePreflightErrors = append(c.Reset.IgnorePreflightErrors, v...)
 		})
-	f.list("skip-phases", kind, "skipPhases", "Phases to leave out", func(c *config.File, v []string) { c.Reset.SkipPhases = v })
+	f.list("skip-phases", kind, "skipPhases", "Phases to leave out", func(c *config.File, v []string) {
+		if len(v) > 0 {
+			c.Reset.SkipPhases = v
+		}
+	})
 	kubeconfig := f.String("kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to find the other etcd members")
 	command := &cobra.Command{
 		Use:   "reset",
@@ -179,6 +183,14 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	if errors.Is(err, event.ErrUnknown) && len(endpoints) > 1 {
 		return err
 	}
+	if err != nil && credentials != nil {
+		refusal := r.checkQuorum(ctx, func(ctx context.Context) error {
+			return etcd.CheckNotNeededForQuorum(ctx, r.dialEtcd(endpoints, credentials, 0), local.PeerURL)
+		})
+		if refusal != nil {
+			return refusal
+		}
+	}
 	if err != nil && len(endpoints) > 1 {
 		event.Warn(ctx, "this node cannot leave etcd: %v\n  If the cluster lives on, run `kubeinit node remove` for it on another control plane.", err)
 	}
@@ -188,12 +200,14 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	}
 	membership := r.dialEtcd(endpoints, credentials, r.settings.Timeouts.EtcdAPICall.Duration)
 	r.leave = func(ctx context.Context) error { return etcd.RemoveMember(ctx, membership, members, *own) }
+	return r.checkQuorum(ctx, func(ctx context.Context) error { return etcd.CheckQuorumWithout(ctx, membership, members, *own) })
+}
+
+func (r *resetRun) checkQuorum(ctx context.Context, check func(context.Context) error) error {
 	if r.selection.Only == "" && !r.selection.Includes("preflight") {
 		return nil
 	}
-	return preflight.Run(ctx, r.settings.IgnorePreflightErrors, preflight.Check{Name: "EtcdQuorum", Run: func(ctx context.Context) error {
-		return etcd.CheckQuorumWithout(ctx, membership, members, *own)
-	}})
+	return preflight.Run(ctx, r.settings.IgnorePreflightErrors, preflight.Check{Name: "EtcdQuorum", Run: check})
 }
 
 func (r *resetRun) removeMember(ctx context.Context) error {

@@ -32,6 +32,7 @@ type nodeRun struct {
 	cfg        *kubeinit.ClusterRuntimeConfig
 	state      nodestate.State
 	selection  workflow.Selection
+	order      startOrder
 	ignored    []string
 	timeouts   *v1beta4.Timeouts
 	patches    patches.Set
@@ -39,18 +40,25 @@ type nodeRun struct {
 	watch      *health.Watch
 	// admin is the cluster as its administrator.
 	admin *kube.Cluster
+	// superAdmin bypasses RBAC. Only init has it.
+	superAdmin *kube.Cluster
 	// inspecting marks the plan that compares an established node with the configuration.
 	inspecting bool
 	// began is set once the host is marked unfinished.
 	began bool
+	// proxyWarning is shared by the phases that pass the shell's proxy settings on.
+	proxyWarning *sync.Once
 }
 
 // prepare reads all that a run needs besides its configuration, so that bad input is refused before any write.
 func (p *program) prepare(ctx context.Context, command, only string, fields nodeFields, timeouts *v1beta4.Timeouts) (r nodeRun, err error) {
-	r = nodeRun{command: command, timeouts: timeouts, ignored: fields.registration.IgnorePreflightErrors}
+	r = nodeRun{command: command, timeouts: timeouts, ignored: fields.registration.IgnorePreflightErrors, proxyWarning: new(sync.Once)}
 	r.selection = workflow.Selection{Only: only, Serial: p.serial}
 	if only == "" {
-		r.selection.Skip = *fields.skipPhases
+		r.selection.Skip = currentPhaseNames(ctx, *fields.skipPhases)
+		if !p.host.Exists(kubeinit.ManifestPath(kubeinit.ControllerManager)) {
+			r.order = staged
+		}
 	}
 	if !r.selection.Includes("preflight") && only == "" {
 		r.ignored = []string{"all"}
@@ -65,6 +73,18 @@ func (p *program) prepare(ctx context.Context, command, only string, fields node
 	}
 	r.state, err = nodestate.Classify(p.host)
 	return r, err
+}
+
+// currentPhaseNames translates the names that kubeadm takes in a list of phases to skip, and does not show.
+func currentPhaseNames(ctx context.Context, given []string) (current []string) {
+	for _, name := range given {
+		if name == "check-etcd" {
+			event.Warn(ctx, "skipping check-etcd has no effect: a join needs only etcd's quorum")
+			continue
+		}
+		current = append(current, strings.Replace(name, "/"+formerRotationPhase, "/"+rotationPhase, 1))
+	}
+	return current
 }
 
 func (r *nodeRun) whole() bool { return r.selection.Only == "" }
@@ -93,9 +113,15 @@ func (r *nodeRun) controlPlaneOptions() controlplane.Options {
 	return controlplane.Options{Patches: r.patches, Startup: r.timeouts.ControlPlaneComponentHealthCheck.Duration}
 }
 
-func (r *nodeRun) etcdOptions() etcd.Options { return etcd.Options(r.controlPlaneOptions()) }
+func (r *nodeRun) etcdOptions() etcd.Options {
+	return etcd.Options{
+		Patches: r.patches, Startup: r.timeouts.ControlPlaneComponentHealthCheck.Duration,
+		KeepTag: r.whole() && r.state.Stage == nodestate.Established,
+	}
+}
 
 func (r *nodeRun) writeManifest(ctx context.Context, component string) error {
+	r.warnOfProxy(ctx)
 	return controlplane.Ensure(ctx, r.host, r.cfg, component, r.controlPlaneOptions())
 }
 
@@ -110,6 +136,13 @@ func (r *nodeRun) awaitAPIServer(ctx context.Context) error {
 		return err
 	}
 	return r.watch.Component(ctx, kubeinit.APIServer, r.timeouts.ControlPlaneComponentHealthCheck.Duration, kubeinit.Etcd)
+}
+
+func (r *nodeRun) awaitRoles(ctx context.Context) error {
+	if r.order != staged {
+		return nil
+	}
+	return r.watch.Roles(ctx, r.superAdmin, r.timeouts.ControlPlaneComponentHealthCheck.Duration)
 }
 
 func (r *nodeRun) awaitComponent(ctx context.Context, component string) error {

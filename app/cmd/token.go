@@ -132,6 +132,7 @@ func (p *program) tokenListCommand(flags *clusterFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		warnUnused(command, "here: list changes nothing", "dry-run")
 		w := p.world(flags.dryRun, adminPatience)
 		grants, err := node.List(command.Context(), w.connect(findKubeconfig(w, flags.kubeconfig)), "")
 		if err != nil {

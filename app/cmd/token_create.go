@@ -78,10 +78,9 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 	}
 	load := findKubeconfig(w, o.kubeconfig)
 	cluster := w.connect(load)
-	var target joinTarget
-	var key string
+	var join joinOffer
 	if o.printJoinCommand || o.controlPlane {
-		if target, key, err = prepareJoin(ctx, w, cluster, load, o, file.Init); err != nil {
+		if join, err = prepareJoin(ctx, w, cluster, load, o, file.Init); err != nil {
 			return err
 		}
 	}
@@ -93,11 +92,17 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 		}
 		created = append(created, grant)
 	}
+	// The upload comes last, since it spoils the earlier commands.
+	if join.upload != nil {
+		if err := join.upload(ctx); err != nil {
+			return err
+		}
+	}
 	// A dry run prints no token: scripts would take it for one that works.
 	if w.planning {
 		return nil
 	}
-	output := newTokenOutput(created[0])
+	output, target, key := newTokenOutput(created[0]), join.target, join.key
 	if parts := target.command(p.name, output.Token); target.endpoint != "" {
 		if key != "" {
 			parts = target.controlPlaneCommand(p.name, output.Token, key)
@@ -132,42 +137,50 @@ func createToken(ctx context.Context, w world, cluster *kube.Cluster, spec v1bet
 	return grant, nil
 }
 
-// prepareJoin returns what a join command needs besides its token, and with --control-plane uploads the CA material.
-func prepareJoin(ctx context.Context, w world, cluster *kube.Cluster, load kube.Loader, o *tokenCreateOptions, settings v1beta4.InitConfiguration) (joinTarget, string, error) {
+// joinOffer is what a join command needs besides its token.
+type joinOffer struct {
+	target joinTarget
+	key    string
+	// upload, if not nil, stores the CA material under the key.
+	upload func(context.Context) error
+}
+
+// prepareJoin only reads.
+func prepareJoin(ctx context.Context, w world, cluster *kube.Cluster, load kube.Loader, o *tokenCreateOptions, settings v1beta4.InitConfiguration) (joinOffer, error) {
 	if usages := settings.BootstrapTokens[0].Usages; !slices.Contains(usages, token.UsageSigning) || !slices.Contains(usages, token.UsageAuthentication) {
 		event.Warn(ctx, "the join command will not work as it is: its token needs both the signing and the authentication usage")
 	}
 	info, err := clusterInfo(load)
 	if err != nil {
-		return joinTarget{}, "", err
+		return joinOffer{}, err
 	}
 	target, err := newJoinTarget(info)
 	if err != nil || !o.controlPlane && !o.flags.Changed("certificate-key") {
-		return target, "", err
+		return joinOffer{target: target}, err
 	}
 	key, err := certificateKey(settings.CertificateKey)
 	if err != nil {
-		return target, "", err
+		return joinOffer{}, err
 	}
 	if !o.controlPlane {
-		return target, key.Reveal(), nil
+		return joinOffer{target: target, key: key.Reveal()}, nil
 	}
 	cfg, err := uploadconfig.Fetch(ctx, cluster)
 	if err != nil {
-		return target, "", err
+		return joinOffer{}, err
 	}
 	if err := preflight.StableEndpoint(cfg).Run(ctx); err != nil {
-		return target, "", err
+		return joinOffer{}, err
 	}
 	// The kubeconfig may be for another cluster, which must never be sent this host's keys.
 	if ca, _ := w.host.Read(cfg.CertPath("ca.crt")); !pki.SharesCert(ca, info.CA) || preflight.MissingSharedFiles(w.host, cfg) != nil {
-		return target, "", errors.New("--control-plane uploads this host's CA material, so run it as root on a control plane of this cluster")
+		return joinOffer{}, errors.New("--control-plane uploads this host's CA material, so run it as root on a control plane of this cluster")
 	}
-	if err := master.UploadCerts(ctx, w.host, cluster, cfg, key); err != nil {
-		return target, "", err
-	}
-	if !w.planning && settings.CertificateKey == "" {
-		event.Warn(ctx, "earlier control plane join commands no longer work; this one does for %.0f hours", master.UploadLifetime.Hours())
-	}
-	return target, key.Reveal(), nil
+	return joinOffer{target: target, key: key.Reveal(), upload: func(ctx context.Context) error {
+		err := master.UploadCerts(ctx, w.host, cluster, cfg, key)
+		if err == nil && !w.planning && settings.CertificateKey == "" {
+			event.Warn(ctx, "earlier control plane join commands no longer work; this one does for %.0f hours", master.UploadLifetime.Hours())
+		}
+		return err
+	}}, nil
 }

@@ -77,13 +77,17 @@ func phaseArguments[T any](phases []workflow.Phase[T]) (all [][]string) {
 
 func freshHost(t *testing.T) *simulatedHost { return newSimulatedCluster(t).first }
 
-// joiningHost has a discovery file that names its server's certificate, and so is used without asking that server.
 func joiningHost(t *testing.T) *simulatedHost {
 	c := newSimulatedCluster(t)
 	c.first.run(simulatedInit, "init", "--upload-certs")
+	return c.joiner()
+}
+
+// joiner has a discovery file that names its server's certificate, and so is used without asking that server.
+func (c *simulatedCluster) joiner() *simulatedHost {
 	server := &clientcmdapi.Cluster{Server: fake.Endpoint, TLSServerName: "kubernetes", CertificateAuthorityData: []byte(c.first.Disk.Text("/etc/kubernetes/pki/ca.crt"))}
 	file, err := clientcmd.Write(*kube.NewKubeconfig("kubernetes", server, "nobody", clientcmdapi.NewAuthInfo()))
-	expect.NoError(t, err)
+	expect.NoError(c.t, err)
 	h := c.newHost("second", "192.0.2.12")
 	h.Disk.Put("/root/discovery.conf", string(file))
 	return h
@@ -97,9 +101,9 @@ func joinedControlPlane(t *testing.T) *simulatedHost {
 
 func forEachScenario(t *testing.T, test func(*testing.T, scenario)) {
 	for _, s := range []scenario{
-		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases()), freshHost},
-		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases()), joiningHost},
-		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases()), joiningHost},
+		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases(staged)), freshHost},
+		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
+		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
 		{"reset", simulatedReset, []string{"reset"}, phaseArguments(resetPhases()), joinedControlPlane},
 	} {
 		t.Run(s.name, func(t *testing.T) {

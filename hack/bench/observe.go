@@ -38,7 +38,7 @@ func when(ctx context.Context, start time.Time, probe func(context.Context) bool
 func apiServerReady(m *lab.Machine) func(context.Context) bool {
 	client := &http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: m.DialContext, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	return func(context.Context) bool {
-		response, err := client.Head("https://" + endpoint + "/readyz")
+		response, err := client.Get("https://" + endpoint + "/readyz")
 		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 	}
 }

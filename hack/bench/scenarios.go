@@ -103,7 +103,7 @@ func makeKeys(ctx context.Context, tool string, hosts []*lab.Machine, record rec
 }
 
 func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	start := time.Now()
 	ready, dns := when(ctx, start, apiServerReady(hosts[0])), when(ctx, start, dnsResolves(hosts[0]))
@@ -123,7 +123,7 @@ func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, recor
 	record(apiReady, <-ready)
 	record(dnsAnswers, <-dns)
 	if ctx.Err() != nil {
-		return errors.New("the cluster's DNS never answered")
+		return errors.New("the API server or the DNS never answered")
 	}
 	return recordStarts(ctx, hosts[0], start, record)
 }

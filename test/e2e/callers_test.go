@@ -175,8 +175,14 @@ func TestCallerKubespray(t *testing.T) {
 	command := c.initCommand(t, n1, "kubeadm", "--skip-phases=addon/coredns", "--upload-certs")
 	n1.Run(t, "kubeadm", "config", "validate", "--config", configPath)
 	wantMatch(t, imageLines, n1.Run(t, "kubeadm", "config", "images", "list", "--config="+configPath))
-	n1.Run(t, append(command, "--ignore-preflight-errors=")...)
-	n1.Run(t, append(command, retry)...)
+	holder := n1.Listen(t, ":10250")
+	wantRefusal(t, n1.Try(t, append(command, "--ignore-preflight-errors=")...), "[ERROR Port-10250]")
+	second := n1.Start(t, append(command, retry)...)
+	awaitText(t, second, "[WARNING Port-10250]")
+	if err := holder.Close(); err != nil {
+		t.Fatal(err)
+	}
+	wantSuccess(t, second.Wait())
 	n1.Run(t, "test", "-f", "/var/lib/kubelet/config.yaml")
 	wantSame(t, "the deployments", "", n1.Run(t, "kubectl", "get", "deployments", "-A", "-o", "name"))
 

@@ -103,6 +103,14 @@ func TestHighAvailability(t *testing.T) {
 			awaitMembers(t, n2, "n2=ok n3=ok")
 			wantText(t, examine(t, n2).result("Quorum"), "warning", "two voters")
 		}},
+		step{"without a quorum, reset is refused", func(t *testing.T) {
+			n3.Disconnect(t)
+			before := hostState(t, n3)
+			wantRefusal(t, n3.Try(t, "kubeinit", "reset", "--force"), "etcd has no quorum among its voters")
+			wantUnchanged(t, n3, before)
+			n3.Reconnect(t)
+			checkWrites(t, n2, n3, "quorum-back")
+		}},
 		step{"it is replaced", func(t *testing.T) {
 			fresh := n2.Try(t, "kubeinit", "token", "create", "--control-plane")
 			wantSuccess(t, fresh)

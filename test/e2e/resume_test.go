@@ -153,6 +153,22 @@ func TestInterruptedJoins(t *testing.T) {
 			}
 			leave(t, n2)
 		}},
+		step{"control plane cut off, with a full disk before", func(t *testing.T) {
+			n2.Sh(t, "mkdir -p /etc/kubernetes; mount -t tmpfs -o size=20k full /etc/kubernetes")
+			wantRefusal(t, n2.Try(t, controlPlane...), "no space left on device", "with no reset")
+			n2.Run(t, "mount", "-o", "remount,size=10m", "/etc/kubernetes")
+			join := n2.Start(t, controlPlane...)
+			awaitText(t, join, "to etcd as a learner")
+			n2.Disconnect(t)
+			awaitText(t, join, "waiting for etcd")
+			checkWrites(t, n1, n1, "joiner-cut-off")
+			kill(join)
+			n2.Reconnect(t)
+			n2.Run(t, controlPlane...)
+			awaitMembers(t, n2, "n1=ok n2=ok")
+			leave(t, n2)
+			n2.Run(t, "umount", "/etc/kubernetes")
+		}},
 		step{"killed after its member was added", func(t *testing.T) {
 			abandonLearner(t, n2)
 			n2.Run(t, "systemctl", "kill", "--kill-whom=main", "--signal=CONT", "containerd")

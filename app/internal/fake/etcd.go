@@ -83,6 +83,9 @@ func (e *Etcd) Members(context.Context) ([]etcd.Member, error) {
 	return e.do(Read, "members", func() error { return nil })
 }
 
+// LastKnownMembers implements etcd.Membership.
+func (e *Etcd) LastKnownMembers(context.Context) ([]etcd.Member, error) { return e.Snapshot(), nil }
+
 // AddLearner implements etcd.Membership.
 func (e *Etcd) AddLearner(_ context.Context, peerURL string) ([]etcd.Member, error) {
 	return e.do(Write, peerURL, func() error {
@@ -112,9 +115,9 @@ func (e *Etcd) Promote(_ context.Context, id uint64) error {
 }
 
 // Remove implements etcd.Membership.
-func (e *Etcd) Remove(_ context.Context, id uint64) error {
-	_, err := e.do(Remove, fmt.Sprintf("%x", id), func() error {
-		e.members = slices.DeleteFunc(e.members, func(m etcd.Member) bool { return m.ID == id })
+func (e *Etcd) Remove(_ context.Context, member etcd.Member) error {
+	_, err := e.do(Remove, fmt.Sprintf("%x", member.ID), func() error {
+		e.members = slices.DeleteFunc(e.members, func(m etcd.Member) bool { return m.ID == member.ID })
 		return nil
 	})
 	return err

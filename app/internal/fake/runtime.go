@@ -93,6 +93,11 @@ func (r *Runtime) Containers(_ context.Context, podID string) ([]host.Container,
 	return slices.Clone(r.containers[podID]), nil
 }
 
+// PodAddress implements host.Runtime. Every pod is on the host's network.
+func (r *Runtime) PodAddress(context.Context, string) (string, error) {
+	return "", r.Fail.check(Read, "")
+}
+
 // RemovePod implements host.Runtime.
 func (r *Runtime) RemovePod(_ context.Context, podID string) error {
 	if err := r.Fail.check(Remove, podID); err != nil {

@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -16,10 +17,12 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
 
+func noWait(context.Context) error { return nil }
+
 func ensureBoth(t *testing.T, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) *fake.Events {
 	var none patches.Set
 	ctx, events := fake.Record(t.Context())
-	expect.NoError(t, errors.Join(EnsureCoreDNS(ctx, cluster, cfg, none), EnsureKubeProxy(ctx, cluster, cfg, []string{"HTTPS_PROXY=http://me:hunter2@proxy"}, none)))
+	expect.NoError(t, errors.Join(EnsureCoreDNS(ctx, cluster, cfg, none, noWait), EnsureKubeProxy(ctx, cluster, cfg, []string{"HTTPS_PROXY=http://me:hunter2@proxy"}, none)))
 	return events
 }
 
@@ -61,6 +64,6 @@ func TestACorefileThatCannotBeReadIsNotReplaced(t *testing.T) {
 		return errors.New("timed out")
 	}
 	var none patches.Set
-	expect.Error(t, EnsureCoreDNS(t.Context(), cluster, fake.Config(), none), "timed out")
+	expect.Error(t, EnsureCoreDNS(t.Context(), cluster, fake.Config(), none, noWait), "timed out")
 	expect.Contains(t, fmt.Sprint(store.Snapshot()["ConfigMap kube-system/coredns"]), "theirs")
 }

@@ -51,7 +51,10 @@ const corefile = `.:53 {
 
 // EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its number of
 // replicas and its readiness period, which operators and autoscalers own.
-func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) error {
+//
+// started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
+// rules at most once a second, and would spend a turn on their endpoints before those are ready.
+func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set, started func(context.Context) error) error {
 	existing := &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)}
 	installed, err := cluster.Get(ctx, existing)
 	if err != nil && !errors.Is(err, event.ErrUnknown) {
@@ -74,15 +77,22 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	if hasCorefile {
 		objects = objects[1:]
 	}
-	return cluster.Ensure(ctx, objects...)
+	if err := cluster.Ensure(ctx, objects...); err != nil {
+		return err
+	}
+	if err := started(ctx); err != nil {
+		return err
+	}
+	return cluster.Ensure(ctx, dnsService(cfg))
 }
 
 // CoreDNSObjects returns what a new installation of CoreDNS consists of.
 func CoreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) ([]kube.Object, error) {
-	return coreDNSObjects(cfg, coreDNSDeployment(cfg), set)
+	objects, err := coreDNSObjects(cfg, coreDNSDeployment(cfg), set)
+	return append(objects, dnsService(cfg)), err
 }
 
-// coreDNSObjects puts the Corefile first, and the Deployment after all that its pods need.
+// coreDNSObjects leaves out the Service. It puts the Corefile first, and the Deployment after all that its pods need.
 func coreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, deployment *appsv1.Deployment, set patches.Set) ([]kube.Object, error) {
 	deployment, err := patches.Apply(set, patches.CoreDNSDeployment, deployment, appsv1.Deployment{})
 	if err != nil {
@@ -97,7 +107,6 @@ func coreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, deployment *appsv1.Deplo
 			{Verbs: watch, APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}},
 		}},
 		rbac.Bind("system:coredns", "system:coredns", rbac.ServiceAccount(CoreDNS)),
-		dnsService(cfg),
 		deployment,
 	}, nil
 }

@@ -168,7 +168,10 @@ func byFile(ctx context.Context, h *host.Host, location string, timeout time.Dur
 	return cluster, user, err
 }
 
-// CheckSameCluster fails if the settings lead to a cluster that does not have this CA. It needs no
+// ErrOtherCluster means that the settings lead to a cluster with another CA.
+var ErrOtherCluster = errors.New("this host is a node of another cluster")
+
+// CheckSameCluster returns ErrOtherCluster if the settings' cluster does not have this CA. It needs no
 // valid token, so that a node that has joined can be joined again after its token has expired.
 func CheckSameCluster(ctx context.Context, h *host.Host, settings v1beta4.Discovery, ca []byte, timeout time.Duration) error {
 	if settings.File != nil {
@@ -177,7 +180,7 @@ func CheckSameCluster(ctx context.Context, h *host.Host, settings v1beta4.Discov
 			return err
 		}
 		if cluster, _ := kube.Current(kubeconfig); !pki.SharesCert(cluster.CertificateAuthorityData, ca) {
-			return errors.New("the discovery file has another CA")
+			return fmt.Errorf("%w: the discovery file has another CA", ErrOtherCluster)
 		}
 		return nil
 	}
@@ -187,13 +190,16 @@ func CheckSameCluster(ctx context.Context, h *host.Host, settings v1beta4.Discov
 		return err
 	}
 	if len(given) > 0 {
-		return known.CheckPins(given)
+		if err := known.CheckPins(given); err != nil {
+			return fmt.Errorf("%w: %w", ErrOtherCluster, err)
+		}
+		return nil
 	}
 	return await.Until(ctx, "the cluster at "+known.Server, timeout, func(ctx context.Context) error {
 		_, err := tokendiscovery.ByCA(ctx, known)
 		if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 			if _, otherName := errors.AsType[x509.HostnameError](untrusted); !otherName {
-				return await.Stop(fmt.Errorf("the server at %s has another CA", known.Server))
+				return await.Stop(fmt.Errorf("%w: the server at %s has another CA", ErrOtherCluster, known.Server))
 			}
 			return await.Stop(fmt.Errorf("the server at %s cannot be recognised without a CA pin: %w", known.Server, untrusted))
 		}

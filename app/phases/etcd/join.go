@@ -12,6 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/util/await"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -56,6 +57,9 @@ func (j Joiner) Join(ctx context.Context) error {
 		return err
 	}
 	if own := etcdutil.WithPeerURL(members, PeerURL(cfg)); own != nil && !own.Learner && own.Name != "" {
+		if j.Resuming && len(etcdutil.Voters(members)) == 2 {
+			event.Warn(ctx, "%s", TwoVoters)
+		}
 		if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) {
 			return write(ctx, j.Host, cfg, j.Options, j.initialCluster(members))
 		}
@@ -70,6 +74,9 @@ func (j Joiner) Join(ctx context.Context) error {
 func (j Joiner) checkPlace(members []etcdutil.Member) error {
 	name, dataDir := j.Config.Node.Name, j.Config.Cluster.Etcd.Local.DataDir
 	own, hasData := etcdutil.WithPeerURL(members, PeerURL(j.Config)), HasData(j.Host, dataDir)
+	if local, _ := ReadLocal(j.Host); local != nil && local.PeerURL != PeerURL(j.Config) && etcdutil.WithPeerURL(etcdutil.Voters(members), local.PeerURL) != nil {
+		return fmt.Errorf("this host's etcd already votes as %s, which cannot become %s; give the earlier address, or run reset", local.PeerURL, PeerURL(j.Config))
+	}
 	for _, member := range members {
 		isOwn := own != nil && member.ID == own.ID
 		if member.Name != "" && !member.Learner && (isOwn && !hasData || !isOwn && member.Name == name) {
@@ -112,10 +119,15 @@ func (j Joiner) learnAndVote(ctx context.Context, membership etcdutil.Membership
 	}
 	err = j.Watch.Until(ctx, "this node's etcd to start", j.Options.Startup, func(ctx context.Context) error {
 		members, err := membership.Members(ctx)
-		if started := etcdutil.WithPeerURL(members, peerURL); err == nil && (started == nil || started.Name == "") {
+		switch learner := etcdutil.WithPeerURL(members, peerURL); {
+		case err != nil:
+			return err
+		case learner == nil:
+			return await.Stop(errTurnLost)
+		case learner.Name == "":
 			return errors.New("it has not reached the other members yet; they must be able to reach " + peerURL)
 		}
-		return err
+		return nil
 	}, kubeinit.Etcd)
 	if err != nil {
 		return err
@@ -150,10 +162,13 @@ func (j Joiner) initialCluster(members []etcdutil.Member) string {
 
 // clearEarlierAttempt stops a learner that the cluster has since removed, and sets its data aside.
 func (j Joiner) clearEarlierAttempt(ctx context.Context) error {
+	dataDir := j.Config.Cluster.Etcd.Local.DataDir
+	if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) && !HasData(j.Host, dataDir) {
+		return nil
+	}
 	if err := stop(ctx, j.Host, j.Config.Node.CRISocket); err != nil {
 		return err
 	}
-	dataDir := j.Config.Cluster.Etcd.Local.DataDir
 	if !HasData(j.Host, dataDir) {
 		return nil
 	}
@@ -174,7 +189,8 @@ func stop(ctx context.Context, h *host.Host, socket string) error {
 	return h.Wait(event.Quiet(ctx), "etcd to stop", time.Minute, func(ctx context.Context) error {
 		pods, err := runtime.Pods(ctx)
 		if err != nil {
-			return nil //nolint:nilerr // A reset must work with the runtime down; it warns of that itself.
+			// A reset must work with the runtime down, and warns of that itself. One that hangs may still run etcd.
+			return ctx.Err()
 		}
 		sandboxes := staticpod.Sandboxes(pods, kubeinit.Etcd)
 		for _, sandbox := range sandboxes {
@@ -190,7 +206,7 @@ func stop(ctx context.Context, h *host.Host, socket string) error {
 }
 
 func remove(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member) error {
-	if err := membership.Remove(ctx, member.ID); err != nil {
+	if err := membership.Remove(ctx, member); err != nil {
 		return fmt.Errorf("remove etcd member %s: %w", member, err)
 	}
 	event.Act(ctx, "remove etcd member %s (%s)", member, strings.Join(member.PeerURLs, ","))

@@ -255,3 +255,41 @@ func TestAPlannedJoinChangesNothing(t *testing.T) {
 	expect.Equal(t, n.host.Disk.Snapshot(), files)
 	expect.Equal(t, w.store.Snapshot(), objects)
 }
+
+func TestAVoterKeepsItsAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		n := w.node("second", "192.0.2.2")
+		expect.NoError(t, n.Join(t.Context()))
+		n.Config.Node.Name, n.Config.LocalAPIEndpoint.AdvertiseAddress, n.Resuming = "renamed", "192.0.2.3", true
+		expect.Error(t, n.Join(t.Context()), "already votes as https://192.0.2.2:2380")
+		expect.Equal(t, n.host.Exists("/var/lib/etcd/member/wal"), true)
+	})
+}
+
+func TestAJoinerWhoseLeaseIsGoneStops(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		n := w.node("second", "192.0.2.2")
+		n.starts = false
+		result := make(chan error)
+		go func() { result <- n.Join(t.Context()) }()
+		synctest.Wait()
+		expect.NoError(t, endTurn(t.Context(), w.cluster, "second"))
+		expect.Error(t, <-result, errTurnLost.Error())
+	})
+}
+
+func TestKeepTagKeepsOnlyADefaultTag(t *testing.T) {
+	h, cfg := fake.NewHost(), fake.Config()
+	for _, c := range []struct {
+		given   string
+		keepTag bool
+		want    string
+	}{{"3.6.1-0", false, "3.6.1-0"}, {"", true, "3.6.1-0"}, {"3.6.2-0", true, "3.6.2-0"}, {"", false, cfg.Release().EtcdTag()}} {
+		cfg.Cluster.Etcd.Local.ImageTag = c.given
+		expect.NoError(t, EnsureLocal(t.Context(), h.Host, cfg, Options{KeepTag: c.keepTag}))
+		expect.Contains(t, h.Disk.Text(kubeinit.ManifestPath(kubeinit.Etcd)), "/etcd:"+c.want+"\n")
+		expect.Equal(t, cfg.Cluster.Etcd.Local.ImageTag, c.given)
+	}
+}

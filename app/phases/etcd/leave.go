@@ -13,14 +13,22 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-func voters(members []etcdutil.Member) []etcdutil.Member {
-	return slices.DeleteFunc(slices.Clone(members), func(m etcdutil.Member) bool { return m.Learner })
+// CheckNotNeededForQuorum is for a cluster that has no quorum now. It fails if the member at peerURL
+// is one of several voters: it cannot leave, and without its data the quorum may never come back.
+func CheckNotNeededForQuorum(ctx context.Context, membership etcdutil.Membership, peerURL string) error {
+	// Where no voter answers at all, nothing can be told.
+	members, _ := membership.LastKnownMembers(ctx)
+	if voters := etcdutil.Voters(members); len(voters) > 1 && etcdutil.WithPeerURL(voters, peerURL) != nil {
+		return fmt.Errorf("etcd has no quorum among its voters %s, and may never regain it without this one's data; "+
+			"bring the others back first, unless the whole cluster is being given up", voters)
+	}
+	return nil
 }
 
 // CheckQuorumWithout fails if the voters that would remain without a member could not form a quorum.
 // The last voter may go: that ends the cluster, as the user asked.
 func CheckQuorumWithout(ctx context.Context, membership etcdutil.Membership, members []etcdutil.Member, leaving etcdutil.Member) error {
-	remaining := slices.DeleteFunc(voters(members), func(m etcdutil.Member) bool { return m.ID == leaving.ID })
+	remaining := slices.DeleteFunc(etcdutil.Voters(members), func(m etcdutil.Member) bool { return m.ID == leaving.ID })
 	if leaving.Learner || len(remaining) == 0 {
 		return nil
 	}
@@ -39,7 +47,7 @@ func CheckQuorumWithout(ctx context.Context, membership etcdutil.Membership, mem
 
 // RemoveMember takes a member out of the cluster, unless it is the last voter.
 func RemoveMember(ctx context.Context, membership etcdutil.Membership, members []etcdutil.Member, leaving etcdutil.Member) error {
-	remaining := len(voters(members))
+	remaining := len(etcdutil.Voters(members))
 	if !leaving.Learner {
 		remaining--
 	}

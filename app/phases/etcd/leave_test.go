@@ -98,3 +98,12 @@ func TestEraseNeedsNoRecord(t *testing.T) {
 		})
 	}
 }
+
+func TestWithoutAQuorumNoVoterOfSeveralMayGo(t *testing.T) {
+	cluster := &fake.Etcd{Down: []string{"a", "b"}}
+	cluster.AddVoter("a", "192.0.2.1")
+	expect.NoError(t, CheckNotNeededForQuorum(t.Context(), cluster, "https://192.0.2.1:2380"))
+	cluster.AddVoter("b", "192.0.2.2")
+	expect.Error(t, CheckNotNeededForQuorum(t.Context(), cluster, "https://192.0.2.1:2380"), "no quorum among its voters [a b]")
+	expect.NoError(t, CheckNotNeededForQuorum(t.Context(), cluster, "https://192.0.2.3:2380"))
+}

@@ -28,6 +28,9 @@ type Options struct {
 	Patches patches.Set
 	// Startup is how long etcd is allowed to come up.
 	Startup time.Duration
+	// KeepTag makes the present manifest's image tag the default. kubeadm takes that tag from its
+	// own version, and not from the cluster's.
+	KeepTag bool
 }
 
 // EnsureLocal writes the manifest of this node's member, unless etcd is external. A member that
@@ -37,8 +40,14 @@ func EnsureLocal(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntime
 		return nil
 	}
 	var peers string
-	if existing, _ := staticpod.Read(h, kubeinit.Etcd); staticpod.Flag(existing, "initial-cluster-state") == "existing" {
+	existing, _ := staticpod.Read(h, kubeinit.Etcd)
+	if staticpod.Flag(existing, "initial-cluster-state") == "existing" {
 		peers = staticpod.Flag(existing, "initial-cluster")
+	}
+	if options.KeepTag && cfg.Cluster.Etcd.Local.ImageTag == "" && existing != nil && len(existing.Spec.Containers) > 0 {
+		cfg = new(*cfg)
+		cfg.Cluster.Etcd.Local = new(*cfg.Cluster.Etcd.Local)
+		_, cfg.Cluster.Etcd.Local.ImageTag, _ = strings.Cut(path.Base(existing.Spec.Containers[0].Image), ":")
 	}
 	return write(ctx, h, cfg, options, peers)
 }

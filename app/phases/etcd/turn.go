@@ -110,7 +110,10 @@ func (t turn) acquire(cluster *kube.Cluster, membership etcdutil.Membership) awa
 func removeLearner(ctx context.Context, membership etcdutil.Membership, peerURL string) error {
 	members, err := membership.Members(ctx)
 	if member := etcdutil.WithPeerURL(members, peerURL); err == nil && member != nil && member.Learner {
-		return remove(ctx, membership, *member)
+		err = remove(ctx, membership, *member)
+	}
+	if errors.Is(err, etcdutil.ErrPromoted) {
+		return nil
 	}
 	return err
 }
@@ -131,7 +134,7 @@ func (t turn) renew(ctx context.Context, cluster *kube.Cluster) error {
 			t.stamp(lease)
 			return nil
 		})
-		if errors.Is(err, errTurnLost) {
+		if errors.Is(err, errTurnLost) || apierrors.IsNotFound(err) {
 			return errTurnLost
 		}
 	}

@@ -13,10 +13,11 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
 // addonPatience is how long a run lingers over an addon that has neither come up nor crashed.
-const addonPatience = 10 * time.Second
+const addonPatience = 20 * time.Second
 
 // ErrNotHere means that an addon has no container on this node.
 var ErrNotHere = errors.New("it has not started on this node")
@@ -38,7 +39,7 @@ func (w *Watch) Addon(ctx context.Context, addon string) error {
 }
 
 // DiagnoseAddon returns a *Failure if an addon's newest container on this node has crashed.
-// kube-proxy must also have written its rules.
+// One that runs must also answer its health check, since it may be about to crash.
 func (w *Watch) DiagnoseAddon(ctx context.Context, addon string) error {
 	runtime := w.host.Runtime(w.cfg.Node.CRISocket)
 	pods, err := runtime.Pods(ctx)
@@ -56,7 +57,7 @@ func (w *Watch) DiagnoseAddon(ctx context.Context, addon string) error {
 			continue
 		}
 		if containers[0].Running {
-			if state = w.probeAddon(ctx, addon); state == nil {
+			if state = w.probeAddon(ctx, addon, pod); state == nil {
 				continue
 			}
 		}
@@ -71,9 +72,14 @@ func (w *Watch) DiagnoseAddon(ctx context.Context, addon string) error {
 	return state
 }
 
-func (w *Watch) probeAddon(ctx context.Context, addon string) error {
-	if addon != addons.KubeProxy {
-		return nil
+func (w *Watch) probeAddon(ctx context.Context, addon string, pod host.Pod) error {
+	if addon == addons.CoreDNS {
+		address, err := w.host.Runtime(w.cfg.Node.CRISocket).PodAddress(ctx, pod.ID)
+		if err != nil {
+			return err
+		}
+		// A pod on the host's network has no address of its own.
+		return w.host.Machine.Probe(ctx, "http://"+net.JoinHostPort(cmp.Or(address, w.cfg.Loopback().String()), "8181")+"/ready")
 	}
 	address, port, err := net.SplitHostPort(w.cfg.KubeProxy.Text("healthzBindAddress"))
 	if err != nil {

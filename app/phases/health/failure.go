@@ -77,6 +77,8 @@ var causes = []struct {
 	// A predecessor may still hold the port, or etcd's database.
 	{regexp.MustCompile(`address already in use`), unexplained,
 		"Stop the program that holds that port, or give the component another."},
+	{regexp.MustCompile(`cannot fetch cluster info from peer urls`), passing,
+		"It cannot reach the other etcd members. Open their peer port, 2380."},
 	{regexp.MustCompile(`connection refused|context deadline exceeded|i/o timeout|leader ?election lost|context canceled|timed out|etcdserver:|Unavailable|[Ff]orbidden`), passing,
 		"It cannot reach something that it depends on."},
 	{regexp.MustCompile(`no such file or directory`), unexplained,

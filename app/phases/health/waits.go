@@ -12,12 +12,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -50,6 +52,28 @@ func (w *Watch) Component(ctx context.Context, component string, timeout time.Du
 	return w.Until(ctx, component, timeout, probe, append(needs, component)...)
 }
 
+// Roles returns once this node's API server knows its built-in roles, or has begun to create them,
+// which takes it less time than a client takes to start. That is about a second before it is ready.
+// superAdmin, which may be nil, sees it sooner in a new cluster. Roles reports no failure, since Component does.
+func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout time.Duration) error {
+	_ = w.host.Wait(event.WithSink(ctx, func(event.Event) {}), "the API server's roles", timeout, func(ctx context.Context) error {
+		if superAdmin != nil {
+			glance, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if found, _ := superAdmin.Get(glance, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "cluster-admin"}}); found {
+				return nil
+			}
+		}
+		err := w.probeComponent(ctx, kubeinit.APIServer)
+		// Without its roles it would not tell an anonymous client that it is not ready.
+		if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusInternalServerError {
+			return nil
+		}
+		return err
+	})
+	return ctx.Err()
+}
+
 // probeComponent asks a static pod once what the kubelet's own probes ask.
 func (w *Watch) probeComponent(ctx context.Context, component string) error {
 	manifest, err := staticpod.Read(w.host, component)
@@ -75,8 +99,11 @@ func (w *Watch) probeComponent(ctx context.Context, component string) error {
 // ignoreUnauthorized accepts the answer of a server that admits no anonymous request: it is up,
 // and that is all that can be learnt without a credential.
 func ignoreUnauthorized(err error) error {
-	if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusUnauthorized {
+	switch status, ok := errors.AsType[*host.StatusError](err); {
+	case ok && status.Code == http.StatusUnauthorized:
 		return nil
+	case ok && status.Code == http.StatusForbidden:
+		return fmt.Errorf("%w, as an API server does until it has made its roles", err)
 	}
 	return err
 }

@@ -105,7 +105,7 @@ func (w *Watch) lookAtKubelet(ctx context.Context) error {
 	}
 	log, _ := w.host.Services.Log(ctx, unit.Invocation)
 	failure, verdict := explain(kubelet.Unit, log)
-	return w.judge(failure, verdict, w.count(kubelet.Unit, unit.Invocation))
+	return w.judge(failure, verdict, unit.Invocation)
 }
 
 func (w *Watch) lookAtPod(ctx context.Context, component string) error {
@@ -134,12 +134,13 @@ func (w *Watch) lookAtPod(ctx context.Context, component string) error {
 	if mount := missingMount(manifest, failure.Log); mount != "" {
 		failure.Advice = mount
 	}
-	return w.judge(failure, verdict, w.count(component, latest.Finished.String()))
+	return w.judge(failure, verdict, latest.Finished.String())
 }
 
 // judge lets a component crash once for no known reason, and any number of times for a passing one.
-func (w *Watch) judge(failure *Failure, verdict verdict, crashes int) error {
-	if verdict == permanent || verdict == unexplained && crashes > 1 {
+// start tells this failed start from others.
+func (w *Watch) judge(failure *Failure, verdict verdict, start string) error {
+	if verdict == permanent || verdict == unexplained && w.count(failure.Component, start) > 1 {
 		return failure
 	}
 	return restarting{failure}

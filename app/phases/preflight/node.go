@@ -88,7 +88,9 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 	if dir := cfg.Cluster.Etcd.Local.DataDir; dir != local.DataDir && !etcd.HasData(h, dir) {
 		return fmt.Errorf("etcd keeps its data in %s, not %s"+cure, local.DataDir, dir)
 	}
-	if want := etcd.PeerURL(cfg); want != local.PeerURL {
+	// A join that has not got past etcd may have only a learner, which it replaces itself.
+	learning := state.Command == nodestate.Join && !state.ControlPlane
+	if want := etcd.PeerURL(cfg); want != local.PeerURL && !learning {
 		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+cure, local.PeerURL, want)
 	}
 	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)

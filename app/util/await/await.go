@@ -59,7 +59,7 @@ func Until(ctx context.Context, what string, timeout time.Duration, probe Probe)
 			event.Emit(ctx, event.Event{Kind: event.Waiting, Text: what, Reason: reported})
 		}
 		select {
-		case <-time.After(min(max(waited/50, minInterval), maxInterval)):
+		case <-time.After(min(max(waited/100, minInterval), maxInterval)):
 		case <-limited.Done():
 			if ctx.Err() != nil {
 				return context.Cause(ctx)

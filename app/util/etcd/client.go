@@ -62,7 +62,7 @@ func (c *client) call(ctx context.Context, endpoint string, request func(context
 }
 
 // list asks all endpoints at once, so that a dead one costs nothing.
-func (c *client) list(ctx context.Context) ([]Member, error) {
+func (c *client) list(ctx context.Context, withQuorum bool) ([]Member, error) {
 	type answer struct {
 		endpoint string
 		reply    *pb.MemberListResponse
@@ -75,7 +75,7 @@ func (c *client) list(ctx context.Context) ([]Member, error) {
 		go func() {
 			a := answer{endpoint: endpoint}
 			a.err = c.call(ctx, endpoint, func(ctx context.Context, connection *grpc.ClientConn) (err error) {
-				a.reply, err = pb.NewClusterClient(connection).MemberList(ctx, &pb.MemberListRequest{Linearizable: true})
+				a.reply, err = pb.NewClusterClient(connection).MemberList(ctx, &pb.MemberListRequest{Linearizable: withQuorum})
 				return err
 			})
 			answers <- a
@@ -114,7 +114,7 @@ func fromReply(members []*pb.Member) []Member {
 // converge lists the members before each attempt, because a change can succeed and still return an error.
 func (c *client) converge(ctx context.Context, what string, attempt func(context.Context, []Member) error) error {
 	probe := func(ctx context.Context) error {
-		members, err := c.list(ctx)
+		members, err := c.list(ctx, true)
 		if err == nil {
 			err = attempt(ctx, members)
 		}
@@ -136,6 +136,8 @@ func (c *client) Members(ctx context.Context) (found []Member, err error) {
 	})
 	return found, err
 }
+
+func (c *client) LastKnownMembers(ctx context.Context) ([]Member, error) { return c.list(ctx, false) }
 
 func (c *client) AddLearner(ctx context.Context, peerURL string) (result []Member, err error) {
 	err = c.converge(ctx, "etcd to accept a new member", func(ctx context.Context, members []Member) error {
@@ -182,10 +184,17 @@ func (c *client) Promote(ctx context.Context, id uint64) error {
 	})
 }
 
-func (c *client) Remove(ctx context.Context, id uint64) error {
+func (c *client) Remove(ctx context.Context, member Member) error {
+	id := member.ID
 	return c.converge(ctx, "etcd to remove the member", func(ctx context.Context, members []Member) error {
 		leaving := withID(members, id)
-		if leaving == nil {
+		switch {
+		case leaving == nil:
+			return nil
+		case member.Learner && !leaving.Learner:
+			return await.Stop(ErrPromoted)
+		case !leaving.Learner && len(Voters(members)) == 1:
+			// Control planes that are reset at once each count on another to stay.
 			return nil
 		}
 		// A member cannot answer for its own removal.

@@ -83,7 +83,7 @@ func TestChangesMayBeRepeated(t *testing.T) {
 		return err
 	}
 	promote := func(ctx context.Context, m Membership) error { return m.Promote(ctx, 2) }
-	remove := func(ctx context.Context, m Membership) error { return m.Remove(ctx, 2) }
+	remove := func(ctx context.Context, m Membership) error { return m.Remove(ctx, Member{ID: 2}) }
 	for name, c := range map[string]struct {
 		change  func(context.Context, Membership) error
 		refusal error
@@ -120,4 +120,12 @@ func TestOnlyAPlanTakesSilenceForUnknown(t *testing.T) {
 		expect.Error(t, err, "no etcd member with a quorum answers (etcd at "+endpoints[0])
 		expect.Equal(t, errors.Is(err, event.ErrUnknown), unknown)
 	}
+}
+
+func TestRemoveSparesANewVoterAndTheLastOne(t *testing.T) {
+	voter := &server{members: []*pb.Member{{ID: 1, Name: "a"}}}
+	membership := Dial([]string{serve(t, voter)}, nil, 0)
+	expect.Error(t, membership.Remove(t.Context(), Member{ID: 1, Learner: true}), ErrPromoted.Error())
+	expect.NoError(t, membership.Remove(t.Context(), Member{ID: 1}))
+	expect.Equal(t, voter.changes, 0)
 }

@@ -4,10 +4,14 @@ package etcd
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 )
+
+// ErrPromoted means that a learner was to be removed, and has a vote by now.
+var ErrPromoted = errors.New("it has just been promoted to a voter")
 
 // Member is one member of a cluster.
 type Member struct {
@@ -34,16 +38,24 @@ func WithPeerURL(members []Member, url string) *Member {
 	return nil
 }
 
+// Voters returns the members that are not learners.
+func Voters(members []Member) []Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Learner })
+}
+
 // Membership is an etcd cluster. Each change may be repeated safely.
 type Membership interface {
 	// Members asks a member that has a quorum.
 	Members(ctx context.Context) ([]Member, error)
+	// LastKnownMembers asks any voter, which without a quorum may be behind.
+	LastKnownMembers(ctx context.Context) ([]Member, error)
 	// AddLearner returns the members, with the one that has peerURL among them.
 	AddLearner(ctx context.Context, peerURL string) ([]Member, error)
 	// Promote makes a learner a voter, once it has caught up.
 	Promote(ctx context.Context, id uint64) error
-	// Remove first hands over the leadership, if that member has it.
-	Remove(ctx context.Context, id uint64) error
+	// Remove first hands over the leadership, if that member has it. It leaves the last voter,
+	// and returns ErrPromoted for a learner that has since become a voter.
+	Remove(ctx context.Context, member Member) error
 	// Check fails unless that very member answers and has a leader.
 	Check(ctx context.Context, member Member) error
 }

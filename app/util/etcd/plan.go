@@ -35,4 +35,4 @@ func (p planned) AddLearner(ctx context.Context, peerURL string) ([]Member, erro
 }
 
 func (planned) Promote(context.Context, uint64) error { return nil }
-func (planned) Remove(context.Context, uint64) error  { return nil }
+func (planned) Remove(context.Context, Member) error  { return nil }

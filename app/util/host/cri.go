@@ -171,6 +171,11 @@ func (c *cri) Containers(ctx context.Context, podID string) ([]Container, error)
 	return containers, nil
 }
 
+func (c *cri) PodAddress(ctx context.Context, podID string) (string, error) {
+	reply, err := criapi.NewRuntimeServiceClient(c).PodSandboxStatus(ctx, &criapi.PodSandboxStatusRequest{PodSandboxId: podID})
+	return reply.GetStatus().GetNetwork().GetIp(), err
+}
+
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
 	client := criapi.NewRuntimeServiceClient(c)
 	_, err := client.StopPodSandbox(ctx, &criapi.StopPodSandboxRequest{PodSandboxId: podID})

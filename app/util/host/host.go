@@ -82,6 +82,8 @@ type Runtime interface {
 	Pods(ctx context.Context) ([]Pod, error)
 	// Containers returns the containers of a sandbox, newest first.
 	Containers(ctx context.Context, podID string) ([]Container, error)
+	// PodAddress returns a sandbox's first address on the pod network, or "".
+	PodAddress(ctx context.Context, podID string) (string, error)
 	// RemovePod stops and removes a sandbox with its containers.
 	RemovePod(ctx context.Context, podID string) error
 }

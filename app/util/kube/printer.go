@@ -26,6 +26,7 @@ type Printer struct {
 func NewPrinter(command *cobra.Command) *Printer {
 	p := &Printer{jsonYAML: genericclioptions.NewJSONYamlPrintFlags(), template: genericclioptions.NewKubeTemplatePrintFlags()}
 	p.jsonYAML.AddFlags(command)
+	command.Flags().Lookup("show-managed-fields").Deprecated = "and has no effect: these listings have no managed fields"
 	command.Flags().BoolVar(p.template.AllowMissingKeys, "allow-missing-template-keys", true,
 		"With a template or jsonpath format, print nothing for a missing field in place of failing")
 	command.Flags().StringVarP(&p.format, "output", "o", textFormat, "Output format: "+strings.Join(p.formats(), ", "))

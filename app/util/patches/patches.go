@@ -36,7 +36,7 @@ const (
 	maxFileSize = 1 << 20
 )
 
-var fileName = regexp.MustCompile(`^(` + targets + `)[^.+]*(?:\+([^.]*))?\.(?:yaml|json)$`)
+var fileName = regexp.MustCompile(`^(` + targets + `)[^.+]*(?:\+([^.]*))?(?:\..*)?\.(?:yaml|json)$`)
 
 // Set is the patches of one folder, in the order of their file names. The zero value holds none.
 type Set struct{ patches []patch }

@@ -104,6 +104,9 @@ func (k Kubernetes) MountsFlexVolumes() bool { return k.minor < 36 }
 // ProxyNeedsExplicitMode reports whether kube-proxy warns when its mode is empty.
 func (k Kubernetes) ProxyNeedsExplicitMode() bool { return k.minor >= 37 }
 
+// KnowsECDSAP384 reports whether that release's kubeadm takes ECDSA-P384 as an encryptionAlgorithm.
+func (k Kubernetes) KnowsECDSAP384() bool { return k.minor >= 34 }
+
 // KubeletClientIsAdmin reports whether the API server's kubelet client certificate is in the
 // administrators' group. Later releases give it a narrower role through a binding of its own.
 func (k Kubernetes) KubeletClientIsAdmin() bool {
@@ -136,14 +139,14 @@ const (
 
 const never = ^uint(0)
 
-// gates holds the minors from which each gate is on by default, locked, and gone.
-var gates = map[string]struct{ on, locked, removed uint }{
-	ControlPlaneKubeletLocalMode:     {33, 35, 36},
-	EtcdLearnerMode:                  {29, 32, 33},
-	NodeLocalCRISocket:               {34, 36, 37},
-	PublicKeysECDSA:                  {never, never, 37},
-	RootlessControlPlane:             {never, never, never},
-	WaitForAllControlPlaneComponents: {33, 34, 35},
+// gates holds the minors from which each gate exists, is on by default, is locked, and is gone.
+var gates = map[string]struct{ added, on, locked, removed uint }{
+	ControlPlaneKubeletLocalMode:     {31, 33, 35, 36},
+	EtcdLearnerMode:                  {27, 29, 32, 33},
+	NodeLocalCRISocket:               {32, 34, 36, 37},
+	PublicKeysECDSA:                  {19, never, never, 37},
+	RootlessControlPlane:             {22, never, never, never},
+	WaitForAllControlPlaneComponents: {30, 33, 34, 35},
 }
 
 // Gate is the state of a feature gate in one release.
@@ -152,12 +155,12 @@ type Gate struct {
 	Default bool
 	// Locked gates cannot leave their default.
 	Locked bool
-	// Removed gates are refused by that release's kubeadm, so they must not be stored.
-	Removed bool
+	// Absent gates, which came later or are gone, are refused by that release's kubeadm, so they must not be stored.
+	Absent bool
 }
 
 // Gate looks up a feature gate, and reports whether any release has had it.
 func (k Kubernetes) Gate(name string) (Gate, bool) {
 	g, known := gates[name]
-	return Gate{Default: k.minor >= g.on, Locked: k.minor >= min(g.locked, g.removed), Removed: k.minor >= g.removed}, known
+	return Gate{Default: k.minor >= g.on, Locked: k.minor >= min(g.locked, g.removed), Absent: k.minor < g.added || k.minor >= g.removed}, known
 }

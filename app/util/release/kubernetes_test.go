@@ -58,15 +58,15 @@ func TestEtcdFlagsFollowEtcdsOwnVersion(t *testing.T) {
 }
 
 func TestGates(t *testing.T) {
-	// One letter for each minor from 1.31 to 1.38: off, on, locked, gone.
+	// One letter for each minor from 1.31 to 1.38: off, on, locked, gone or not there yet.
 	for name, want := range map[string]string{
 		release.EtcdLearnerMode: "+Lgggggg", release.WaitForAllControlPlaneComponents: "--+Lgggg", release.ControlPlaneKubeletLocalMode: "--++Lggg",
-		release.NodeLocalCRISocket: "---++Lgg", release.PublicKeysECDSA: "------gg", release.RootlessControlPlane: "--------",
+		release.NodeLocalCRISocket: "g--++Lgg", release.PublicKeysECDSA: "------gg", release.RootlessControlPlane: "--------",
 	} {
 		var got string
 		for minor := 31; minor <= 38; minor++ {
 			switch gate, _ := parse(t, fmt.Sprintf("1.%d.0", minor)).Gate(name); {
-			case gate.Removed:
+			case gate.Absent:
 				got += "g"
 			case gate.Locked:
 				got += "L"

@@ -113,7 +113,7 @@ func Normalise(cluster *v1beta4.ClusterConfiguration) {
 	if k, err := release.Parse(cluster.KubernetesVersion); err == nil {
 		cluster.KubernetesVersion = k.String()
 		for name, enabled := range cluster.FeatureGates {
-			if gate, _ := k.Gate(name); gate.Removed || gate.Locked && enabled != gate.Default {
+			if gate, _ := k.Gate(name); gate.Absent || gate.Locked && enabled != gate.Default {
 				delete(cluster.FeatureGates, name)
 			}
 		}

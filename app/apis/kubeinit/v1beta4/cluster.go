@@ -158,7 +158,7 @@ type LocalEtcd struct {
 type ExternalEtcd struct {
 	// Endpoints are the members' client URLs.
 	Endpoints []string `json:"endpoints"`
-	// HTTPEndpoints are the URLs for health checks, where etcd serves HTTP apart from gRPC.
+	// HTTPEndpoints are where etcd serves HTTP apart from gRPC. They are only stored, for kubeadm: kubeinit checks etcd over gRPC.
 	HTTPEndpoints []string `json:"httpEndpoints,omitempty"`
 	// CAFile is the CA that signed etcd's serving certificates.
 	CAFile string `json:"caFile"`

@@ -62,14 +62,19 @@ func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
 	case k.Minor() > release.NewestMinor:
 		c.warn("kubernetesVersion", "%s is newer than this program; it is set up like 1.%d", k, release.NewestMinor)
 	}
+	if err == nil && pki.Algorithm(cluster.EncryptionAlgorithm) == pki.ECDSAP384 && !k.KnowsECDSAP384() {
+		c.warn("encryptionAlgorithm", "the kubeadm of Kubernetes %s does not know %s, and will refuse this cluster", k, pki.ECDSAP384)
+	}
 	for _, name := range slices.Sorted(maps.Keys(cluster.FeatureGates)) {
 		field, enabled := "featureGates."+name, cluster.FeatureGates[name]
 		gate, known := k.Gate(name)
 		switch {
 		case !known:
 			c.fail(field, "no such gate; a component's gates go in its extraArgs, as feature-gates")
-		case gate.Removed:
-			c.warn(field, "is gone in Kubernetes %s, and is left out", k)
+		case err != nil:
+			// The rest depends on the version.
+		case gate.Absent:
+			c.warn(field, "does not exist in Kubernetes %s, and is left out", k)
 		case gate.Locked && enabled != gate.Default:
 			c.warn(field, "is always %t in Kubernetes %s, and is left out", gate.Default, k)
 		case name == release.EtcdLearnerMode && !enabled:

@@ -17,7 +17,7 @@ import (
 func AllowJoin(ctx context.Context, cluster *kube.Cluster) error {
 	const approval = "system:certificates.k8s.io:certificatesigningrequests:"
 	holders := rbac.Group(token.NodeGroup)
-	return cluster.Ensure(ctx,
+	err := cluster.Ensure(ctx,
 		&rbacv1.ClusterRole{
 			ObjectMeta: metav1.ObjectMeta{Name: "kubeadm:get-nodes"},
 			Rules:      []rbacv1.PolicyRule{{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{"nodes"}}},
@@ -26,7 +26,15 @@ func AllowJoin(ctx context.Context, cluster *kube.Cluster) error {
 		rbac.Bind("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", holders),
 		rbac.Bind("kubeadm:node-autoapprove-bootstrap", approval+"nodeclient", holders),
 		rbac.Bind("kubeadm:node-autoapprove-certificate-rotation", approval+"selfnodeclient", rbac.Group(rbac.NodesGroup)),
-		// On every version: a control plane that a newer kubeadm joins has no other access to kubelets.
-		rbac.Bind("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", rbac.User(certs.KubeletClientUser)),
 	)
+	if err != nil {
+		return err
+	}
+	// On every version: a control plane that a newer kubeadm joins has no other access to kubelets.
+	return AllowKubeletAccess(ctx, cluster)
+}
+
+// AllowKubeletAccess lets API servers reach kubelets, for logs and exec.
+func AllowKubeletAccess(ctx context.Context, cluster *kube.Cluster) error {
+	return cluster.Ensure(ctx, rbac.Bind("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", rbac.User(certs.KubeletClientUser)))
 }
