@@ -13,16 +13,19 @@ SERIAL := TestFailureAfterAnyWriteConverges
 override RUN := $(value RUN)
 export RUN
 
+# One setting for all builds lets them share Go's cache. Only the race detector needs cgo.
+export CGO_ENABLED := 0
+
 .NOTPARALLEL:
 .PHONY: build cross lint test test-unit test-cluster test-full bench lab demo demo-down
 
 build:
-	CGO_ENABLED=0 go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
+	go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
 
 cross:
 	@set -e; for platform in $(PLATFORMS); do \
 		echo "building for $$platform"; \
-		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; \
 	done
 
 lint:
@@ -32,8 +35,8 @@ test: test-unit test-cluster
 
 test-unit:
 	@hack/ensure-packages race
-	go test -race -skip $(SERIAL) $$(go list ./... | grep -v /test/e2e)
-	CGO_ENABLED=0 go test -run $(SERIAL) ./app/cmd
+	CGO_ENABLED=1 go test -race -skip $(SERIAL) $$(go list ./... | grep -v /test/e2e)
+	go test -run $(SERIAL) ./app/cmd
 
 test-cluster:
 ifeq ($(shell go env GOOS),linux)
@@ -49,7 +52,7 @@ test-full: test
 
 bench:
 	@hack/ensure-packages lab
-	CGO_ENABLED=0 go build -o bin/bench ./hack/bench
+	go build -o bin/bench ./hack/bench
 	bin/bench $(BENCH)
 
 lab:

@@ -66,7 +66,7 @@ func TestCluster(t *testing.T) {
 		"featureGates: {Foo: true}":                                                "featureGates.Foo: no such gate",
 		"{kubernetesVersion: v1.35.0, featureGates: {NodeLocalCRISocket: false}}":  "",
 		"{kubernetesVersion: v1.36.0, featureGates: {NodeLocalCRISocket: false}}":  "warning featureGates.NodeLocalCRISocket: is always true",
-		"{kubernetesVersion: v1.37.0, featureGates: {NodeLocalCRISocket: true}}":   "warning featureGates.NodeLocalCRISocket: is gone",
+		"{kubernetesVersion: v1.37.0, featureGates: {NodeLocalCRISocket: true}}":   "warning featureGates.NodeLocalCRISocket: does not exist",
 		"apiServer: {certSANs: ['*.example.com', '::1', Upper]}":                   "",
 		"apiServer: {certSANs: [a, 'a:6443']}":                                     "apiServer.certSANs[1]",
 		"scheduler: {extraArgs: [{name: --v, value: '1'}]}":                        "scheduler.extraArgs[0].name: write the flag without",
