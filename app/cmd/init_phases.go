@@ -68,10 +68,10 @@ func initPhases(order startOrder) []initPhase {
 		{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"certs"},
 			Flags: names{"cert-dir", "image-repository", "kubernetes-version", "patches"}, Phases: []initPhase{
 				{Name: "apiserver", Short: "Write the API server's static pod", Run: forComponent((*initRun).writeManifest, kubeinit.APIServer),
-					Flags: append(names{"feature-gates", "service-cidr"}, endpoint...)},
-				{Name: "controller-manager", Short: "Write the controller manager's static pod", Flags: names{"pod-network-cidr"},
+					Flags: append(names{"apiserver-extra-args", "feature-gates", "service-cidr"}, endpoint...)},
+				{Name: "controller-manager", Short: "Write the controller manager's static pod", Flags: names{"controller-manager-extra-args", "pod-network-cidr"},
 					Needs: append(names{"kubeconfig/controller-manager"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.ControllerManager)},
-				{Name: "scheduler", Short: "Write the scheduler's static pod",
+				{Name: "scheduler", Short: "Write the scheduler's static pod", Flags: names{"scheduler-extra-args"},
 					Needs: append(names{"kubeconfig/scheduler"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.Scheduler)},
 			}},
 		{Name: "kubelet-start", Short: "Configure and start the kubelet", Run: step((*initRun).startKubelet),

@@ -192,7 +192,7 @@ func (r *initRun) finalizeKubelet(ctx context.Context) error {
 	if r.inspecting || !kubelet.Rotates(r.host, r.cfg) {
 		return nil
 	}
-	if unit, err := r.host.Services.Status(ctx, kubelet.Unit); !r.host.Exists(r.cfg.KubeletClientCertPath()) && (err != nil || !unit.Running) {
+	if unit, _ := r.host.Services.Status(ctx, kubelet.Unit); !r.host.Exists(r.cfg.KubeletClientCertPath()) && !unit.Running {
 		event.Note(ctx, "the kubelet has not run yet, so kubelet.conf keeps its embedded certificate")
 		return nil
 	}

@@ -173,7 +173,8 @@ func describeObject(t *testing.T, object *unstructured.Unstructured) {
 			unstructured.RemoveNestedField(from, strings.Split(field, " ")...)
 		}
 	}
-	remove(object.Object, "status", "metadata uid", "metadata resourceVersion", "metadata creationTimestamp", "metadata annotations kubeinit/manifest-hash")
+	remove(object.Object, "status", "metadata uid", "metadata resourceVersion", "metadata creationTimestamp", "metadata annotations kubeinit/manifest-hash",
+		"metadata annotations kubeadm.kubernetes.io/component-config.hash")
 	if len(object.GetAnnotations()) == 0 {
 		object.SetAnnotations(nil)
 	}
@@ -192,9 +193,11 @@ func describeObject(t *testing.T, object *unstructured.Unstructured) {
 		slices.SortFunc(env, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	case "RoleBinding":
 		// The API server fills this in.
-		for _, subject := range object.Object["subjects"].([]any) {
+		subjects := object.Object["subjects"].([]any)
+		for _, subject := range subjects {
 			delete(subject.(map[string]any), "apiGroup")
 		}
+		slices.SortFunc(subjects, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	case "Deployment":
 		remove(container("spec", "template", "spec"), "readinessProbe periodSeconds", "readinessProbe failureThreshold")
 	case "ConfigMap":

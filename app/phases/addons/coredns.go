@@ -24,7 +24,7 @@ import (
 // CoreDNS names the addon's Deployment, ConfigMap, ServiceAccount and container.
 const CoreDNS = "coredns"
 
-const corefile = `.:53 {
+const corefileFormat = `.:53 {
     errors
     health {
        lameduck 5s
@@ -39,15 +39,25 @@ const corefile = `.:53 {
     forward . /etc/resolv.conf {
        max_concurrent 1000
     }
-    cache 30 {
-       disable success %[1]s
-       disable denial %[1]s
-    }
+    cache 30%[2]s
     loop
     reload
     loadbalance
 }
 `
+
+const uncachedDomain = ` {
+       disable success %[1]s
+       disable denial %[1]s
+    }`
+
+func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
+	domain, cacheOptions := cfg.Cluster.Networking.DNSDomain, ""
+	if !cfg.Release().CoreDNSCachesClusterNames() {
+		cacheOptions = fmt.Sprintf(uncachedDomain, domain)
+	}
+	return fmt.Sprintf(corefileFormat, domain, cacheOptions)
+}
 
 // EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its number of
 // replicas and its readiness period, which operators and autoscalers own.
@@ -100,7 +110,7 @@ func coreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, deployment *appsv1.Deplo
 	}
 	watch := []string{"list", "watch"}
 	return []kube.Object{
-		&corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS), Data: map[string]string{"Corefile": fmt.Sprintf(corefile, cfg.Cluster.Networking.DNSDomain)}},
+		&corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS), Data: map[string]string{"Corefile": corefile(cfg)}},
 		&corev1.ServiceAccount{ObjectMeta: kube.System(CoreDNS)},
 		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "system:coredns"}, Rules: []rbacv1.PolicyRule{
 			{Verbs: watch, APIGroups: []string{""}, Resources: []string{"endpoints", "services", "pods", "namespaces"}},

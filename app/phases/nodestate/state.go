@@ -3,6 +3,7 @@ package nodestate
 import (
 	"bytes"
 	"errors"
+	"regexp"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
@@ -59,6 +60,9 @@ func Classify(h *host.Host) (State, error) {
 	return state, nil
 }
 
+// rotationOff finds the settings with which a kubelet keeps its embedded certificate for good.
+var rotationOff = regexp.MustCompile(`(?m)^rotateCertificates: false$|--rotate-certificates=false`)
+
 // hasOwnIdentity reports whether the kubelet has a certificate of its own. On the first control
 // plane, kubelet.conf embeds one that init issued until init's last steps.
 func hasOwnIdentity(h *host.Host) bool {
@@ -74,6 +78,11 @@ func hasOwnIdentity(h *host.Host) bool {
 	_, user := kube.Current(kubeconfig)
 	if user.ClientCertificate != "" {
 		return h.Exists(user.ClientCertificate)
+	}
+	for _, path := range []string{kubeinit.KubeletConfigFile, kubeinit.KubeletFlagsFile} {
+		if settings, _ := h.Read(path); rotationOff.Match(settings) {
+			return true
+		}
 	}
 	// Old clusters never dropped the embedded certificate, but their kubelets have long since renewed it.
 	current, _ := h.Read(kubeinit.KubeletDir + "/pki/kubelet-client-current.pem")

@@ -88,6 +88,9 @@ func (k Kubernetes) SchedulerHasReadyz() bool { return k.minor >= 32 }
 // NeedsConntrackProgram reports whether kube-proxy runs the host's conntrack program.
 func (k Kubernetes) NeedsConntrackProgram() bool { return k.minor < 32 }
 
+// CoreDNSCachesClusterNames reports whether the default Corefile caches the cluster's own domain too.
+func (k Kubernetes) CoreDNSCachesClusterNames() bool { return k.minor < 32 }
+
 // NamesProbePorts reports whether probes refer to a named container port.
 func (k Kubernetes) NamesProbePorts() bool { return k.minor >= 34 }
 

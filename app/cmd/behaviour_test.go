@@ -85,3 +85,11 @@ func TestAJoinGrantsKubeletAccessWhereItsCertificateHasNone(t *testing.T) {
 		expect.Contains(t, h.cluster.joiner().run(simulatedControlPlane, "join").stderr, "create ClusterRoleBinding kubeadm:apiserver-kubelet-client")
 	})
 }
+
+func TestANodeThatRenewsNoCertificateIsFinishedToo(t *testing.T) {
+	onSimulatedHost(t, freshHost, func(t *testing.T, h *simulatedHost) {
+		h.Disk.Put("/root/patches/kubeletconfiguration.yaml", "rotateCertificates: false")
+		h.run(simulatedInit, "init", "--patches", "/root/patches")
+		expect.Equal(t, h.run(simulatedInit, "init", "--patches", "/root/patches").changes(), nil)
+	})
+}
