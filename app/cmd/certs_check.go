@@ -43,7 +43,7 @@ func (p *program) certsCheckCommand() *cobra.Command {
 			A certificate that has expired or is missing is only listed; a damaged one is an error.`),
 		Example: p.example(`
 			# The names of those with less than 30 days left
-			kubeinit certs check-expiration -o jsonpath='{.certificates[?(@.residualTime<2592000)].name}'`),
+			kubeinit certs check-expiration -o jsonpath='{.certificates[?(@.residualTime<2592000.0)].name}'`),
 		Args: cobra.NoArgs,
 	}
 	source, printer := newCertsSource(command), kube.NewPrinter(command)

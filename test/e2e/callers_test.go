@@ -146,6 +146,7 @@ etcd: {local: {dataDir: /var/lib/minikube/etcd}}`}
 
 	printed := n1.Run(t, "kubeadm", "token", "create", "--print-join-command", "--ttl=0")
 	wantMatch(t, `\Akubeadm join [^\n]+\n\z`, printed)
+	n2.WriteFile(t, "/var/lib/minikube/certs/ca.crt", n1.ReadFile(t, "/var/lib/minikube/certs/ca.crt"))
 	n2.Sh(t, strings.Replace(strings.TrimSpace(printed), "kubeadm", "env PATH=$PATH kubeadm", 1)+
 		" --ignore-preflight-errors=all --cri-socket unix:///run/containerd/containerd.sock --node-name=minikube-m02")
 	awaitCommand(t, n1, "kubectl", "wait", "--for=condition=Ready", "node/minikube-m02")
@@ -210,7 +211,7 @@ func TestCallerKubespray(t *testing.T) {
 	wantMatch(t, `(?m)^    server: https://192.0.2.11:6443$`, n2.ReadFile(t, "/etc/kubernetes/kubelet.conf"))
 
 	due := func(days int) []string {
-		return strings.Fields(n1.Run(t, "kubeadm", "certs", "check-expiration", "-o", fmt.Sprintf("jsonpath={.certificates[?(@.residualTime<%d)].name}", days*24*3600)))
+		return strings.Fields(n1.Run(t, "kubeadm", "certs", "check-expiration", "-o", fmt.Sprintf("jsonpath={.certificates[?(@.residualTime<%d.0)].name}", days*24*3600)))
 	}
 	if soon, all := due(30), due(366); len(soon) != 0 || len(all) != 11 {
 		t.Errorf("due in 30 days: %s; in 366: %s", soon, all)

@@ -74,6 +74,8 @@ var causes = []struct {
 		"Turn swap off with `swapoff -a`, or set failSwapOn: false in the KubeletConfiguration."},
 	{regexp.MustCompile(`failed to (load|validate) kubelet config|invalid configuration`), permanent,
 		"Correct the KubeletConfiguration, or SETTINGS."},
+	{regexp.MustCompile(`unable to load client CA file`), permanent,
+		"The cluster keeps its CA at that path, so give it as caCertPath in the JoinConfiguration."},
 	// A predecessor may still hold the port, or etcd's database.
 	{regexp.MustCompile(`address already in use`), unexplained,
 		"Stop the program that holds that port, or give the component another."},

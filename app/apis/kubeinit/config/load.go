@@ -108,6 +108,8 @@ func syntaxError(name string, data []byte, err error) error {
 	switch {
 	case bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")):
 		message = "the line is indented with a tab; use spaces"
+	case bytes.HasPrefix(lines[line-1], []byte("```")):
+		message = "the line is a Markdown code fence; remove it"
 	case noBreak >= 0:
 		message += fmt.Sprintf("; line %d has a no-break space, as text copied from a web page may", noBreak+1)
 	}

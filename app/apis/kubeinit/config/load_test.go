@@ -140,6 +140,7 @@ func faultyFiles() map[string]string {
 		clusterHeader + "kubernetesVersion: 1.34":                                            "c.yaml:3: kubernetesVersion: must be text; put it in quotes",
 		clusterHeader + "certificateValidityPeriod: 1y":                                      "c.yaml:3: certificateValidityPeriod: must be a duration",
 		clusterHeader + "---\n" + clusterHeader:                                              "c.yaml:5: kind: a second ClusterConfiguration; the first is on line 1",
+		"```yaml\n" + clusterHeader:                                                          "c.yaml:1: not valid YAML: the line is a Markdown code fence",
 		clusterHeader + "dns:\n\tdisabled: true":                                             "c.yaml:4: not valid YAML: the line is indented with a tab",
 		clusterHeader + "dns: *absent":                                                       "c.yaml:3: not valid YAML: unknown anchor",
 		"```yaml\n" + clusterHeader:                                                          "c.yaml:1: not valid YAML",
