@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -87,7 +88,12 @@ func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kub
 		return nil, false, err
 	}
 	config.Normalise(&file.Cluster)
-	return &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}, known, nil
+	cfg = &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
+	// Otherwise a mistyped folder would pass for that of an external CA.
+	if !slices.ContainsFunc(certs.Table(), func(c certs.Cert) bool { return p.host.Exists(cfg.CertPath(c.File + ".crt")) }) {
+		return nil, false, errNoCertificates(cfg)
+	}
+	return cfg, known, nil
 }
 
 func errNoCertificates(cfg *kubeinit.ClusterRuntimeConfig) error {

@@ -24,7 +24,7 @@ func (p *program) certsRenewCommand() *cobra.Command {
 			Give certificates a new key and a new lifetime, whenever they expire. Each keeps its subject
 			and names, and gains the names that the configuration lists. It works with the cluster down.
 
-			Nothing is restarted. The controller manager and the scheduler read their kubeconfigs only as they start.`),
+			Nothing is restarted, so restart the four static pods afterwards: some files are read only at the start.`),
 		Example: p.example(`kubeinit certs renew all`),
 	}, commands...)
 }

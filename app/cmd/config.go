@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -56,12 +58,25 @@ func check(ctx context.Context, file *config.File, kinds ...string) error {
 	return err
 }
 
+// checkSkipPhases adds a fault to the file for each name that is no phase.
+func checkSkipPhases[T any](ctx context.Context, file *config.File, kind string, phases []workflow.Phase[T], skip []string) {
+	for i := range skip {
+		current := currentPhaseNames(event.WithSink(ctx, func(event.Event) {}), skip[i:i+1])
+		if err := workflow.Check(phases, workflow.Selection{Skip: current}); err != nil {
+			file.Refuse(kind, fmt.Sprintf("skipPhases[%d]", i), err)
+		}
+	}
+}
+
 // readWhole reads a file and checks all of its documents, with unknown fields as faults.
 func (p *program) readWhole(ctx context.Context, path string) (*config.File, error) {
 	file, err := p.readConfig(path)
 	if err != nil {
 		return nil, err
 	}
+	checkSkipPhases(ctx, file, v1beta4.KindInit, initPhases(staged), file.Init.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindJoin, joinPhases(staged), file.Join.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindReset, resetPhases(), file.Reset.SkipPhases)
 	warnings, err := file.Check(true, file.Documents()...)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
@@ -81,9 +96,8 @@ func (p *program) configValidateCommand() *cobra.Command {
 			Report every fault in a configuration file, each with its line and field. Unknown fields
 			are faults here, though init and join only warn of them. The host plays no part.`),
 		Example: p.example(`kubeinit config validate --config cluster.yaml`),
-		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if path == "" {
+		RunE: func(command *cobra.Command, args []string) error {
+			if path == "" || len(args) > 0 {
 				return errors.New("name the file with --config")
 			}
 			if _, err := p.readWhole(command.Context(), path); err != nil {

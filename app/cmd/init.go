@@ -94,10 +94,11 @@ func initFlags(options *initOptions) *configFlags {
 
 func (p *program) runInit(command *cobra.Command, flags *configFlags, options initOptions, only string) error {
 	ctx := command.Context()
-	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy)
+	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
 	if err != nil {
 		return err
 	}
+	checkSkipPhases(ctx, file, v1beta4.KindInit, initPhases(staged), file.Init.SkipPhases)
 	cfg, err := file.Runtime(ctx, p.host)
 	if err != nil {
 		return err
@@ -126,9 +127,6 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 	}
 	base.cfg = cfg
 	phases := initPhases(base.order)
-	if err := workflow.Check(phases, base.selection); err != nil {
-		return err
-	}
 	if options.printManifest {
 		return p.printAddon(base.in(p.planWorld(true)))
 	}

@@ -124,6 +124,7 @@ func (p *program) loadJoin(ctx context.Context, args []string, flags *configFlag
 	if only != "" && only != "preflight" && only != "kubelet-start" && file.Join.ControlPlane == nil {
 		event.Warn(ctx, "%s does nothing on a worker; a control plane needs --control-plane", only)
 	}
+	checkSkipPhases(ctx, file, v1beta4.KindJoin, joinPhases(staged), file.Join.SkipPhases)
 	warnings, err := file.Check(false, v1beta4.KindJoin)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
@@ -167,9 +168,6 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 		defer unlock()
 	}
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Join, only, joinFields(file), file.Join.Timeouts); err != nil {
-		return err
-	}
-	if err := workflow.Check(joinPhases(base.order), base.selection); err != nil {
 		return err
 	}
 	patience := file.Join.Timeouts.KubernetesAPICall.Duration

@@ -116,8 +116,9 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	// kubeadm has an alpha with nothing in it.
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), &cobra.Command{Use: "alpha", Short: "Experimental commands, of which there are none", Hidden: true})
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand())
+	root.AddCommand(absentCommand("alpha", "there are no alpha commands"),
+		absentCommand("upgrade", "this is kubeinit, which has no upgrade yet; the real kubeadm, usually /usr/bin/kubeadm, upgrades this cluster as it is"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "experimental-output" {
@@ -131,6 +132,14 @@ func (p *program) rootCommand() *cobra.Command {
 		group(completion)
 	}
 	return root
+}
+
+// absentCommand stands for one of kubeadm's, and fails with the reason.
+func absentCommand(name, reason string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: reason, Hidden: true, FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		RunE: func(*cobra.Command, []string) error { return errors.New(reason) },
+	}
 }
 
 // headerFlags shaped kubeadm's log up to 1.33.

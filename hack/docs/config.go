@@ -14,7 +14,7 @@ import (
 const configIntroduction = "# Configuration\n\n" +
 	"A file holds YAML or JSON documents in any order, each with an `apiVersion` and a `kind`. The kinds below\n" +
 	"are `kubeadm.k8s.io/v1beta4`; v1beta3 is read too. `KubeletConfiguration` (`" + kubeinit.KubeletAPIVersion + "`) and\n" +
-	"`KubeProxyConfiguration` (`" + kubeinit.KubeProxyAPIVersion + "`) are checked and passed on to their components.\n\n" +
+	"`KubeProxyConfiguration` (`" + kubeinit.KubeProxyAPIVersion + "`) are passed on to their components. Their field names and types are checked, and few of their values.\n\n" +
 	"`kubeinit config validate` checks a file, and `kubeinit config schema` prints this page for editors.\n"
 
 // configPage describes our own types, each once, in the order in which they are first mentioned.

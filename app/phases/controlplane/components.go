@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -113,7 +115,7 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (static
 	if networking := cfg.Cluster.Networking; networking.PodSubnet != "" {
 		flags["allocate-node-cidrs"], flags["cluster-cidr"], flags["service-cluster-ip-range"] = "true", networking.PodSubnet, networking.ServiceSubnet
 	}
-	tune(h, flags)
+	tune(h, flags, args)
 	mounts := append(trustMounts(h, cfg), kubeconfigMount(kubeinit.ControllerManagerKubeconfig))
 	if cfg.Release().MountsFlexVolumes() {
 		dir, _ := kubeinit.ArgValue(args, "flex-volume-plugin-dir")
@@ -124,8 +126,12 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (static
 }
 
 // tune raises the controller manager's request rate: at its default of 20 a second, it takes 5 s
-// to start its controllers. A manifest that exists without this, as kubeadm's do, stays without.
-func tune(h *host.Host, flags map[string]string) {
+// to start its controllers. A manifest that exists without this, as kubeadm's do, stays without,
+// and so does one whose user has set either limit.
+func tune(h *host.Host, flags map[string]string, given []v1beta4.Arg) {
+	if slices.ContainsFunc(given, func(arg v1beta4.Arg) bool { return arg.Name == "kube-api-qps" || arg.Name == "kube-api-burst" }) {
+		return
+	}
 	existing, _ := staticpod.Read(h, kubeinit.ControllerManager)
 	for name, value := range map[string]string{"kube-api-qps": "200", "kube-api-burst": "400"} {
 		if existing == nil || staticpod.Flag(existing, name) == value {

@@ -74,6 +74,11 @@ func (f *File) SetByFlag(kind, field, flag string) {
 	f.flags[location{kind, field}] = flag
 }
 
+// Refuse adds a fault that only the caller can find. Check reports it with the others.
+func (f *File) Refuse(kind, field string, problem error) {
+	f.faults = append(f.faults, f.locate(validation.Fault{Kind: kind, Field: field, Message: problem.Error()}))
+}
+
 // Check sets the defaults of the documents of the given kinds and validates them. The error is
 // Faults, with every fault at once. Unknown fields are warnings, unless strict is set.
 func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error) {

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -42,4 +43,21 @@ func editDistance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// belongsElsewhere returns the hint for a field that is real, but not among its known siblings.
+func belongsElsewhere(name string, known map[string]reflect.Type) string {
+	if name == "timeoutForControlPlane" {
+		return "; in v1beta4 it is timeouts.controlPlaneComponentHealthCheck, in the InitConfiguration"
+	}
+	var parents []string
+	for _, sibling := range slices.Sorted(maps.Keys(known)) {
+		if t := known[sibling]; t.Kind() == reflect.Struct && jsonFields(t)[name] != nil {
+			parents = append(parents, sibling)
+		}
+	}
+	if len(parents) == 0 {
+		return ""
+	}
+	return "; it belongs under " + strings.Join(parents, " or ")
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -62,7 +63,7 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 		name, line := pair.key.Value, pair.key.Line
 		path := strings.TrimPrefix(field+"."+name, ".")
 		if first := seen[name]; first != 0 && !pair.merged {
-			l.report(severityUnknown, line, path, "is also given on line %d; this later value is used", first)
+			l.report(severityUnknown, line, path, "is also given on line %d; give it once, or the later value wins", first)
 		}
 		if !pair.merged {
 			seen[name] = line
@@ -90,7 +91,7 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 func (l *loader) unknownField(line int, path, name string, known map[string]reflect.Type) {
 	var hint string
 	if len(l.file.faults) < maxFaultsShown {
-		hint = didYouMean(name, known)
+		hint = cmp.Or(belongsElsewhere(name, known), didYouMean(name, known))
 	}
 	l.report(severityUnknown, line, path, "unknown field%s", hint)
 }
