@@ -61,7 +61,7 @@ func TestImagesPull(t *testing.T) {
 	listener := h.Listen(t, "127.0.0.1:5000")
 	go func() { _ = registry.Serve(listener) }()
 	t.Cleanup(func() { _ = registry.Close() })
-	h.WriteFile(t, "/etc/containerd/certs.d/registry.k8s.io/hosts.toml", `server = "http://127.0.0.1:5000"`)
+	h.WriteFile(t, "/etc/containerd/certs.d/registry.k8s.io/hosts.toml", "server = 'http://127.0.0.1:5000'\n[host.'http://127.0.0.1:5000']\n")
 	images := strings.Fields(h.Run(t, "kubeinit", "config", "images", "list"))
 	h.Run(t, append([]string{"ctr", "--namespace", "k8s.io", "images", "remove"}, images...)...)
 

@@ -143,7 +143,6 @@ func faultyFiles() map[string]string {
 		"```yaml\n" + clusterHeader:                                                          "c.yaml:1: not valid YAML: the line is a Markdown code fence",
 		clusterHeader + "dns:\n\tdisabled: true":                                             "c.yaml:4: not valid YAML: the line is indented with a tab",
 		clusterHeader + "dns: *absent":                                                       "c.yaml:3: not valid YAML: unknown anchor",
-		"```yaml\n" + clusterHeader:                                                          "c.yaml:1: not valid YAML",
 		clusterHeader + "dns:\u00a0{}\nproxy: {}":                                            "line 3 has a no-break space",
 		clusterHeader + "dns:\n\u00a0\u00a0disabled: true":                                   `c.yaml:4: "\u00a0\u00a0disabled": unknown field`,
 		initHeader + "nodeRegistration:\n  name: a\n  taints: []\n\tcriSocket: b":            "c.yaml:6: not valid YAML: the line is indented with a tab",
