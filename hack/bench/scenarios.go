@@ -39,6 +39,7 @@ conntrack: {maxPerCore: 0}
 const (
 	keysDone      = "keys"
 	initReturns   = "init returns"
+	initUnwatched = "init returns, addons unwatched"
 	workerJoins   = "join"
 	workerJoined  = "worker has joined"
 	dnsAnswers    = "DNS answers"
@@ -71,8 +72,8 @@ func succeed(ctx context.Context, m *lab.Machine, args ...string) (lab.Result, e
 
 func megabytes(r lab.Result) float64 { return float64(r.PeakRSS) / 1e6 }
 
-func runInit(ctx context.Context, tool string, m *lab.Machine) (lab.Result, error) {
-	return succeed(ctx, m, tool, "init", "--config", configPath, "--upload-certs")
+func runInit(ctx context.Context, tool string, m *lab.Machine, flags ...string) (lab.Result, error) {
+	return succeed(ctx, m, append([]string{tool, "init", "--config", configPath, "--upload-certs"}, flags...)...)
 }
 
 // joinAll joins hosts at the same moment, with the pin that init printed.
@@ -126,6 +127,13 @@ func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, recor
 		return errors.New("the API server or the DNS never answered")
 	}
 	return recordStarts(ctx, hosts[0], start, record)
+}
+
+// initWithoutWatch ends where kubeadm's init does: with a healthy control plane, and the addons only created.
+func initWithoutWatch(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
+	made, err := runInit(ctx, tool, hosts[0], "--skip-phases=addon-health")
+	record(initUnwatched, made.Elapsed.Seconds())
+	return err
 }
 
 func threeControlPlanes(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {

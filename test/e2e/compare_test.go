@@ -251,6 +251,7 @@ func TestCompareCommands(t *testing.T) {
 	})
 	t.Run("flags in place of a file", func(t *testing.T) {
 		both(t, files(t), `shared="--kubernetes-version `+lab.KubernetesVersion+` --cert-dir /srv/pki --apiserver-advertise-address 192.0.2.99 --control-plane-endpoint api.example.com"`,
+			"mkdir /etc/kubernetes",
 			"$tool init phase certs ca --cert-dir /srv/pki --kubernetes-version "+lab.KubernetesVersion,
 			"$tool init phase certs apiserver $shared --apiserver-cert-extra-sans a,198.51.100.7 --service-cidr 10.100.0.0/20 --service-dns-domain corp.example",
 			"$tool init phase kubeconfig kubelet $shared --apiserver-bind-port 8443 --kubeconfig-dir /srv --node-name other",

@@ -48,14 +48,14 @@ func (w *Watch) Component(ctx context.Context, component string, timeout time.Du
 	if !w.host.Exists(kubeinit.ManifestPath(component)) {
 		return nil
 	}
-	probe := func(ctx context.Context) error { return w.probeComponent(ctx, component) }
-	return w.Until(ctx, component, timeout, probe, append(needs, component)...)
+	return w.Until(ctx, component, timeout, w.componentProbe(component), append(needs, component)...)
 }
 
-// Roles returns once this node's API server knows its built-in roles, or has begun to create them,
-// which takes it less time than a client takes to start. That is about a second before it is ready.
-// superAdmin, which may be nil, sees it sooner in a new cluster. Roles reports no failure, since Component does.
+// Roles returns once this node's API server has its built-in roles, which is up to a second before
+// it is ready. With superAdmin, which may be nil, it returns once a new server has begun to create
+// them: that takes less time than a client takes to start. It reports no failure, since Component does.
 func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout time.Duration) error {
+	probe := w.componentProbe(kubeinit.APIServer)
 	_ = w.host.Wait(event.WithSink(ctx, func(event.Event) {}), "the API server's roles", timeout, func(ctx context.Context) error {
 		if superAdmin != nil {
 			glance, cancel := context.WithTimeout(ctx, time.Second)
@@ -64,7 +64,7 @@ func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout tim
 				return nil
 			}
 		}
-		err := w.probeComponent(ctx, kubeinit.APIServer)
+		err := probe(ctx)
 		// Without its roles it would not tell an anonymous client that it is not ready.
 		if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusInternalServerError {
 			return nil
@@ -74,26 +74,28 @@ func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout tim
 	return ctx.Err()
 }
 
-// probeComponent asks a static pod once what the kubelet's own probes ask.
-func (w *Watch) probeComponent(ctx context.Context, component string) error {
-	manifest, err := staticpod.Read(w.host, component)
-	if err != nil {
-		return await.Stop(err)
+// componentProbe asks a static pod, as its manifest is now, what the kubelet's own probes ask.
+func (w *Watch) componentProbe(component string) await.Probe {
+	manifest, unreadable := staticpod.Read(w.host, component)
+	if unreadable == nil && (manifest == nil || len(manifest.Spec.Containers) == 0) {
+		unreadable = fmt.Errorf("%s holds no pod", kubeinit.ManifestPath(component))
 	}
-	if manifest == nil || len(manifest.Spec.Containers) == 0 {
-		return await.Stop(fmt.Errorf("%s holds no pod", kubeinit.ManifestPath(component)))
-	}
-	if url := healthURL(manifest.Spec.Containers[0]); url != "" {
-		if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, url)); err != nil {
-			return err
+	return func(ctx context.Context) error {
+		if unreadable != nil {
+			return await.Stop(unreadable)
 		}
+		if url := healthURL(manifest.Spec.Containers[0]); url != "" {
+			if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, url)); err != nil {
+				return err
+			}
+		}
+		// The answer may have come from the pod of an earlier manifest.
+		containers, err := w.containers(ctx, component, manifest)
+		if err == nil && (len(containers) == 0 || !containers[0].Running) {
+			return fmt.Errorf("%s does not run with its present manifest yet", component)
+		}
+		return err
 	}
-	// The answer may have come from the pod of an earlier manifest.
-	containers, err := w.containers(ctx, component, manifest)
-	if err == nil && (len(containers) == 0 || !containers[0].Running) {
-		return fmt.Errorf("%s does not run with its present manifest yet", component)
-	}
-	return err
 }
 
 // ignoreUnauthorized accepts the answer of a server that admits no anonymous request: it is up,

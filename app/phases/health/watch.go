@@ -159,7 +159,7 @@ func (w *Watch) Diagnose(ctx context.Context, component string) error {
 	if component == kubelet.Unit {
 		cause, symptom = w.lookAtKubelet(ctx), w.probeKubelet(ctx)
 	} else {
-		cause, symptom = w.lookAtPod(ctx, component), w.probeComponent(ctx, component)
+		cause, symptom = w.lookAtPod(ctx, component), w.componentProbe(component)(ctx)
 	}
 	if crash, crashed := errors.AsType[restarting](cause); crashed {
 		return crash.failure

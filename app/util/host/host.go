@@ -24,7 +24,7 @@ type Host struct {
 
 // Real returns the machine that the program runs on.
 func Real() *Host {
-	return &Host{Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: machine{}, Wait: await.Until}
+	return &Host{Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until}
 }
 
 // Files is a file system. A missing path gives an error that matches fs.ErrNotExist.

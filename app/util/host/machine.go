@@ -22,7 +22,12 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
-type machine struct{}
+type machine struct{ probes *http.Client }
+
+func newMachine() machine {
+	// Connections are kept: a handshake for each probe would take CPU from a starting control plane.
+	return machine{&http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}}
+}
 
 func (machine) Hostname() (string, error) { return os.Hostname() }
 func (machine) CPUs() int                 { return runtime.NumCPU() }
@@ -107,16 +112,12 @@ func (e *StatusError) Error() string {
 	return text
 }
 
-func (machine) Probe(ctx context.Context, address string) error {
-	client := &http.Client{
-		Timeout:   3 * time.Second,
-		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
-	}
+func (m machine) Probe(ctx context.Context, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return err
 	}
-	response, err := client.Do(request)
+	response, err := m.probes.Do(request)
 	if urlError, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("%s does not answer: %w", address, urlError.Err)
 	}
