@@ -33,7 +33,7 @@ func (r *nodeRun) isSameNode(ctx context.Context) bool {
 	return !slices.ContainsFunc(preflight.Probe(ctx, r.identityChecks()), preflight.Failed)
 }
 
-// staticPods renders this node's manifests, which also shows that the patches apply.
+// staticPods renders this node's manifests, the API server's first, which also shows that the patches apply.
 func (r *nodeRun) staticPods() ([]*corev1.Pod, error) {
 	if !r.cfg.IsControlPlane() {
 		return nil, nil
@@ -67,8 +67,9 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 		return err
 	}
 	checks := slices.Concat(more, r.identityChecks(), preflight.Host(r.host, r.cfg, settings), preflight.Ports(r.host, r.cfg, settings))
+	checks = append(checks, preflight.NodeIP(r.host, r.cfg), preflight.AddressPlan(r.host, r.cfg))
 	if r.cfg.IsControlPlane() {
-		checks = append(checks, preflight.AdvertiseAddress(r.host, r.cfg), preflight.Mounts(pods))
+		checks = append(checks, preflight.AdvertiseAddress(r.host, r.cfg), preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]))
 	}
 	if err := preflight.Run(ctx, r.ignored, checks...); err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 func (p *program) configCommand() *cobra.Command {
 	command := &cobra.Command{Use: "config", Short: "Work with configuration files"}
 	command.PersistentFlags().String("kubeconfig", "", "Draws a warning, and is here for scripts that pass it: no config command asks a cluster")
-	group(command, p.configValidateCommand(), p.configMigrateCommand(), p.configPrintCommand(), p.configImagesCommand(), &cobra.Command{
+	group(command, p.configValidateCommand(), p.configExplainCommand(), p.configMigrateCommand(), p.configPrintCommand(), p.configImagesCommand(), &cobra.Command{
 		Use:   "schema",
 		Short: "Print a JSON Schema of the configuration, for editors",
 		Example: p.example(`
@@ -35,7 +35,11 @@ func (p *program) configCommand() *cobra.Command {
 
 // warnOfLegacyFlags hooks each command of a tree. One persistent hook would displace the root's.
 func warnOfLegacyFlags(command *cobra.Command) {
-	command.PreRun = func(command *cobra.Command, _ []string) {
+	own := command.PreRun
+	command.PreRun = func(command *cobra.Command, args []string) {
+		if own != nil {
+			own(command, args)
+		}
 		warnUnused(command, "here: no config command asks a cluster", "kubeconfig")
 		warnUnused(command, "here: there is no experimental configuration API", experimentalFlag)
 	}

@@ -8,26 +8,27 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/phases/doctor"
 	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// doctorReport is the result of doctor with -o json.
+// doctorReport is the result of doctor with -o.
 type doctorReport struct {
-	APIVersion string           `json:"apiVersion"`
-	Kind       string           `json:"kind"`
-	Version    string           `json:"kubeinitVersion"`
-	Node       string           `json:"node"`
-	Role       string           `json:"role"`
-	Healthy    bool             `json:"healthy"`
-	Checks     []doctor.Finding `json:"checks"`
+	metav1.TypeMeta `json:",inline"`
+	Version         string           `json:"kubeinitVersion"`
+	Node            string           `json:"node"`
+	Role            string           `json:"role"`
+	Healthy         bool             `json:"healthy"`
+	Checks          []doctor.Finding `json:"checks"`
 }
 
 type doctorOptions struct {
 	criSocket, bundle string
-	output            resultFormat
+	printer           *kube.Printer
 }
 
 func (p *program) doctorCommand() *cobra.Command {
@@ -48,11 +49,15 @@ func (p *program) doctorCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&options.criSocket, "cri-socket", "", criSocketUsage)
 	command.Flags().StringVar(&options.bundle, "bundle", "", "Also write a new .tar.gz file for a bug report: settings and logs, with no key or token")
-	options.output.addFlag(command.Flags())
+	options.printer = kube.NewPrinter(command)
 	return command
 }
 
 func (p *program) runDoctor(ctx context.Context, options doctorOptions) error {
+	structured, err := options.printer.Structured()
+	if err != nil {
+		return err
+	}
 	if !p.host.Machine.Privileged() {
 		return errors.New("doctor needs root, to read this node's credentials and ask its container runtime")
 	}
@@ -65,7 +70,7 @@ func (p *program) runDoctor(ctx context.Context, options doctorOptions) error {
 		return err
 	}
 	report := doctorReport{
-		APIVersion: resultVersion, Kind: "DoctorReport", Version: release.Build().GitVersion,
+		TypeMeta: metav1.TypeMeta{APIVersion: resultVersion, Kind: "DoctorReport"}, Version: release.Build().GitVersion,
 		Node: node.Name(), Role: node.Role(), Checks: node.Examine(ctx),
 	}
 	if ctx.Err() != nil {
@@ -77,8 +82,8 @@ func (p *program) runDoctor(ctx context.Context, options doctorOptions) error {
 			failed = append(failed, check.Name)
 		}
 	}
-	if report.Healthy = len(failed) == 0; options.output.json {
-		err = p.printJSON(report)
+	if report.Healthy = len(failed) == 0; structured {
+		err = options.printer.Print(p.Out, &report)
 	} else {
 		err = p.printf("%s", report.table())
 	}

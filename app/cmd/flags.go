@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -22,16 +23,19 @@ type configFlags struct {
 	*pflag.FlagSet
 	path      string
 	overrides []func(*config.File)
+	// settings names --config and the flags that stand for its fields.
+	settings []string
 }
 
 func newConfigFlags() *configFlags {
-	f := &configFlags{FlagSet: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f := &configFlags{FlagSet: pflag.NewFlagSet("", pflag.ContinueOnError), settings: names{"config"}}
 	f.StringVar(&f.path, "config", "", "A kubeadm configuration file, or - for stdin; flags win over it")
 	return f
 }
 
 // bind makes the flag that holds value stand for a field of a document.
 func bind[T any](f *configFlags, flag string, value *T, kind, field string, set func(*config.File, T)) {
+	f.settings = append(f.settings, flag)
 	f.overrides = append(f.overrides, func(file *config.File) {
 		if f.Changed(flag) {
 			set(file, *value)
@@ -54,11 +58,18 @@ func (f *configFlags) toggle(flag, kind, field, usage string, set func(*config.F
 	bind(f, flag, f.Bool(flag, false, usage), kind, field, set)
 }
 
-// offer adds some of the flags to a command's own.
+// offer adds some of the flags to a command's own, each with any flag that can stand in for it.
 func (f *configFlags) offer(to *pflag.FlagSet, names ...string) {
 	for _, name := range names {
-		if to.Lookup(name) == nil {
-			to.AddFlag(f.Lookup(name))
+		if to.Lookup(name) != nil {
+			continue
+		}
+		to.AddFlag(f.Lookup(name))
+		if f.Lookup(name+fileSuffix) != nil {
+			f.offer(to, name+fileSuffix)
+		}
+		if name == "apiserver-advertise-address" {
+			f.offer(to, kubeinit.NodeIPFlag)
 		}
 	}
 }
@@ -175,6 +186,7 @@ func (f *configFlags) addNodeFlags(kind string, of func(*config.File) nodeFields
 		func(c *config.File, v string) { of(c).registration.CRISocket = v })
 	f.text("node-name", "", kind, "nodeRegistration.name", "The Node's name (default: the host name)",
 		func(c *config.File, v string) { of(c).registration.Name = v })
+	f.addNodeIPFlag(kind, of)
 	f.list("ignore-preflight-errors", kind, "nodeRegistration.ignorePreflightErrors", ignoreUsage,
 		func(c *config.File, v []string) {
 			of(c).registration.IgnorePreflightErrors = append(of(c).registration.IgnorePreflightErrors, v...)
@@ -190,8 +202,39 @@ func (f *configFlags) addNodeFlags(kind string, of func(*config.File) nodeFields
 	f.toggle("dry-run", kind, "dryRun", dryRunUsage, func(c *config.File, v bool) { *of(c).dryRun = v })
 }
 
+// addNodeIPFlag adds a flag that stands for one of the kubelet's arguments.
+func (f *configFlags) addNodeIPFlag(kind string, of func(*config.File) nodeFields) {
+	const flag = kubeinit.NodeIPFlag
+	var addresses []string
+	f.Func(flag, "This node's `address`, or one of each family with a comma between; the default advertise address too", func(text string) error {
+		parsed, err := kubeinit.ParseNodeIPs(text)
+		addresses = nil
+		for _, address := range parsed {
+			addresses = append(addresses, address.String())
+		}
+		return err
+	})
+	f.settings = append(f.settings, flag)
+	f.overrides = append(f.overrides, func(file *config.File) {
+		if !f.Changed(flag) {
+			return
+		}
+		args := &of(file).registration.KubeletExtraArgs
+		if _, given := kubeinit.ArgValue(*args, flag); !given {
+			*args = append(*args, v1beta4.Arg{Name: flag})
+		}
+		for i, arg := range *args {
+			if arg.Name == flag {
+				(*args)[i].Value = strings.Join(addresses, ",")
+				file.SetByFlag(kind, fmt.Sprintf("nodeRegistration.kubeletExtraArgs[%d]", i), "--"+flag)
+			}
+		}
+		file.AdvertiseNodeIP = true
+	})
+}
+
 const (
-	addressUsage   = "The address on which this API server is reached (default: that of the default route)"
+	addressUsage   = "The address on which this API server is reached (default: --node-ip, or that of the default route)"
 	portUsage      = "The API server's port"
 	criSocketUsage = "The container runtime's socket (default: the one runtime on this host)"
 	dryRunUsage    = "Show what would change, and change nothing; needs no root"

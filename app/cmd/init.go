@@ -21,6 +21,7 @@ type initOptions struct {
 	uploadCerts, printManifest   bool
 	skipTokenPrint, skipKeyPrint bool
 	output                       resultFormat
+	addonPaths                   []string
 }
 
 func (p *program) initCommand() *cobra.Command {
@@ -37,6 +38,7 @@ func (p *program) initCommand() *cobra.Command {
 			finished node it changes nothing, and shows how the configuration differs, if it does.`),
 		Example: p.example(`
 			kubeinit init --pod-network-cidr 10.244.0.0/16
+			kubeinit init --pod-network-cidr 10.244.0.0/16 --addon pod-network.yaml
 			kubeinit init --config cluster.yaml --dry-run
 			kubeinit init --control-plane-endpoint api.example.com --upload-certs -o json`),
 	}
@@ -88,6 +90,8 @@ func initFlags(options *initOptions) *configFlags {
 	f.BoolVar(&options.printManifest, "print-manifest", false, "Print the addon's objects in place of installing them")
 	f.StringVar(&options.kubeconfig, "kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to reach the cluster")
 	f.StringVar(&options.kubeconfigDir, "kubeconfig-dir", kubeinit.KubernetesDir, "The folder to write kubeconfigs to")
+	f.StringArrayVar(&options.addonPaths, "addon", nil, "A file, folder or kustomization of manifests to install, such as a pod network; may repeat")
+	addFileFlags(f.FlagSet, "token", "certificate-key")
 	options.output.addFlag(f.FlagSet)
 	return f
 }
@@ -126,6 +130,9 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		return err
 	}
 	base.cfg = cfg
+	if err := base.readAddons(p.realWorld(0).kubeconfigAt(options.kubeconfig)); err != nil {
+		return err
+	}
 	phases := initPhases(base.order)
 	if options.printManifest {
 		return p.printAddon(base.in(p.planWorld(true)))

@@ -53,7 +53,7 @@ func initPhases(order startOrder) []initPhase {
 	endpoint := names{"apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"}
 	return []initPhase{
 		{Name: "preflight", Short: "Check the host and pull the images", Run: step((*initRun).checkHost),
-			Flags: names{"cri-socket", "ignore-preflight-errors", "image-repository"}},
+			Flags: names{"cri-socket", "ignore-preflight-errors", "image-repository", "node-ip"}},
 		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: step((*initRun).begin)},
 		{Name: "certs", Short: "Make the CAs, certificates and keys", Needs: names{"begin"}, Phases: certPhases(afterKubelet),
 			Flags: names{"cert-dir", "kubernetes-version"}},
@@ -76,7 +76,7 @@ func initPhases(order startOrder) []initPhase {
 			}},
 		{Name: "kubelet-start", Short: "Configure and start the kubelet", Run: step((*initRun).startKubelet),
 			Needs: order.needs(names{"kubeconfig/kubelet"}, names{"kubeconfig", "etcd", "control-plane"}),
-			Flags: names{"cri-socket", "image-repository", "node-name", "patches"}},
+			Flags: names{"cri-socket", "image-repository", "node-ip", "node-name", "patches"}},
 		{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Phases: []initPhase{
 			{Name: "apiserver", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver"}, Run: step((*initRun).awaitAPIServer)},
 			{Name: "roles", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver", "kubeconfig"}, Run: step((*initRun).awaitRoles)},
@@ -103,13 +103,16 @@ func initPhases(order startOrder) []initPhase {
 		{Name: "kubelet-finalize", Short: "Finish setting up the kubelet", Needs: names{"wait-control-plane/apiserver"}, Flags: names{"cert-dir"}, Phases: []initPhase{
 			{Name: rotationPhase, Short: "Point kubelet.conf at the certificate that the kubelet renews", Run: step((*initRun).finalizeKubelet)},
 		}},
-		{Name: "addon", Short: "Install CoreDNS and kube-proxy", Needs: names{"admin-access"},
+		{Name: "addon", Short: "Install CoreDNS, kube-proxy and your own manifests", Needs: names{"admin-access"},
 			Flags: names{"image-repository", "kubeconfig", "kubernetes-version", "patches"}, Phases: []initPhase{
 				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
 				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health"}, Run: step((*initRun).installCoreDNS),
 					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
 				{Name: "kube-proxy", Short: "Install kube-proxy", Run: step((*initRun).installKubeProxy),
 					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpoint...)},
+				// Once in place, the user's webhooks may hold up every later write.
+				{Name: "manifests", Short: "Install what --addon names", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
+					Run: step((*initRun).installBundle), Flags: names{"addon"}},
 			}},
 		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"},
 			Run: step((*initRun).watchKubeProxy)},

@@ -77,8 +77,8 @@ func (p *program) nextSteps(ctx context.Context, r *initRun) string {
 		text = "\nThis control plane is already set up as the configuration says. Nothing was changed.\n"
 	}
 	text += "\nTo use the cluster as root:\n\n  export KUBECONFIG=" + kubeinit.AdminKubeconfig + "\n"
-	if info, err := p.host.Runtime(r.cfg.Node.CRISocket).Info(ctx); err == nil && !info.NetworkReady {
-		text += "\nNext, install a pod network. Until then nodes are NotReady and CoreDNS waits. See\n" +
+	if info, err := p.host.Runtime(r.cfg.Node.CRISocket).Info(ctx); err == nil && !info.NetworkReady && r.bundle.IsEmpty() {
+		text += "\nNext, install a pod network, as with `" + p.name + " addon apply FILE`.\nUntil then nodes are NotReady and CoreDNS waits. See\n" +
 			"https://kubernetes.io/docs/concepts/cluster-administration/addons/\n"
 	}
 	return text

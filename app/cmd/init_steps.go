@@ -3,8 +3,10 @@ package cmd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -16,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -30,6 +33,7 @@ type initRun struct {
 	initOptions
 	tokenSpecs []v1beta4.BootstrapToken
 	givenKey   v1beta4.Secret
+	bundle     addons.Bundle
 
 	// What the run has found or made.
 	tokens    []node.Ensured
@@ -95,6 +99,9 @@ func (r *initRun) checkHost(ctx context.Context) error {
 func (r *initRun) warnOfUnmade(ctx context.Context) {
 	if r.uploadCerts {
 		event.Warn(ctx, "--upload-certs has no effect on a finished node; `kubeinit token create --control-plane` uploads the CA material")
+	}
+	if !r.bundle.IsEmpty() {
+		event.Warn(ctx, "--addon has no effect on a finished node; `kubeinit addon apply` installs manifests")
 	}
 	for i, t := range r.tokens {
 		if r.tokenSpecs[i].Token != "" && !t.Existed {
@@ -217,6 +224,27 @@ func (r *initRun) installKubeProxy(ctx context.Context) error {
 	return addons.EnsureKubeProxy(ctx, r.admin, r.cfg, r.host.Machine.Environ(), r.patches)
 }
 
+// readAddons refuses bad manifests before the host is touched.
+func (r *initRun) readAddons(load kube.Loader) (err error) {
+	if len(r.addonPaths) > 0 && !r.selection.Includes("addon/manifests") {
+		return errors.New("--addon needs the phase addon/manifests, which is skipped")
+	}
+	if r.bundle, err = readBundle(load, r.addonPaths); err == nil && r.whole() && r.state.Stage == nodestate.Fresh {
+		err = r.bundle.CheckForNewCluster(r.cfg.Release())
+	}
+	if err != nil {
+		return fmt.Errorf("--addon: %w", err)
+	}
+	return nil
+}
+
+func (r *initRun) installBundle(ctx context.Context) error {
+	if r.inspecting {
+		return nil
+	}
+	return r.bundle.Apply(ctx, r.admin)
+}
+
 func (r *initRun) watchKubeProxy(ctx context.Context) error {
 	if !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") {
 		return nil
@@ -226,6 +254,10 @@ func (r *initRun) watchKubeProxy(ctx context.Context) error {
 
 func (r *initRun) watchCoreDNS(ctx context.Context) error {
 	if !r.installsKubeProxy() || !r.selection.Includes("wait-control-plane") || !r.selection.Includes("addon-health") {
+		return nil
+	}
+	// CoreDNS tolerates neither a cloud's taint nor the user's own, so it will start elsewhere or later.
+	if r.cfg.UsesExternalCloud() || slices.ContainsFunc(r.cfg.Node.Taints, func(t corev1.Taint) bool { return t.Key != marknode.ControlPlaneRole }) {
 		return nil
 	}
 	// Without a pod network CoreDNS cannot start at all, which is the user's next step and no fault.

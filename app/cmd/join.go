@@ -94,6 +94,7 @@ func joinFlags() *configFlags {
 		func(c *config.File, v int32) { onControlPlane(c).LocalAPIEndpoint.BindPort = v })
 	f.text("certificate-key", "", kind, "controlPlane.certificateKey", "The key that decrypts the uploaded CA material",
 		func(c *config.File, v string) { onControlPlane(c).CertificateKey = v1beta4.Secret(v) })
+	addFileFlags(f.FlagSet, "token", "discovery-token", "tls-bootstrap-token", "certificate-key")
 	return f
 }
 
@@ -151,7 +152,7 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 	if only == "control-plane-prepare/kubeconfig" {
 		warnUnused(command, "here: the phase download-certs uses it", "certificate-key")
 	}
-	base := joinRun{settings: file.Join}
+	base := joinRun{settings: file.Join, advertiseNodeIP: file.AdvertiseNodeIP}
 	registration := &base.settings.NodeRegistration
 	if registration.Name, err = config.NodeName(p.host, *registration); err != nil {
 		return err

@@ -43,7 +43,7 @@ func joinPhases(order startOrder) []joinPhase {
 		}}),
 		{Name: "kubelet-start", Short: "Configure and start the kubelet; on a worker, wait for its Node",
 			Needs: append(names{"begin", "discovery"}, order.needs(names{"control-plane-prepare/download-certs"}, names{"control-plane-prepare"})...),
-			Run:   step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-name", "patches")},
+			Run:   step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-ip", "node-name", "patches")},
 		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
 			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: step((*joinRun).joinEtcdEarly)}),
 		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true,

@@ -39,7 +39,8 @@ const authenticatorLag = 3 * time.Second
 // joinRun is one run of join. Its cfg is nil until discovery.
 type joinRun struct {
 	nodeRun
-	settings v1beta4.JoinConfiguration
+	settings        v1beta4.JoinConfiguration
+	advertiseNodeIP bool
 	// read connects for reads alone, which are real in a plan too.
 	read func(kube.Loader) *kube.Cluster
 
@@ -132,7 +133,7 @@ func (r *joinRun) findCredentials(ctx context.Context) error {
 }
 
 func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
-	load := func() (*clientcmdapi.Config, error) { return r.credentials, nil }
+	load := fixed(r.credentials)
 	if r.info, err = clusterInfo(load); err != nil {
 		return err
 	}
@@ -140,7 +141,10 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 	var cfg *kubeinit.ClusterRuntimeConfig
 	start := time.Now()
 	err = await.Until(ctx, "the cluster's configuration", r.timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
-		switch cfg, err = uploadconfig.Fetch(ctx, r.reader); {
+		if err = r.tradeBoundToken(ctx); err == nil {
+			cfg, err = uploadconfig.Fetch(ctx, r.reader)
+		}
+		switch {
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag && r.identified:
 			return await.Stop(errors.New("the cluster no longer accepts this node's certificate; run reset, then join again"))
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag:
@@ -158,6 +162,9 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 	cfg.Node = r.settings.NodeRegistration
 	if r.settings.ControlPlane != nil {
 		cfg.LocalAPIEndpoint = r.settings.ControlPlane.LocalAPIEndpoint
+	}
+	if r.advertiseNodeIP {
+		cfg.AdvertiseNodeIP()
 	}
 	if err := config.Complete(ctx, r.host, cfg); err != nil {
 		return err
@@ -268,6 +275,9 @@ func (r *joinRun) awaitBootstrap(ctx context.Context) error {
 		if err := marknode.CRISocket(ctx, r.connect(r.kubeconfigAt(kubeinit.KubeletKubeconfig)), r.cfg); err != nil {
 			return err
 		}
+	}
+	if err := r.spendBoundToken(ctx); err != nil {
+		return err
 	}
 	return r.host.Remove(ctx, kubeinit.BootstrapKubeconfig)
 }

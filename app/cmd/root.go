@@ -116,7 +116,7 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand())
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand())
 	root.AddCommand(absentCommand("alpha", "there are no alpha commands"),
 		absentCommand("upgrade", "this is kubeinit, which has no upgrade yet; the real kubeadm, usually /usr/bin/kubeadm, upgrades this cluster as it is"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.

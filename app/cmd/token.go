@@ -103,6 +103,8 @@ type tokenOutput struct {
 	Expires         *metav1.Time `json:"expires,omitempty"`
 	Usages          []string     `json:"usages,omitempty"`
 	Groups          []string     `json:"groups,omitempty"`
+	// Node is the one node that a bound token can become.
+	Node string `json:"node,omitempty"`
 	// Only token create fills these.
 	JoinCommand    string `json:"joinCommand,omitempty"`
 	CertificateKey string `json:"certificateKey,omitempty"`
@@ -111,7 +113,7 @@ type tokenOutput struct {
 func newTokenOutput(grant token.Grant) *tokenOutput {
 	output := &tokenOutput{
 		TypeMeta: metav1.TypeMeta{APIVersion: kubeadmOutput, Kind: "BootstrapToken"},
-		Token:    grant.Token.Reveal(), Description: grant.Description, Usages: grant.Usages, Groups: grant.Groups,
+		Token:    grant.Token.Reveal(), Description: grant.Description, Usages: grant.Usages, Groups: grant.Groups, Node: grant.Node,
 	}
 	if !grant.Expires.IsZero() {
 		output.Expires = &metav1.Time{Time: grant.Expires}
@@ -166,6 +168,10 @@ func (p *program) printTokenTable(grants []token.Grant) error {
 		ttl, expires := "<forever>", "<never>"
 		if !grant.Expires.IsZero() {
 			ttl, expires = duration.ShortHumanDuration(grant.Expires.Sub(p.host.Machine.Now())), grant.Expires.UTC().Format(time.RFC3339)
+		}
+		// Scripts know these columns, so a binding gets none of its own.
+		if grant.Node != "" {
+			grant.Description = strings.TrimSpace("[only for node " + grant.Node + "] " + grant.Description)
 		}
 		_, _ = fmt.Fprintf(table, "%s\t%-9s\t%s\t%-22s\t%-56s\t%s\n", grant.Token.Reveal(), ttl, expires, orNone(grant.Usages...), orNone(grant.Description), orNone(grant.Groups...))
 	}

@@ -3,15 +3,20 @@ package cmd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -25,6 +30,9 @@ type tokenCreateOptions struct {
 	flags                          *configFlags
 	printer                        *kube.Printer
 	printJoinCommand, controlPlane bool
+	// node is the worker that the token is bound to, if any.
+	node     string
+	fromFile string
 }
 
 func (p *program) tokenCreateCommand(shared *clusterFlags) *cobra.Command {
@@ -39,11 +47,15 @@ func (p *program) tokenCreateCommand(shared *clusterFlags) *cobra.Command {
 		func(c *config.File, v string) { c.Init.CertificateKey = v1beta4.Secret(v) })
 	f.BoolVar(&o.printJoinCommand, "print-join-command", false, "Print the whole join command in place of the token")
 	f.BoolVar(&o.controlPlane, "control-plane", false, "Upload this control plane's CA material afresh, and print the join command of a further one")
+	f.StringVar(&o.node, "node", "", "Make a token that can become this worker only, and is deleted once it has joined; --ttl is then 1h by default")
+	f.Var(secretFile{func(text string) error { o.fromFile = text; return nil }}, "token-file", "A file that holds the token to create")
+	addFileFlags(f.FlagSet, "certificate-key")
 	command := &cobra.Command{
 		Use:   "create [token]",
 		Short: "Create a token, random unless one is given",
 		Example: p.example(`
 			kubeinit token create --print-join-command --ttl 1h
+			kubeinit token create --print-join-command --node worker-7
 			kubeinit token create --control-plane`),
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error { return p.createTokens(command.Context(), o, args) },
@@ -61,6 +73,17 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 	file, err := p.load(o.flags, v1beta4.KindInit, v1beta4.KindCluster)
 	if err != nil {
 		return err
+	}
+	if o.fromFile != "" {
+		args = append(args, o.fromFile)
+	}
+	if len(args) > 1 {
+		return errors.New("give the token either as an argument or with --token-file")
+	}
+	if o.flags.Changed("node") {
+		if err := o.checkBinding(file); err != nil {
+			return err
+		}
 	}
 	if len(args) == 1 {
 		firstToken(file).Token = v1beta4.Secret(args[0])
@@ -86,7 +109,7 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 	}
 	var created []token.Grant
 	for _, spec := range file.Init.BootstrapTokens {
-		grant, err := createToken(ctx, w, cluster, spec)
+		grant, err := p.createToken(ctx, w, load, cluster, spec, o.node)
 		if err != nil {
 			return err
 		}
@@ -107,6 +130,9 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 		if key != "" {
 			parts = target.controlPlaneCommand(p.name, output.Token, key)
 		}
+		if o.node != "" {
+			parts = append(parts, "--node-name "+o.node)
+		}
 		output.JoinCommand, output.CertificateKey = strings.Join(parts, " "), key
 	}
 	switch {
@@ -121,13 +147,41 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 	return p.printf("%s\n", output.JoinCommand)
 }
 
-// createToken leaves no token behind that no node could join with.
-func createToken(ctx context.Context, w world, cluster *kube.Cluster, spec v1beta4.BootstrapToken) (token.Grant, error) {
+// checkBinding refuses terms that a bound token cannot have, and gives it its own default lifetime.
+func (o *tokenCreateOptions) checkBinding(file *config.File) error {
+	const defaultTTL = time.Hour
+	spec := firstToken(file)
+	if spec.TTL == nil && spec.Expires == nil {
+		spec.TTL = &metav1.Duration{Duration: defaultTTL}
+	}
+	switch o.node = strings.ToLower(o.node); {
+	case len(validation.IsDNS1123Subdomain(o.node)) > 0:
+		return fmt.Errorf("--node: %q cannot name a Node (letters, digits, - and . only)", o.node)
+	case o.controlPlane || o.flags.Changed("certificate-key"):
+		return errors.New("--node makes a token for a worker, so it goes with neither --control-plane nor --certificate-key")
+	case len(file.Init.BootstrapTokens) > 1 || len(spec.Groups) > 0 || len(spec.Usages) > 0:
+		return errors.New("--node makes one token, with both usages and no group")
+	case spec.TTL != nil && spec.TTL.Duration < certs.MinSignedLifetime, spec.Expires != nil && time.Until(spec.Expires.Time) < certs.MinSignedLifetime:
+		return fmt.Errorf("a token for one node lasts as long as its certificate: at least %.0f minutes, and never for ever", certs.MinSignedLifetime.Minutes())
+	}
+	return nil
+}
+
+// createToken leaves no token behind that no node could join with. boundTo may be empty.
+func (p *program) createToken(ctx context.Context, w world, load kube.Loader, cluster *kube.Cluster, spec v1beta4.BootstrapToken, boundTo string) (token.Grant, error) {
 	grant, err := node.NewGrant(spec, w.host.Machine.Now())
 	if err != nil {
 		return grant, err
 	}
-	if err := node.Create(ctx, cluster, grant); err != nil {
+	if boundTo == "" {
+		err = node.Create(ctx, cluster, grant)
+	} else {
+		grant.Node, grant.Groups = boundTo, nil
+		if err = node.CheckBindable(ctx, p.realWorld(adminPatience).connect(load), grant); err == nil {
+			grant, err = node.CreateBound(ctx, w.host, cluster, grant)
+		}
+	}
+	if err != nil {
 		return grant, err
 	}
 	if err := master.Sign(ctx, cluster, grant); err != nil {

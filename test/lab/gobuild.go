@@ -28,6 +28,15 @@ func goBuild(ctx context.Context, dir, pkg, output string) error {
 	return err
 }
 
+// BuildProgram builds one of the checkout's packages, such as ./hack/docs, for a host to run.
+func BuildProgram(ctx context.Context, pkg, output string) error {
+	root, err := sourceDir()
+	if err != nil {
+		return err
+	}
+	return goBuild(ctx, root, pkg, output)
+}
+
 // buildGo builds pkg, whose sources all lie in the checkout's folder tree, as
 // usr/bin/NAME of a step.
 func (c *Cache) buildGo(ctx context.Context, name, tree, pkg string) (string, error) {

@@ -91,9 +91,5 @@ func (c *ClusterRuntimeConfig) serviceAddress(offset int) netip.Addr {
 	if err != nil {
 		return netip.Addr{}
 	}
-	address := subnets[0].Addr()
-	for range offset {
-		address = address.Next()
-	}
-	return address
+	return addressAt(subnets[0], offset)
 }

@@ -137,3 +137,13 @@ func (s *Store) Delete(ctx context.Context, ref kube.Ref) error {
 	}
 	return err
 }
+
+// Namespaced implements kube.Store. Like a plan of a new cluster, it cannot tell.
+func (s *Store) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	return s.objects.Namespaced(ctx, kind)
+}
+
+// Try implements kube.Store, and cannot tell either.
+func (s *Store) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
+	return s.objects.Try(ctx, object, create)
+}

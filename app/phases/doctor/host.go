@@ -24,7 +24,7 @@ func (n *Node) examineHost(ctx context.Context) []Finding {
 	case n.state.Stage == nodestate.Unfinished:
 		setup = errors.New("the kubelet has no certificate of its own, so init or join has not finished; run the same command again")
 	}
-	checks := preflight.Host(n.host, n.cfg, n.cfg.Kubelet)
+	checks := append(preflight.Host(n.host, n.cfg, n.cfg.Kubelet), preflight.NodeIP(n.host, n.cfg))
 	if n.cfg.IsControlPlane() {
 		checks = append(checks, preflight.AdvertiseAddress(n.host, n.cfg))
 	}

@@ -68,14 +68,22 @@ func List[T any, P interface {
 // Ensure applies each object unless the cluster already has all that it says. Fields that others own stay.
 func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
 	for _, object := range objects {
-		if err := c.ensure(ctx, object); err != nil {
+		if err := c.ensure(ctx, object, covers); err != nil {
 			return fmt.Errorf("write %s: %w", refTo(object), err)
 		}
 	}
 	return nil
 }
 
-func (c *Cluster) ensure(ctx context.Context, object Object) error {
+// Apply is Ensure for an object that the user wrote, whose fields go when they are left out. Only the server can tell that.
+func (c *Cluster) Apply(ctx context.Context, object Object) error {
+	if err := c.ensure(ctx, object, func(_, _ any) bool { return false }); err != nil {
+		return fmt.Errorf("write %s: %w", refTo(object), err)
+	}
+	return nil
+}
+
+func (c *Cluster) ensure(ctx context.Context, object Object, settled func(live, want any) bool) error {
 	want, err := encode(object)
 	if err != nil {
 		return err
@@ -89,7 +97,7 @@ func (c *Cluster) ensure(ctx context.Context, object Object) error {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return err
-	case covers(live.Object, want.Object):
+	case settled(live.Object, want.Object):
 		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.Text})
 		return nil
 	default:
@@ -153,7 +161,14 @@ func (c *Cluster) Create(ctx context.Context, object Object) error {
 // Edit reads an object, lets change alter it, and writes back only what differs. If another
 // writer comes between, it starts over. A missing object gives the API's not-found error.
 func (c *Cluster) Edit(ctx context.Context, object Object, change func() error) error {
+	return c.EditSubresource(ctx, object, "", change)
+}
+
+// EditSubresource is Edit for the fields that only a subresource can change.
+func (c *Cluster) EditSubresource(ctx context.Context, object Object, subresource string, change func() error) error {
 	ref := refTo(object)
+	target := ref
+	target.Subresource = subresource
 	backoff := wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.15, Jitter: 1}
 	err := retry.RetryOnConflict(backoff, func() error {
 		live, err := c.Store.Get(ctx, ref)
@@ -167,7 +182,7 @@ func (c *Cluster) Edit(ctx context.Context, object Object, change func() error) 
 		if err != nil || patch == nil {
 			return err
 		}
-		edited, err := c.Store.Patch(ctx, ref, patch)
+		edited, err := c.Store.Patch(ctx, target, patch)
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -52,6 +53,10 @@ func (p *planned) readThrough(read func() error) error {
 		return p.unknown
 	}
 	err := read()
+	// A kind that the server lacks has no objects yet, though the plan may define it.
+	if meta.IsNoMatchError(err) {
+		return apierrors.NewNotFound(schema.GroupResource{}, "")
+	}
 	if isTransient(err) {
 		p.unknown = unknownError{err}
 		return p.unknown
@@ -168,6 +173,7 @@ func (p *planned) Apply(ctx context.Context, object *unstructured.Unstructured) 
 func (p *planned) Patch(ctx context.Context, ref Ref, patch []byte) (*unstructured.Unstructured, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	ref.Subresource = ""
 	live, err := p.get(ctx, ref)
 	if err != nil {
 		return nil, err
@@ -199,4 +205,28 @@ func (p *planned) Delete(ctx context.Context, ref Ref) error {
 	}
 	p.put(ref, nil)
 	return nil
+}
+
+// unreachable returns an error that matches event.ErrUnknown if there is no server to ask.
+func (p *planned) unreachable() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.base == nil {
+		return unknownError{errors.New("there is no API server yet")}
+	}
+	return p.unknown
+}
+
+func (p *planned) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	if err := p.unreachable(); err != nil {
+		return false, err
+	}
+	return p.base.Namespaced(ctx, kind)
+}
+
+func (p *planned) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
+	if err := p.unreachable(); err != nil {
+		return err
+	}
+	return p.base.Try(ctx, object, create)
 }

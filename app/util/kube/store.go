@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +25,8 @@ const fieldManager = "kubeinit"
 type Ref struct {
 	Kind            schema.GroupVersionKind
 	Namespace, Name string
+	// Subresource, such as approval, is for a patch alone.
+	Subresource string
 }
 
 // String returns a form such as "ConfigMap kube-system/coredns".
@@ -48,6 +51,10 @@ type Store interface {
 	// Patch takes a JSON merge patch.
 	Patch(ctx context.Context, ref Ref, patch []byte) (*unstructured.Unstructured, error)
 	Delete(ctx context.Context, ref Ref) error
+	// Namespaced reports whether a kind's objects have a namespace. meta.IsNoMatchError tells an unknown kind.
+	Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error)
+	// Try has the server check an Apply, or with create a Create, and store nothing.
+	Try(ctx context.Context, object *unstructured.Unstructured, create bool) error
 }
 
 // Store returns the API server as a store. A request that may succeed later is repeated for as
@@ -138,13 +145,39 @@ func retryMissingNamespace(err error) error {
 
 func (s server) Patch(ctx context.Context, ref Ref, patch []byte) (*unstructured.Unstructured, error) {
 	return call(ctx, s, ref, func(ctx context.Context, r dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
-		return r.Patch(ctx, ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		return r.Patch(ctx, ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}, strings.Fields(ref.Subresource)...)
 	})
 }
 
 func (s server) Delete(ctx context.Context, ref Ref) error {
 	_, err := call(ctx, s, ref, func(ctx context.Context, r dynamic.ResourceInterface) (struct{}, error) {
 		return struct{}{}, r.Delete(ctx, ref.Name, metav1.DeleteOptions{})
+	})
+	return err
+}
+
+func (s server) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	c, err := s.factory.clients()
+	if err != nil {
+		return false, err
+	}
+	mapping, err := c.mapper.RESTMappingWithContext(ctx, kind.GroupKind(), kind.Version)
+	if meta.IsNoMatchError(err) {
+		// The list of kinds may date from the server's start.
+		c.mapper.ResetWithContext(ctx)
+		mapping, err = c.mapper.RESTMappingWithContext(ctx, kind.GroupKind(), kind.Version)
+	}
+	return err == nil && mapping.Scope.Name() == meta.RESTScopeNameNamespace, err
+}
+
+// Try asks once: the server answers 500 to some faults of an object.
+func (s server) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
+	dryRun := []string{metav1.DryRunAll}
+	_, err := call(ctx, server{factory: s.factory}, refOf(object), func(ctx context.Context, r dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
+		if create {
+			return r.Create(ctx, object, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun})
+		}
+		return r.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: dryRun})
 	})
 	return err
 }

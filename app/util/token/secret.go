@@ -33,7 +33,12 @@ type Grant struct {
 	Usages  []string
 	// Groups are added to system:bootstrappers when the token authenticates.
 	Groups []string
+	// Node is the one node that the token can become, or "". It only reports what
+	// `kubeinit token create --node` has set up: by itself it restricts nothing.
+	Node string
 }
+
+const nodeAnnotation = "kubeinit/node"
 
 // Expired reports whether the grant has run out at the given time.
 func (g Grant) Expired(now time.Time) bool { return !g.Expires.IsZero() && !now.Before(g.Expires) }
@@ -68,11 +73,11 @@ func (g Grant) ToSecret() *corev1.Secret {
 	if len(g.Groups) > 0 {
 		data[bootstrapapi.BootstrapTokenExtraGroupsKey] = []byte(strings.Join(g.Groups, ","))
 	}
-	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: bootstraputil.BootstrapTokenSecretName(g.Token.ID()), Namespace: metav1.NamespaceSystem},
-		Type:       bootstrapapi.SecretTypeBootstrapToken,
-		Data:       data,
+	meta := metav1.ObjectMeta{Name: bootstraputil.BootstrapTokenSecretName(g.Token.ID()), Namespace: metav1.NamespaceSystem}
+	if g.Node != "" {
+		meta.Annotations = map[string]string{nodeAnnotation: g.Node}
 	}
+	return &corev1.Secret{ObjectMeta: meta, Type: bootstrapapi.SecretTypeBootstrapToken, Data: data}
 }
 
 // FromSecret reads a grant from its Secret. Usages come back sorted.
@@ -85,7 +90,7 @@ func FromSecret(secret *corev1.Secret) (Grant, error) {
 	if secret.Name != bootstraputil.BootstrapTokenSecretName(t.ID()) {
 		return Grant{}, fmt.Errorf("the Secret %s holds a token with another ID, %s", secret.Name, t.ID())
 	}
-	grant := Grant{Token: t, Description: value(bootstrapapi.BootstrapTokenDescriptionKey)}
+	grant := Grant{Token: t, Description: value(bootstrapapi.BootstrapTokenDescriptionKey), Node: secret.Annotations[nodeAnnotation]}
 	if text := value(bootstrapapi.BootstrapTokenExpirationKey); text != "" {
 		if grant.Expires, err = time.Parse(time.RFC3339, text); err != nil {
 			return Grant{}, fmt.Errorf("the Secret %s has an unreadable expiration, so it counts as expired: %w", secret.Name, err)

@@ -30,7 +30,9 @@ func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRunt
 	if err != nil {
 		return nil, err
 	}
-	cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint
+	if cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint; f.AdvertiseNodeIP {
+		cfg.AdvertiseNodeIP()
+	}
 	if err := Complete(ctx, h, cfg); err != nil {
 		return nil, err
 	}
@@ -40,7 +42,7 @@ func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRunt
 // ClusterRuntime is Runtime for commands that need neither the node's name nor its address. Of the host it takes only the version.
 func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	versionErr := f.resolveVersion(ctx, h)
-	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet)
+	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
 	}

@@ -43,6 +43,9 @@ type File struct {
 	Upgrade   v1beta4.UpgradeConfiguration
 	Kubelet   kubeinit.Document
 	KubeProxy kubeinit.Document
+	// AdvertiseNodeIP makes the kubelet's node-ip the default advertise address. No file sets it,
+	// because under kubeadm a file's node-ip does not mean that.
+	AdvertiseNodeIP bool
 
 	name   string
 	lines  map[location]int

@@ -2,7 +2,6 @@ package validation
 
 import (
 	"net/netip"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -30,13 +29,18 @@ func (c *checker) networking(cluster *v1beta4.ClusterConfiguration) {
 		return
 	}
 	pods := c.subnets("networking.podSubnet", networking.PodSubnet)
-	args := cluster.ControllerManager.ExtraArgs
-	if allocate, _ := kubeinit.ArgValue(args, "allocate-node-cidrs"); allocate == "false" {
+	if !kubeinit.AllocatesNodeRanges(cluster) {
 		return
 	}
 	for _, subnet := range pods {
-		c.nodeMask(subnet, args, len(pods) == 1)
+		c.nodeMask(subnet, cluster.ControllerManager.ExtraArgs, len(pods) == 1)
 	}
+}
+
+const rangeCount = "give one range, or one IPv4 and one IPv6 range"
+
+func oneOfEachFamily(subnets []netip.Prefix) bool {
+	return len(subnets) == 1 || len(subnets) == 2 && subnets[0].Addr().Is4() != subnets[1].Addr().Is4()
 }
 
 func hostBits(subnet netip.Prefix) int { return subnet.Addr().BitLen() - subnet.Bits() }
@@ -47,8 +51,8 @@ func (c *checker) subnets(field, text string) []netip.Prefix {
 	if !c.check(field, err) {
 		return nil
 	}
-	if len(subnets) > 2 || len(subnets) == 2 && subnets[0].Addr().Is4() == subnets[1].Addr().Is4() {
-		c.fail(field, "give one range, or one IPv4 and one IPv6 range")
+	if !oneOfEachFamily(subnets) {
+		c.fail(field, rangeCount)
 		return nil
 	}
 	for _, subnet := range subnets {
@@ -62,20 +66,9 @@ func (c *checker) subnets(field, text string) []netip.Prefix {
 
 // nodeMask checks that the controller manager can cut a pod range into one part for each node.
 func (c *checker) nodeMask(subnet netip.Prefix, args []v1beta4.Arg, singleStack bool) {
-	flag, mask := "node-cidr-mask-size-ipv4", 24
-	if subnet.Addr().Is6() {
-		flag, mask = "node-cidr-mask-size-ipv6", 64
-	}
-	text, given := kubeinit.ArgValue(args, flag)
-	if plain, plainGiven := kubeinit.ArgValue(args, "node-cidr-mask-size"); plainGiven && !given && singleStack {
-		flag, text, given = "node-cidr-mask-size", plain, true
-	}
-	if given {
-		var err error
-		if mask, err = strconv.Atoi(text); err != nil {
-			c.fail("controllerManager.extraArgs", "%s must be a number, not %q", flag, text)
-			return
-		}
+	mask, flag, err := kubeinit.NodeMask(subnet, args, singleStack)
+	if !c.check("controllerManager.extraArgs", err) {
+		return
 	}
 	if mask < subnet.Bits() || mask > subnet.Bits()+maxNodeBits {
 		c.fail("networking.podSubnet", "%s cannot be cut into the /%d that each node gets; in controllerManager.extraArgs, set %s to between %d and %d",

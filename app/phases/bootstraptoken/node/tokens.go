@@ -44,11 +44,17 @@ func NewGrant(spec v1beta4.BootstrapToken, now time.Time) (grant token.Grant, er
 
 // Create makes a token whose ID must be new.
 func Create(ctx context.Context, cluster *kube.Cluster, grant token.Grant) error {
-	err := cluster.Create(ctx, grant.ToSecret())
-	if apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("a token with the ID %s already exists", grant.Token.ID())
-	}
+	_, err := create(ctx, cluster, grant)
 	return err
+}
+
+func create(ctx context.Context, cluster *kube.Cluster, grant token.Grant) (*corev1.Secret, error) {
+	secret := grant.ToSecret()
+	err := cluster.Create(ctx, secret)
+	if apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("a token with the ID %s already exists", grant.Token.ID())
+	}
+	return secret, err
 }
 
 // Delete removes the token with this ID, and reports whether there was one.

@@ -19,28 +19,57 @@ var readsFile = regexp.MustCompile(`(^|-)((ca|cert|key)?file|config|kubeconfig|c
 // UnmountedFiles returns the flags of a pod that name a file outside all of its mounts.
 func UnmountedFiles(pod *corev1.Pod) []v1beta4.Arg {
 	return slices.DeleteFunc(Args(pod), func(arg v1beta4.Arg) bool {
-		return !readsFile.MatchString(arg.Name) || arg.Name == "log-file" || !path.IsAbs(arg.Value) ||
-			slices.ContainsFunc(pod.Spec.Containers[0].VolumeMounts, func(mount corev1.VolumeMount) bool {
-				return strings.HasPrefix(path.Clean(arg.Value)+"/", strings.TrimSuffix(path.Clean(mount.MountPath), "/")+"/")
-			})
+		return !readsFile.MatchString(arg.Name) || arg.Name == "log-file" || !path.IsAbs(arg.Value) || IsMounted(pod, arg.Value)
 	})
+}
+
+// mountOf returns the innermost mount that holds a file, and the file's path below it.
+func mountOf(pod *corev1.Pod, file string) (found *corev1.VolumeMount, below string) {
+	for _, mount := range pod.Spec.Containers[0].VolumeMounts {
+		rest, holds := strings.CutPrefix(path.Clean(file)+"/", strings.TrimSuffix(path.Clean(mount.MountPath), "/")+"/")
+		if holds && (found == nil || len(rest) < len(below)) {
+			found, below = &mount, rest
+		}
+	}
+	return found, below
+}
+
+// IsMounted reports whether a path in a pod lies in one of its mounts.
+func IsMounted(pod *corev1.Pod, file string) bool {
+	mount, _ := mountOf(pod, file)
+	return mount != nil
+}
+
+// HostPath returns where a path in a pod lies on the host, or "" if it comes from no hostPath volume.
+func HostPath(pod *corev1.Pod, file string) string {
+	mount, below := mountOf(pod, file)
+	for _, volume := range pod.Spec.Volumes {
+		if mount != nil && volume.Name == mount.Name && volume.HostPath != nil {
+			return path.Join(volume.HostPath.Path, mount.SubPath, below)
+		}
+	}
+	return ""
 }
 
 // MountAdvice says how to mount the file that a flag names.
 func MountAdvice(component string, file v1beta4.Arg) string {
-	problem := fmt.Sprintf("--%s names %s, which is not mounted in the %s pod.", file.Name, file.Value, component)
+	return fmt.Sprintf("--%s names %s, which is not mounted in the %s pod. %s", file.Name, file.Value, component, VolumeAdvice(component, file.Name, file.Value))
+}
+
+// VolumeAdvice says how to mount a file, in a volume of this name.
+func VolumeAdvice(component, name, file string) string {
 	section, hasVolumes := map[string]string{
 		kubeinit.APIServer: "apiServer", kubeinit.ControllerManager: "controllerManager", kubeinit.Scheduler: "scheduler",
 	}[component]
 	if !hasVolumes {
-		return problem + " Move it into the etcd folder of the certificates, or mount it with a patch."
+		return "Move it into the etcd folder of the certificates, or mount it with a patch."
 	}
-	return fmt.Sprintf(`%s Add to the ClusterConfiguration:
+	return fmt.Sprintf(`Add to the ClusterConfiguration:
   %s:
     extraVolumes:
     - name: %s
-      hostPath: %[4]q
-      mountPath: %[4]q
+      hostPath: %[3]q
+      mountPath: %[3]q
       readOnly: true
-      pathType: File`, problem, section, file.Name, file.Value)
+      pathType: File`, section, name, file)
 }

@@ -1,0 +1,108 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// Setting is one value of a resolved configuration. It holds no secret.
+type Setting struct {
+	Kind  string `json:"kind"`
+	Field string `json:"field"`
+	Value string `json:"value"`
+	// Source is FILE:LINE, a flag, "host" or "default".
+	Source string `json:"source"`
+}
+
+// Explain lists each value of cfg, which Runtime has made of this file, with where it came from.
+func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]Setting, error) {
+	init := f.Init
+	init.NodeRegistration, init.LocalAPIEndpoint = cfg.Node, cfg.LocalAPIEndpoint
+	documents := map[string]any{v1beta4.KindInit: init, v1beta4.KindCluster: cfg.Cluster, v1beta4.KindKubelet: cfg.Kubelet, v1beta4.KindKubeProxy: cfg.KubeProxy}
+	var settings []Setting
+	for _, kind := range Kinds() {
+		var fields map[string]any
+		data, err := json.Marshal(documents[kind])
+		if err == nil {
+			err = json.Unmarshal(data, &fields)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("encode the %s: %w", kind, err)
+		}
+		delete(fields, "apiVersion")
+		delete(fields, "kind")
+		flatten("", fields, func(field, value string) {
+			settings = append(settings, Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)})
+		})
+	}
+	return settings, nil
+}
+
+// flatten visits the leaves of a JSON value. An argument or a variable is one leaf.
+func flatten(field string, value any, visit func(field, value string)) {
+	const masked = "<redacted>"
+	list, _, _ := strings.Cut(field[strings.LastIndex(field, ".")+1:], "[")
+	switch value := value.(type) {
+	case nil:
+	case []any:
+		if len(value) == 0 {
+			visit(field, "[]")
+		}
+		for i, item := range value {
+			flatten(fmt.Sprintf("%s[%d]", field, i), item, visit)
+		}
+	case map[string]any:
+		switch list {
+		case "extraArgs", "kubeletExtraArgs":
+			visit(field, fmt.Sprintf("--%s=%s", value["name"], value["value"]))
+		case "extraEnvs":
+			// No name tells reliably whether a variable is a secret.
+			visit(field, fmt.Sprintf("%s=%s", value["name"], masked))
+		case "staticPodURLHeader":
+			visit(field, masked)
+		default:
+			for _, name := range slices.Sorted(maps.Keys(value)) {
+				flatten(strings.TrimPrefix(field+"."+name, "."), value[name], visit)
+			}
+		}
+	case string:
+		if list == "token" || list == "certificateKey" {
+			value = masked
+		}
+		if value != "" {
+			visit(field, value)
+		}
+	default:
+		text, _ := json.Marshal(value)
+		visit(field, string(text))
+	}
+}
+
+func (f *File) source(kind, field string) string {
+	for _, ancestor := range lineage(field) {
+		if flag := f.flags[location{kind, ancestor}]; flag != "" {
+			return flag
+		}
+	}
+	line := f.lines[location{kind, field}]
+	// v1beta3 has its arguments in a mapping.
+	if list, _, indexed := strings.Cut(field, "Args["); line == 0 && indexed {
+		line = f.lines[location{kind, list + "Args"}]
+	}
+	switch {
+	case line != 0:
+		return fmt.Sprintf("%s:%d", f.name, line)
+	case field == "localAPIEndpoint.advertiseAddress" && f.AdvertiseNodeIP:
+		return "--" + kubeinit.NodeIPFlag
+	case slices.Contains([]string{"kubernetesVersion", "localAPIEndpoint.advertiseAddress", "nodeRegistration.name", "nodeRegistration.criSocket"}, field):
+		return "host"
+	}
+	return "default"
+}

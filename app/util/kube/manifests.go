@@ -1,0 +1,72 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/resource"
+	"sigs.k8s.io/kustomize/api/konfig"
+)
+
+// maxManifestSize bounds each file, far above the largest published bundles.
+const maxManifestSize = 32 << 20
+
+// Manifest is an object, and the file or kustomization that it comes from.
+type Manifest struct {
+	*unstructured.Unstructured
+	Source string
+}
+
+// quotedDocument is where the decoder's errors repeat their input, which may be a Secret.
+var quotedDocument = regexp.MustCompile(`(?s) in '.*'`)
+
+// ReadManifests returns the objects in a file, in the files below a folder, or built by a folder's
+// kustomization. It asks no server.
+func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
+	options := &resource.FilenameOptions{Filenames: []string{path}, Recursive: true}
+	if slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool {
+		_, err := os.Stat(filepath.Join(path, name))
+		return err == nil
+	}) {
+		options = &resource.FilenameOptions{Kustomize: path}
+	}
+	// This also keeps the builder from taking the path for a URL.
+	if err := filepath.WalkDir(path, checkSize); err != nil {
+		return nil, err
+	}
+	infos, err := resource.NewBuilder(f).Local().Unstructured().ContinueOnError().FilenameParam(false, options).Flatten().Do().Infos()
+	if err != nil {
+		return nil, errors.New(quotedDocument.ReplaceAllString(err.Error(), ""))
+	}
+	if len(infos) == 0 {
+		return nil, fmt.Errorf("%s holds no object", path)
+	}
+	manifests := make([]Manifest, len(infos))
+	for i, info := range infos {
+		object, isObject := info.Object.(*unstructured.Unstructured)
+		if !isObject {
+			return nil, fmt.Errorf("%s holds something that is no object", info.Source)
+		}
+		manifests[i] = Manifest{object, info.Source}
+	}
+	return manifests, nil
+}
+
+func checkSize(path string, entry fs.DirEntry, err error) error {
+	if err != nil {
+		return err
+	}
+	if info, err := entry.Info(); err == nil && info.Size() > maxManifestSize && slices.Contains(resource.FileExtensions, filepath.Ext(path)) {
+		return fmt.Errorf("%s is larger than the limit of %d MiB", path, maxManifestSize>>20)
+	}
+	return nil
+}
+
+// String returns a form such as "web.yaml: Deployment default/web".
+func (m Manifest) String() string { return m.Source + ": " + refOf(m.Unstructured).String() }
