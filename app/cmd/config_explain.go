@@ -33,7 +33,7 @@ func (p *program) configExplainCommand() *cobra.Command {
 		Long: p.help(`
 			Show each value that init would use on this host, with where it came from: a line of the
 			file, a flag, the host or a default. Then show how the address ranges are used. Secrets
-			are masked. It takes init's flags, needs no root and changes nothing.`),
+			are masked. It takes init's configuration flags, needs no root and changes nothing.`),
 		Example: p.example(`
 			kubeinit config explain --config cluster.yaml
 			kubeinit config explain --service-cidr 10.96.0.0/22 -o jsonpath='{.addresses.dns}'`),

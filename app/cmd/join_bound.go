@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
+	"github.com/kubeinit/kubeinit/app/phases/discovery"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
@@ -48,12 +49,16 @@ func (r *joinRun) tradeBoundToken(ctx context.Context) error {
 // is removed only afterwards, so an interrupted join comes here again.
 func (r *joinRun) spendBoundToken(ctx context.Context) error {
 	bootstrap, absent := r.kubeconfigAt(kubeinit.BootstrapKubeconfig)()
-	t, malformed := token.Parse(string(r.settings.Discovery.TLSBootstrapToken))
-	if absent != nil || malformed != nil {
+	if absent != nil {
 		return nil //nolint:nilerr // Nothing was traded.
 	}
 	if _, user := kube.Current(bootstrap); user.ClientCertificateData == nil {
 		return nil
+	}
+	text, err := discovery.Token(ctx, r.host, r.settings.Discovery, r.timeouts.Discovery.Duration)
+	t, malformed := token.Parse(text)
+	if malformed != nil {
+		return err
 	}
 	return node.Spend(ctx, r.connect(fixed(withUser(bootstrap, "token", &clientcmdapi.AuthInfo{Token: t.Reveal()}))), t.ID())
 }

@@ -177,7 +177,7 @@ func (p *program) createToken(ctx context.Context, w world, load kube.Loader, cl
 		err = node.Create(ctx, cluster, grant)
 	} else {
 		grant.Node, grant.Groups = boundTo, nil
-		if err = node.CheckBindable(ctx, p.realWorld(adminPatience).connect(load), grant); err == nil {
+		if err = node.CheckBindable(ctx, p.realWorld(adminPatience).connect(load), grant, w.host.Machine.Now()); err == nil {
 			grant, err = node.CreateBound(ctx, w.host, cluster, grant)
 		}
 	}

@@ -32,18 +32,18 @@ type recorder func(name string, value float64)
 type scenario struct {
 	name  string
 	hosts []int
-	// alone scenarios are run for kubeinit only.
-	alone, once bool
-	run         func(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error
+	// alone scenarios are run once, and for kubeinit only.
+	alone bool
+	run   func(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error
 }
 
 func scenarios() []scenario {
 	return []scenario{
 		{name: "keys", hosts: []int{1}, run: makeKeys},
 		{name: "worker", hosts: []int{1, 2}, run: initAndWorker},
-		{name: "unwatched", hosts: []int{1}, alone: true, run: initWithoutWatch},
+		{name: "unwatched", hosts: []int{1}, run: initWithoutWatch},
 		{name: "ha", hosts: []int{1, 2, 3}, run: threeControlPlanes},
-		{name: "scale", hosts: []int{1, 2, 3, 4, 5, 6, 7, 8, 9}, alone: true, once: true, run: scale},
+		{name: "scale", hosts: []int{1, 2, 3, 4, 5, 6, 7, 8, 9}, alone: true, run: scale},
 	}
 }
 
@@ -51,12 +51,12 @@ func main() {
 	runs := flag.Int("runs", 5, "runs of each tool")
 	only := flag.String("scenarios", "keys,worker,unwatched,ha,scale", "the scenarios to run")
 	tools := flag.String("tools", ours+","+reference, "the tools to run")
-	joins := flag.Int("simulate", 0, "inside a host: join this many times at once, with no kubelet")
+	joins := flag.Int("simulate", 0, "inside a host: join this many times at once, with no kubelet; the argument is the CA pin")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	var err error
 	if *joins > 0 {
-		err = simulateJoins(ctx, *joins)
+		err = simulateJoins(ctx, *joins, flag.Arg(0))
 	} else {
 		err = measure(ctx, *runs, strings.Split(*only, ","), strings.Split(*tools, ","))
 	}
@@ -85,7 +85,7 @@ func measure(ctx context.Context, runs int, names, tools []string) error {
 	for _, s := range chosen {
 		for run := range runs {
 			for _, tool := range tools {
-				if s.once && run > 0 || s.alone && tool != ours {
+				if s.alone && (run > 0 || tool != ours) {
 					continue
 				}
 				if err := runOnce(ctx, cache, s, tool, results); err != nil {

@@ -47,14 +47,11 @@ func report(results samples, setting string) string {
 		{"init has returned and a worker has joined", workerJoined, 0.5},
 		{"two more control planes have joined", controlPlanes, 0.5},
 		{"init returns", initReturns, 0.8},
-		{"the same, with `--skip-phases=addon-health`", initUnwatched, 0},
+		{"the same on a lone host, kubeinit with `--skip-phases=addon-health`", initUnwatched, 0},
 		{"*Alone:* a join begun as init returns", workerJoins, 0.3},
 		{"*Alone:* `init phase certs all`, then `kubeconfig all`", keysDone, 0.65},
 	} {
 		theirs, own := results[reference][row.name], results[ours][row.name]
-		if row.name == initUnwatched {
-			theirs = results[reference][initReturns]
-		}
 		var ratio, verdict string
 		target := fmt.Sprint(row.target)
 		if len(theirs) > 0 && len(own) > 0 {

@@ -55,7 +55,7 @@ func scale(ctx context.Context, tool string, hosts []*lab.Machine, record record
 		name  string
 		count int
 	}{{fewJoins, 50}, {manyJoins, 500}} {
-		r, err := succeed(ctx, n2, "sh", "-c", `chmod +x /root/bench && exec /root/bench -simulate "$1"`, "sh", strconv.Itoa(simulation.count))
+		r, err := succeed(ctx, n2, "sh", "-c", `chmod +x /root/bench && exec /root/bench -simulate "$@"`, "sh", strconv.Itoa(simulation.count), pinOf(made))
 		if err != nil {
 			return err
 		}
@@ -96,21 +96,21 @@ func listTokens(ctx context.Context, tool string, m *lab.Machine, record recorde
 }
 
 // simulateJoins does what joining nodes ask of the control plane, each on connections of its own.
-func simulateJoins(ctx context.Context, count int) error {
+func simulateJoins(ctx context.Context, count int, pin string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	errs := make([]error, count)
 	var group sync.WaitGroup
 	for i := range count {
-		group.Go(func() { errs[i] = simulateJoin(ctx, fmt.Sprintf("simulated-%d-%d", count, i)) })
+		group.Go(func() { errs[i] = simulateJoin(ctx, fmt.Sprintf("simulated-%d-%d", count, i), pin) })
 	}
 	group.Wait()
 	return errors.Join(errs...)
 }
 
-func simulateJoin(ctx context.Context, name string) error {
+func simulateJoin(ctx context.Context, name, pin string) error {
 	credentials, err := discovery.Discover(ctx, host.Real(), v1beta4.Discovery{
-		BootstrapToken:    &v1beta4.BootstrapTokenDiscovery{APIServerEndpoint: endpoint, Token: joinToken, UnsafeSkipCAVerification: true},
+		BootstrapToken:    &v1beta4.BootstrapTokenDiscovery{APIServerEndpoint: endpoint, Token: joinToken, CACertHashes: []string{pin}},
 		TLSBootstrapToken: joinToken,
 	}, 5*time.Minute)
 	if err != nil {

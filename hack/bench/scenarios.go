@@ -76,10 +76,14 @@ func runInit(ctx context.Context, tool string, m *lab.Machine, flags ...string) 
 	return succeed(ctx, m, append([]string{tool, "init", "--config", configPath, "--upload-certs"}, flags...)...)
 }
 
+func pinOf(made lab.Result) string {
+	_, rest, _ := strings.Cut(made.Stdout, "sha256:")
+	return "sha256:" + rest[:min(len(rest), 64)]
+}
+
 // joinAll joins hosts at the same moment, with the pin that init printed.
 func joinAll(ctx context.Context, tool string, made lab.Result, hosts []*lab.Machine, flags ...string) ([]lab.Result, error) {
-	_, rest, _ := strings.Cut(made.Stdout, "sha256:")
-	command := append([]string{tool, "join", endpoint, "--token", joinToken, "--discovery-token-ca-cert-hash", "sha256:" + rest[:min(len(rest), 64)]}, flags...)
+	command := append([]string{tool, "join", endpoint, "--token", joinToken, "--discovery-token-ca-cert-hash", pinOf(made)}, flags...)
 	results, errs := make([]lab.Result, len(hosts)), make([]error, len(hosts))
 	var group sync.WaitGroup
 	for i, m := range hosts {
@@ -131,7 +135,11 @@ func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, recor
 
 // initWithoutWatch ends where kubeadm's init does: with a healthy control plane, and the addons only created.
 func initWithoutWatch(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
-	made, err := runInit(ctx, tool, hosts[0], "--skip-phases=addon-health")
+	var flags []string
+	if tool == ours {
+		flags = []string{"--skip-phases=addon-health"}
+	}
+	made, err := runInit(ctx, tool, hosts[0], flags...)
 	record(initUnwatched, made.Elapsed.Seconds())
 	return err
 }

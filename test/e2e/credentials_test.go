@@ -134,6 +134,7 @@ func (c *cluster) testBoundToken(t *testing.T) {
 	t.Run("for no other name", func(t *testing.T) {
 		bound := mint(t, "Worker.Seven")
 		id := bound.Token[:6]
+		wantRefusal(t, n1.Try(t, append(create, bound.Node)...), "token "+id+" is already bound")
 		wantText(t, n1.Run(t, "kubeinit", "token", "list"), "[only for node worker.seven]")
 		wantText(t, n1.Run(t, "kubeinit", "token", "list", "-o", `jsonpath={.token} {.node}{"\n"}`), bound.Token+" worker.seven")
 		wantRefusal(t, n3.Try(t, joinWith("kubeinit", bound.JoinCommand, "--node-name", "n3")...), "is bound to the node worker.seven")
@@ -162,6 +163,14 @@ for part in crt key; do `+kubectl+` --token `+bound.Token+` -n kube-system get s
 		id := mint(t, "late").Token[:6]
 		n1.Run(t, "kubectl", "-n", "kube-system", "patch", "secret", "bootstrap-token-"+id, "-p", `{"stringData": {"expiration": "2001-01-01T00:00:00Z"}}`)
 		c.awaitNoTrace(t, id)
+	})
+
+	t.Run("used, from a discovery file", func(t *testing.T) {
+		bound := mint(t, n3.Name)
+		n3.WriteFile(t, "/root/bound.conf", n1.Sh(t, `kubectl config view --raw | sed '/client-key-data/d; s/client-certificate-data: .*/token: `+bound.Token+`/'`))
+		n3.Run(t, "kubeinit", "join", "--discovery-file", "/root/bound.conf")
+		c.awaitNoTrace(t, bound.Token[:6])
+		c.leave(t, n3.Name)
 	})
 
 	for _, interrupt := range []string{"", "bootstrap-kubelet.conf", "start the kubelet"} {

@@ -33,7 +33,9 @@ func ParseNodeIPs(text string) ([]netip.Addr, error) {
 
 // NodeIPs returns the addresses that the kubelet is given, which may be none.
 func (c *ClusterRuntimeConfig) NodeIPs() ([]netip.Addr, error) {
-	if text, _ := ArgValue(c.Node.KubeletExtraArgs, NodeIPFlag); text != "" {
+	text, _ := ArgValue(c.Node.KubeletExtraArgs, NodeIPFlag)
+	// Templates leave one family's half empty, which the kubelet passes over.
+	if text = strings.Trim(text, ", \n"); text != "" {
 		return ParseNodeIPs(text)
 	}
 	return nil, nil

@@ -76,3 +76,6 @@ func (m *Machine) Probe(_ context.Context, url string) error { return m.Fail.che
 
 // Now implements host.Machine.
 func (m *Machine) Now() time.Time { return time.Now().Add(m.Skew) }
+
+// OwnsAddress implements host.Machine.
+func (m *Machine) OwnsAddress(address netip.Addr) bool { return m.HasAddress(address) }

@@ -138,7 +138,14 @@ func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 				return fmt.Errorf("%s is gone since Kubernetes 1.%d", m.GetAPIVersion(), minor)
 			}
 		}
-		if !slices.Contains(namespaces, m.GetNamespace()) {
+		if young, starts := typed.(interface{ APILifecycleIntroduced() (int, int) }); starts {
+			if _, minor := young.APILifecycleIntroduced(); minor > k.Minor() {
+				return fmt.Errorf("%s needs Kubernetes 1.%d", m.GetAPIVersion(), minor)
+			}
+		}
+		// Tools stamp a namespace on such objects too, where it means nothing.
+		clusterWide := extension || strings.HasPrefix(m.GetKind(), "Cluster")
+		if !clusterWide && !slices.Contains(namespaces, m.GetNamespace()) {
 			return errNoNamespace
 		}
 		return nil

@@ -25,8 +25,6 @@ const MinSignedLifetime = 10 * time.Minute
 
 const (
 	signerPatience = 30 * time.Second
-	// signerBackdate is how far the controller manager sets a certificate's start back.
-	signerBackdate = 5 * time.Minute
 )
 
 // Order describes a client certificate for the cluster's own signer to issue.
@@ -79,13 +77,22 @@ func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (S
 		}
 		// Measured by the signer's clock alone.
 		signed.Expires = chain[0].NotAfter
-		if span := signed.Expires.Sub(chain[0].NotBefore); span < o.Lifetime.Truncate(time.Second) {
+		if granted := grantedOf(signed.Expires.Sub(chain[0].NotBefore)); granted < o.Lifetime.Truncate(time.Second) {
 			event.Warn(ctx, "the signer has granted less than %s: the certificate expires in about %s, at %s; its limits are --cluster-signing-duration and its CA's expiry",
-				o.Lifetime, (span - signerBackdate).Round(time.Minute), signed.Expires.UTC().Format(time.RFC3339))
+				o.Lifetime, granted.Round(time.Minute), signed.Expires.UTC().Format(time.RFC3339))
 		}
 	}
 	signed.Key, err = pki.EncodeKey(key)
 	return signed, err
+}
+
+// grantedOf returns the lifetime behind a certificate's span. The controller manager sets each
+// start 5 minutes back, and the end too from a lifetime of 8 hours up.
+func grantedOf(span time.Duration) time.Duration {
+	if span < 8*time.Hour {
+		return span - 5*time.Minute
+	}
+	return span
 }
 
 func approveAndAwait(ctx context.Context, h *host.Host, cluster *kube.Cluster, request *certificatesv1.CertificateSigningRequest) ([]byte, error) {

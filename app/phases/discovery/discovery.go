@@ -53,6 +53,19 @@ func Discover(ctx context.Context, h *host.Host, settings v1beta4.Discovery, tim
 	return kube.NewKubeconfig("kubernetes", cluster, "tls-bootstrap-token-user", user), nil
 }
 
+// Token returns the token with which the node asks for its certificate, which a discovery file may hold, or "".
+func Token(ctx context.Context, h *host.Host, settings v1beta4.Discovery, timeout time.Duration) (string, error) {
+	if settings.TLSBootstrapToken != "" || settings.File == nil {
+		return string(settings.TLSBootstrapToken), nil
+	}
+	kubeconfig, err := readFile(ctx, h, settings.File.KubeConfigPath, timeout)
+	if err != nil {
+		return "", err
+	}
+	_, user := kube.Current(kubeconfig)
+	return user.Token, nil
+}
+
 func pins(settings *v1beta4.BootstrapTokenDiscovery) ([]clusterinfo.Pin, error) {
 	pins := make([]clusterinfo.Pin, len(settings.CACertHashes))
 	for i, text := range settings.CACertHashes {

@@ -20,7 +20,7 @@ func NodeIP(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
 			return fmt.Errorf("the kubelet's node-ip: %w", err)
 		}
 		for _, address := range addresses {
-			if !address.IsUnspecified() && !h.Machine.HasAddress(address) {
+			if !address.IsUnspecified() && !h.Machine.OwnsAddress(address) {
 				return fmt.Errorf("the node IP %s is not an address of this host, so the kubelet would refuse it", address)
 			}
 		}

@@ -123,6 +123,8 @@ type Machine interface {
 	DefaultAddress(preferred netip.Addr) (netip.Addr, error)
 	// HasAddress reports whether a program here can listen on the address.
 	HasAddress(address netip.Addr) bool
+	// OwnsAddress reports whether one of the interfaces has it. With ip_nonlocal_bind, that is stricter.
+	OwnsAddress(address netip.Addr) bool
 	// PortHolder returns the program that listens on a TCP port, or nil if the port is free.
 	PortHolder(port int) *Process
 	CPUs() int

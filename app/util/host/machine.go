@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -49,6 +50,14 @@ func (machine) DefaultAddress(preferred netip.Addr) (netip.Addr, error) {
 func (machine) HasAddress(address netip.Addr) bool {
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
 	return err == nil && listener.Close() == nil
+}
+
+func (machine) OwnsAddress(address netip.Addr) bool {
+	assigned, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(assigned, func(a net.Addr) bool {
+		subnet, isIP := a.(*net.IPNet)
+		return isIP && subnet.IP.Equal(address.AsSlice())
+	})
 }
 
 func (machine) KubeletVersion(ctx context.Context) (string, error) {

@@ -23,8 +23,8 @@ type Manifest struct {
 	Source string
 }
 
-// quotedDocument is where the decoder's errors repeat their input, which may be a Secret.
-var quotedDocument = regexp.MustCompile(`(?s) in '.*'`)
+// quotedInput is where the errors of the decoder and of kustomize repeat their input, which may be a Secret.
+var quotedInput = regexp.MustCompile(`(?s) in '.*'|(literal sources|patch from|trouble configuring builtin \w+)\b.*`)
 
 // ReadManifests returns the objects in a file, in the files below a folder, or built by a folder's
 // kustomization. It asks no server.
@@ -42,7 +42,7 @@ func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
 	}
 	infos, err := resource.NewBuilder(f).Local().Unstructured().ContinueOnError().FilenameParam(false, options).Flatten().Do().Infos()
 	if err != nil {
-		return nil, errors.New(quotedDocument.ReplaceAllString(err.Error(), ""))
+		return nil, errors.New(path + ": " + quotedInput.ReplaceAllString(err.Error(), "${1}"))
 	}
 	if len(infos) == 0 {
 		return nil, fmt.Errorf("%s holds no object", path)

@@ -61,7 +61,13 @@ func flatten(field string, value any, visit func(field, value string)) {
 	case map[string]any:
 		switch list {
 		case "extraArgs", "kubeletExtraArgs":
-			visit(field, fmt.Sprintf("--%s=%s", value["name"], value["value"]))
+			flag := fmt.Sprintf("--%s=", value["name"])
+			// Where the name marks a secret, all of the value goes, and not just its first word.
+			if text := fmt.Sprint(value["value"]); strings.HasPrefix(event.Redact(flag+text), flag+masked) {
+				visit(field, flag+masked)
+			} else {
+				visit(field, flag+text)
+			}
 		case "extraEnvs":
 			// No name tells reliably whether a variable is a secret.
 			visit(field, fmt.Sprintf("%s=%s", value["name"], masked))

@@ -7,6 +7,9 @@ import (
 
 // KubeProxy checks that kube-proxy has what its way of telling local traffic needs.
 func KubeProxy(proxy kubeinit.Document, cluster *v1beta4.ClusterConfiguration) []Fault {
+	if cluster.Proxy.Disabled {
+		return nil
+	}
 	c := &checker{kind: v1beta4.KindKubeProxy}
 	const field = "detectLocalMode"
 	mode, ranges := proxy.Text(field), proxy.Text("clusterCIDR")

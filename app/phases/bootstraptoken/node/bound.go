@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -33,15 +35,23 @@ const (
 
 func credentialMeta(id string) metav1.ObjectMeta { return kube.System("kubeinit-node-" + id) }
 
-// CheckBindable fails if a grant's binding would mean nothing: its Node exists, or the cluster lets
-// the token become other nodes. It changes nothing, so cluster is real in a plan too.
-func CheckBindable(ctx context.Context, cluster *kube.Cluster, grant token.Grant) error {
+// CheckBindable fails if a grant's binding would mean nothing: its Node exists, another token is
+// bound to it, or the cluster lets the token become other nodes. It changes nothing, so cluster is real in a plan too.
+func CheckBindable(ctx context.Context, cluster *kube.Cluster, grant token.Grant, now time.Time) error {
 	exists, err := cluster.Get(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: grant.Node}})
 	if err != nil {
 		return err
 	}
 	if exists {
 		return fmt.Errorf("the Node %s exists, and the token's holder could pose as it; if it is dead, run `kubeinit node remove %[1]s` first", grant.Node)
+	}
+	others, err := List(ctx, cluster, "")
+	if err != nil {
+		return err
+	}
+	// A join spends only its own token, and would leave the other good for a live node.
+	if i := slices.IndexFunc(others, func(other token.Grant) bool { return other.Node == grant.Node && !other.Expired(now) }); i >= 0 {
+		return fmt.Errorf("token %s is already bound to %s; use it, or run `kubeinit token delete %[1]s` first", others[i].Token.ID(), grant.Node)
 	}
 	const requests = "certificatesigningrequests"
 	for _, way := range []struct {
