@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -40,7 +39,7 @@ func (p *program) addonCommand() *cobra.Command {
 			return err
 		}
 		// A new CRD may take a while to be served.
-		w := p.world(flags.dryRun, (*v1beta4.Timeouts)(nil).WithDefaults().KubernetesAPICall.Duration)
+		w := p.world(flags.dryRun, defaultTimeouts().KubernetesAPICall.Duration)
 		load := findKubeconfig(w, flags.kubeconfig)
 		bundle, err := readBundle(load, paths)
 		if err != nil {

@@ -17,6 +17,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/reset"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -26,8 +28,8 @@ import (
 const storedConfigPatience = 3 * time.Second
 
 func (p *program) certsCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "certs", Aliases: names{"certificates"}, Short: "Check, renew and request a control plane's certificates"},
-		p.certsCheckCommand(), p.certsRenewCommand(), p.certsRequestCommand(), &cobra.Command{
+	return group(&cobra.Command{Use: "certs", Aliases: names{"certificates"}, Short: "Check, renew and request a node's certificates"},
+		p.certsCheckCommand(), p.certsRenewCommand(), p.certsAutoRenewCommand(), p.certsRotateCommand(), p.certsRequestCommand(), &cobra.Command{
 			Use:     "certificate-key",
 			Short:   "Print a random key for init's --certificate-key",
 			Example: p.example(`kubeinit init --upload-certs --certificate-key "$(kubeinit certs certificate-key)"`),
@@ -66,11 +68,14 @@ func newCertsSource(command *cobra.Command) certsSource {
 }
 
 // certsConfig returns the file's configuration, or else the cluster's. With neither, known is false
-// and it returns the defaults, with the folder that this node's API server uses.
+// and it returns the defaults, with what this node's own files say.
 func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kubeinit.ClusterRuntimeConfig, known bool, err error) {
 	file, err := p.load(source.flags, v1beta4.KindInit, v1beta4.KindCluster)
 	if err != nil {
 		return nil, false, err
+	}
+	if cfg, err = nodeconfig.FromHost(ctx, p.host); err != nil || p.isWorker(source) {
+		return cfg, false, err
 	}
 	if known = source.flags.path != ""; !known {
 		asked, cancel := context.WithTimeout(ctx, storedConfigPatience)
@@ -79,7 +84,7 @@ func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kub
 		stored, err := uploadconfig.FetchCluster(asked, w.connect(w.kubeconfigAt(*source.kubeconfig)))
 		if known = err == nil; !known {
 			event.Warn(ctx, "the cluster's configuration cannot be read, so the defaults apply: %v", err)
-			stored = v1beta4.ClusterConfiguration{CertificatesDir: reset.CertificatesDirInUse(p.host)}
+			stored = v1beta4.ClusterConfiguration{CertificatesDir: reset.CertificatesDirInUse(p.host), Etcd: cfg.Cluster.Etcd}
 		}
 		stored.CertificatesDir = cmp.Or(file.Cluster.CertificatesDir, stored.CertificatesDir)
 		file.Cluster = stored
@@ -88,12 +93,18 @@ func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kub
 		return nil, false, err
 	}
 	config.Normalise(&file.Cluster)
-	cfg = &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
+	cfg.Cluster = file.Cluster
 	// Otherwise a mistyped folder would pass for that of an external CA.
 	if !slices.ContainsFunc(certs.Table(), func(c certs.Cert) bool { return p.host.Exists(cfg.CertPath(c.File + ".crt")) }) {
 		return nil, false, errNoCertificates(cfg)
 	}
 	return cfg, known, nil
+}
+
+// isWorker reports whether the certificates in question are only a kubelet's.
+func (p *program) isWorker(source certsSource) bool {
+	state, _ := nodestate.Classify(p.host)
+	return state.Stage != nodestate.Fresh && state.Joined && !state.ControlPlane && !source.flags.Changed("cert-dir") && !p.host.Exists(kubeinit.AdminKubeconfig)
 }
 
 func errNoCertificates(cfg *kubeinit.ClusterRuntimeConfig) error {

@@ -1,86 +1,214 @@
 package cmd
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
+	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
+// loneEtcdPatience is how long a member may take to find a quorum that exists.
+const loneEtcdPatience = 30 * time.Second
+
 func (p *program) certsRenewCommand() *cobra.Command {
-	leaves := slices.DeleteFunc(renewal.Table(), func(cert renewal.Cert) bool { return cert.Issuer == "" })
-	commands := []*cobra.Command{p.renewCommand("all", "Renew all of this control plane's certificates", leaves...)}
+	leaves := renewal.Leaves()
+	commands := []*cobra.Command{p.renewCommand("all", "Renew all of this node's certificates", leaves...)}
 	for _, leaf := range leaves {
 		commands = append(commands, p.renewCommand(leaf.Name, "Renew the certificate that "+leaf.Purpose, leaf))
 	}
 	return group(&cobra.Command{
 		Use:   "renew",
-		Short: "Renew this control plane's certificates",
+		Short: "Renew this node's certificates",
 		Long: p.help(`
-			Give certificates a new key and a new lifetime, whenever they expire. Each keeps its subject
-			and names, and gains the names that the configuration lists. It works with the cluster down.
+			Give certificates a new key and a new lifetime. Each keeps its subject and names, and gains
+			the names that the configuration lists. It works with the cluster down, and on one whose
+			certificates have expired, the kubelet's too.
 
-			Nothing is restarted, so restart the four static pods afterwards: some files are read only at the start.`),
-		Example: p.example(`kubeinit certs renew all`),
+			Some files are read only as a component starts. --restart restarts those components, and no others.`),
+		Example: p.example(`kubeinit certs renew all --if-expiring 30d --restart`),
 	}, commands...)
+}
+
+// renewRun is one run of certs renew.
+type renewRun struct {
+	*program
+	source  certsSource
+	within  period
+	restart bool
+
+	cfg       *kubeinit.ClusterRuntimeConfig
+	algorithm pki.Algorithm
+	// What the run has come across.
+	found, renewed, expired bool
 }
 
 func (p *program) renewCommand(name, short string, leaves ...renewal.Cert) *cobra.Command {
 	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
-	source := newCertsSource(command)
-	command.RunE = func(command *cobra.Command, _ []string) error { return p.renew(command, source, leaves) }
+	r := &renewRun{program: p, source: newCertsSource(command)}
+	command.Flags().Var(&r.within, "if-expiring", "Renew only what expires within this time, such as 30d")
+	command.Flags().BoolVar(&r.restart, "restart", false, "Restart the components that hold a changed file, and wait for them")
+	command.RunE = func(command *cobra.Command, _ []string) error { return r.run(command, leaves) }
 	return command
 }
 
-// renew goes on past a certificate that it cannot renew, so that one damaged file does not leave the others to expire.
-func (p *program) renew(command *cobra.Command, source certsSource, leaves []renewal.Cert) error {
+// run goes on past a certificate that it cannot renew, so that one damaged file does not leave the others to expire.
+func (r *renewRun) run(command *cobra.Command, leaves []renewal.Cert) (err error) {
 	ctx, all := command.Context(), len(leaves) > 1
-	cfg, known, err := p.certsConfig(ctx, source)
-	if err != nil {
+	var known bool
+	if r.cfg, known, err = r.certsConfig(ctx, r.source); err != nil {
 		return err
 	}
 	// The default algorithm could be weaker than the one that the cluster chose.
-	var algorithm pki.Algorithm
 	if known {
-		algorithm = cfg.KeyAlgorithm()
+		r.algorithm = r.cfg.KeyAlgorithm()
 	}
-	unlock, err := p.lock(command.CommandPath())
+	unlock, err := r.lock(command.CommandPath())
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	var faults []error
-	var found, renewed bool
+	worker := r.isWorker(r.source)
 	for _, leaf := range leaves {
-		if all && !leaf.Needed(cfg) {
-			continue
+		if !all || leaf.Needed(r.cfg) && !worker {
+			faults = append(faults, r.renewLeaf(ctx, leaf))
 		}
-		status, err := leaf.Status(p.host, cfg)
-		found = found || !status.Missing
-		switch {
-		case err != nil:
-		case status.Missing:
-			err = p.printf("MISSING! certificate %s\n", leaf.Name)
-		case status.External:
-			err = p.printf("Detected external %s, certificate %s can't be renewed\n", leaf.Issuer, leaf.Name)
-		default:
-			if err = leaf.Renew(event.Quiet(ctx), p.host, cfg, algorithm); err == nil {
-				renewed, err = true, p.printf("certificate %s renewed\n", leaf.Name)
-			}
-		}
+	}
+	if all && !worker && !r.found {
+		return cmp.Or(errors.Join(faults...), errNoCertificates(r.cfg))
+	}
+	kubeletChange := func(context.Context, *host.Host) error { return nil }
+	if all {
+		kubeletChange, err = r.kubeletRenewal()
 		faults = append(faults, err)
+	}
+	if r.restart {
+		faults = append(faults, r.restartHolders(ctx, kubeletChange))
+	} else {
+		faults = append(faults, kubeletChange(ctx, r.host))
 	}
 	switch err := errors.Join(faults...); {
 	case err != nil || !all:
 		return err
-	case !found:
-		return errNoCertificates(cfg)
-	case !renewed:
+	case r.renewed && r.restart:
+		return r.printf("\nDone renewing certificates.\n")
+	case r.renewed:
+		return r.printf("\nDone renewing certificates. Restart kube-apiserver, kube-controller-manager and kube-scheduler, so that they use the new ones; --restart does that.\n")
+	case r.within.given():
+		return r.printf("Nothing is due within %s.\n", r.within.text)
+	case worker:
+		return r.printf("Nothing to renew: a worker's kubelet renews its own certificate.\n")
+	}
+	return nil
+}
+
+func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
+	status, err := leaf.Status(r.host, r.cfg)
+	now := r.host.Machine.Now()
+	r.found = r.found || !status.Missing
+	switch {
+	case err != nil:
+		return err
+	case status.Missing && r.within.given():
+		return nil
+	case status.Missing:
+		return r.printf("MISSING! certificate %s\n", leaf.Name)
+	case r.within.given() && status.Expires.After(now.Add(r.within.Duration)) && !status.Torn:
+		return nil
+	case status.External && r.within.given():
+		return fmt.Errorf("%s expires on %s, and its CA is external: have that issue a new one", leaf.Name, status.Expires.UTC().Format(time.DateOnly))
+	case status.External:
+		return r.printf("Detected external %s, certificate %s can't be renewed\n", leaf.Issuer, leaf.Name)
+	}
+	if err := leaf.Renew(event.Quiet(ctx), r.host, r.cfg, r.algorithm); err != nil {
+		return err
+	}
+	r.renewed, r.expired = true, r.expired || now.After(status.Expires)
+	return r.printf("certificate %s renewed\n", leaf.Name)
+}
+
+// kubeletRenewal returns what there is to do for the kubelet, and why the rest cannot be done here.
+func (r *renewRun) kubeletRenewal() (replace.Change, error) {
+	var steps []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
+	var faults []error
+	now := r.host.Machine.Now()
+	for _, cert := range renewal.KubeletCerts(r.host, r.cfg) {
+		switch {
+		case !cert.DueBy(now, now.Add(r.within.Duration)):
+		case cert.IsClient() && r.host.Exists(r.cfg.CertPath("ca.key")):
+			steps = append(steps, renewal.RenewKubeletClient)
+		case cert.IsClient() && now.After(cert.Expires):
+			faults = append(faults, errors.New("the kubelet's certificate has expired, and only the cluster can issue another: "+
+				"run the command that `kubeinit token create --print-join-command` prints on a control plane here, with no reset"))
+		case cert.IsClient() || cert.Rotates:
+			faults = append(faults, fmt.Errorf("%s expires on %s, and the kubelet has not got another; `kubectl get csr` shows its request", cert.Name, cert.Expires.UTC().Format(time.DateOnly)))
+		case r.restart:
+			steps = append(steps, renewal.DropKubeletServer)
+		}
+	}
+	r.renewed = r.renewed || len(steps) > 0
+	return func(ctx context.Context, h *host.Host) error {
+		for _, step := range steps {
+			if err := step(ctx, h, r.cfg); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, errors.Join(faults...)
+}
+
+func (r *renewRun) restartHolders(ctx context.Context, kubeletChange replace.Change) (err error) {
+	if r.cfg.Node.CRISocket, err = config.CRISocket(ctx, r.host, ""); err != nil {
+		return err
+	}
+	timeouts := defaultTimeouts()
+	w := r.realWorld(timeouts.KubernetesAPICall.Duration)
+	replacer := replace.Replacer{Host: w.host, Config: r.cfg, Dial: w.dialEtcd, Timeout: timeouts.ControlPlaneComponentHealthCheck.Duration}
+	if !r.cfg.IsControlPlane() {
+		return errors.Join(replacer.Kubelet(ctx, kubeletChange), replacer.Settle(ctx))
+	}
+	watch := health.NewWatch(w.host, r.cfg)
+	if !r.expired && watch.Diagnose(ctx, kubeinit.APIServer) == nil {
+		replacer.Cluster = w.connect(w.kubeconfigAt(*r.source.kubeconfig))
+		return inOrder(ctx, func(ctx context.Context) error { return replacer.Kubelet(ctx, kubeletChange) }, replacer.Settle, replacer.RefreshAll)
+	}
+	// There is no Lease to take, and nothing that is up to protect.
+	err = inOrder(ctx, func(ctx context.Context) error { return kubeletChange(ctx, w.host) }, replacer.StopOutdated, replacer.RestartKubelet)
+	if err != nil {
+		return err
+	}
+	err = watch.Component(ctx, kubeinit.Etcd, loneEtcdPatience)
+	if running, _ := watch.Running(ctx, kubeinit.Etcd); err != nil && running != nil {
+		event.Warn(ctx, "this node is ready, but etcd has no quorum yet: run the same command on the other control planes")
 		return nil
 	}
-	return p.printf("\nDone renewing certificates. Restart kube-apiserver, kube-controller-manager, kube-scheduler and etcd, so that they use the new ones.\n")
+	if err != nil {
+		return err
+	}
+	return watch.ControlPlane(ctx, replacer.Timeout)
 }
+
+// inOrder runs steps up to the first that fails.
+func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func defaultTimeouts() *v1beta4.Timeouts { return (*v1beta4.Timeouts)(nil).WithDefaults() }

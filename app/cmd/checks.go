@@ -4,12 +4,9 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/controlplane"
-	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
@@ -25,32 +22,16 @@ func (r *nodeRun) basicChecks(socket string) []preflight.Check {
 // identityChecks refuse a run that would split a cluster.
 func (r *nodeRun) identityChecks() []preflight.Check {
 	role := preflight.ExistingNode(preflight.RoleConflict(r.state, r.command, r.cfg.IsControlPlane()))
+	if r.command == nodestate.Restore {
+		// It sets aside whatever etcd's folder holds.
+		return []preflight.Check{role}
+	}
 	return append([]preflight.Check{role}, preflight.EtcdData(r.host, r.cfg, r.state)...)
 }
 
 // isSameNode reports whether the identity checks pass by themselves.
 func (r *nodeRun) isSameNode(ctx context.Context) bool {
 	return !slices.ContainsFunc(preflight.Probe(ctx, r.identityChecks()), preflight.Failed)
-}
-
-// staticPods renders this node's manifests, the API server's first, which also shows that the patches apply.
-func (r *nodeRun) staticPods() ([]*corev1.Pod, error) {
-	if !r.cfg.IsControlPlane() {
-		return nil, nil
-	}
-	var pods []*corev1.Pod
-	for _, component := range []string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
-		pod, err := controlplane.Pod(r.host, r.cfg, component, r.controlPlaneOptions())
-		if err != nil {
-			return nil, err
-		}
-		pods = append(pods, pod)
-	}
-	if r.cfg.Cluster.Etcd.Local == nil {
-		return pods, nil
-	}
-	pod, err := etcd.Pod(r.cfg, r.etcdOptions())
-	return append(pods, pod), err
 }
 
 // preflight makes the checks of any node together with some more, and then pulls images.
@@ -62,7 +43,7 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 	if err != nil {
 		return err
 	}
-	pods, err := r.staticPods()
+	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.controlPlaneOptions().Startup)
 	if err != nil {
 		return err
 	}

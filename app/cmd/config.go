@@ -65,7 +65,7 @@ func check(ctx context.Context, file *config.File, kinds ...string) error {
 // checkSkipPhases adds a fault to the file for each name that is no phase.
 func checkSkipPhases[T any](ctx context.Context, file *config.File, kind string, phases []workflow.Phase[T], skip []string) {
 	for i := range skip {
-		current := currentPhaseNames(event.WithSink(ctx, func(event.Event) {}), skip[i:i+1])
+		current := currentPhaseNames(event.Silent(ctx), skip[i:i+1])
 		if err := workflow.Check(phases, workflow.Selection{Skip: current}); err != nil {
 			file.Refuse(kind, fmt.Sprintf("skipPhases[%d]", i), err)
 		}

@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 type initOptions struct {
 	kubeconfig, kubeconfigDir    string
 	uploadCerts, printManifest   bool
+	encryptSecrets               bool
 	skipTokenPrint, skipKeyPrint bool
 	output                       resultFormat
 	addonPaths                   []string
@@ -85,6 +87,7 @@ func initFlags(options *initOptions) *configFlags {
 		func(c *config.File, v string) { firstToken(c).Token = v1beta4.Secret(v) })
 	f.addTTLFlag("token-ttl")
 	f.BoolVar(&options.uploadCerts, "upload-certs", false, "Store the CA material in the cluster for two hours, encrypted, for further control planes")
+	f.BoolVar(&options.encryptSecrets, "encrypt-secrets", false, "Encrypt Secrets in etcd, with a key that is kept beside the CAs")
 	f.BoolVar(&options.skipTokenPrint, "skip-token-print", false, "Do not print the token")
 	f.BoolVar(&options.skipKeyPrint, "skip-certificate-key-print", false, "Do not print the certificate key")
 	f.BoolVar(&options.printManifest, "print-manifest", false, "Print the addon's objects in place of installing them")
@@ -110,6 +113,12 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 	// A host with several runtimes stops only the phases that use one.
 	if cfg.Node.CRISocket, err = config.CRISocket(ctx, p.host, cfg.Node.CRISocket); err != nil && command.Flags().Lookup("cri-socket") != nil {
 		return err
+	}
+	// Once the key is there, the flag need not be repeated.
+	if options.encryptSecrets || p.host.Exists(cfg.EncryptionKeyPath()) {
+		if cfg.EncryptSecrets(); options.encryptSecrets && !cfg.EncryptsSecrets() {
+			return errors.New("--encrypt-secrets cannot go with the configuration's own " + kubeinit.EncryptionFlag)
+		}
 	}
 	if only == "" && !options.uploadCerts {
 		warnUnused(command, "without --upload-certs", "certificate-key", "skip-certificate-key-print")

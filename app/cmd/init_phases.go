@@ -137,6 +137,8 @@ func certPhases(leafNeeds names) []initPhase {
 	}
 	return append(phases, initPhase{Name: "sa", Short: "Make the key pair that signs service account tokens", Needs: leafNeeds, Run: func(ctx context.Context, r *initRun) error {
 		return certs.EnsureServiceAccountKey(ctx, r.host, r.cfg)
+	}}, initPhase{Name: "encryption-key", Short: "Make the key that encrypts Secrets, if asked to", Flags: names{"encrypt-secrets"}, Run: func(ctx context.Context, r *initRun) error {
+		return certs.EnsureEncryptionKey(ctx, r.host, r.cfg)
 	}})
 }
 

@@ -81,6 +81,10 @@ func (p *program) nextSteps(ctx context.Context, r *initRun) string {
 		text += "\nNext, install a pod network, as with `" + p.name + " addon apply FILE`.\nUntil then nodes are NotReady and CoreDNS waits. See\n" +
 			"https://kubernetes.io/docs/concepts/cluster-administration/addons/\n"
 	}
+	if r.cfg.EncryptsSecrets() {
+		text += "\nSecrets are encrypted with the key in " + r.cfg.EncryptionKeyPath() + ". Without it they are lost,\n" +
+			"so back it up. It goes to further control planes with the CAs; for the real kubeadm's join, copy it by hand.\n"
+	}
 	return text
 }
 

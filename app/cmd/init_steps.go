@@ -52,12 +52,10 @@ func (r initRun) in(w world) *initRun {
 // direct sends a whole run to this node's own API server, so that it need not wait for a load balancer.
 func (r *initRun) direct(path string) kube.Loader {
 	return func() (*clientcmdapi.Config, error) {
-		config, err := r.kubeconfigAt(path)()
-		if err == nil && r.whole() && r.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) && r.host.Machine.HasAddress(r.cfg.AdvertiseAddress()) {
-			cluster, _ := kube.Current(config)
-			cluster.Server = "https://" + r.cfg.LocalEndpoint()
+		if r.whole() && r.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) && r.host.Machine.HasAddress(r.cfg.AdvertiseAddress()) {
+			return r.kubeconfigFor(path, r.cfg.LocalEndpoint())()
 		}
-		return config, err
+		return r.kubeconfigAt(path)()
 	}
 }
 

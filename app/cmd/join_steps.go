@@ -103,6 +103,10 @@ func (r *joinRun) findCredentials(ctx context.Context) error {
 	settings, timeout := r.settings.Discovery, r.timeouts.Discovery.Duration
 	own, err := kubelet.Credentials(r.host)
 	r.identified = err == nil && r.state.Stage != nodestate.Fresh
+	if r.identified && hasDiscovery(settings) && kubelet.HasExpired(r.host) {
+		event.Note(ctx, "the kubelet's certificate has expired, so it asks for a new one")
+		r.identified, r.state.Stage = false, nodestate.Unfinished
+	}
 	// A control plane's kubelet may talk to an API server that is not up yet.
 	if admin, err := r.kubeconfigAt(kubeinit.AdminKubeconfig)(); err == nil && r.settings.ControlPlane != nil && (r.identified || !hasDiscovery(settings)) {
 		own = admin

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -45,7 +44,7 @@ func (p *program) nodeCommand() *cobra.Command {
 	}
 	flags.add(remove)
 	remove.Flags().StringSliceVar(&ignored, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodeReady, EtcdQuorum, or all")
-	return group(&cobra.Command{Use: "node", Short: "Manage the cluster's nodes"}, remove)
+	return group(&cobra.Command{Use: "node", Short: "Manage the cluster's nodes"}, remove, p.readdressCommand())
 }
 
 func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string, ignored []string) error {
@@ -60,7 +59,7 @@ func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string
 		}
 		return nil
 	}}}
-	isWorker := registered && !metav1.HasLabel(node.ObjectMeta, marknode.ControlPlaneRole)
+	isWorker := registered && !marknode.IsControlPlane(node)
 	membership, members, err := etcdMembers(ctx, w, cluster, isWorker)
 	if err != nil {
 		return err
@@ -114,7 +113,7 @@ func etcdMembers(ctx context.Context, w world, cluster *kube.Cluster, optional b
 		return nil, nil, err
 	}
 	// The cluster's own endpoints: this host's etcd may be another cluster's.
-	membership := w.dialEtcd(endpoints, credentials, (*v1beta4.Timeouts)(nil).WithDefaults().EtcdAPICall.Duration)
+	membership := w.dialEtcd(endpoints, credentials, defaultTimeouts().EtcdAPICall.Duration)
 	members, err := membership.Members(ctx)
 	return membership, members, err
 }

@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -141,12 +140,8 @@ func (p *program) confirmReset(r *resetRun) error {
 	if p.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
 		what = "its pods, its copy of the cluster's keys and its etcd data.\nIf it is the only control plane, the cluster is lost"
 	}
-	_, _ = fmt.Fprintf(p.ErrOut, "Resetting this host deletes %s.\nAre you sure you want to proceed? [y/N]: ", what)
-	answer, _ := bufio.NewReader(p.In).ReadString('\n')
-	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-		return errors.New("nothing was changed: the answer was not y; --force does not ask")
-	}
-	return nil
+	_, _ = fmt.Fprintf(p.ErrOut, "Resetting this host deletes %s.\n", what)
+	return p.confirm("--force")
 }
 
 func (r *resetRun) checkHost(ctx context.Context) error {

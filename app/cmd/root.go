@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/cmd/internal/ui"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/etcd/etcdrestore"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -35,11 +37,12 @@ type program struct {
 	// name is kubeinit, or kubeadm when the binary is called that.
 	name string
 	genericiooptions.IOStreams
-	host     *host.Host
-	store    func(factory *kube.Factory, patience time.Duration) kube.Store
-	dialEtcd etcd.Dialer
-	lockPath string
-	serial   bool
+	host        *host.Host
+	store       func(factory *kube.Factory, patience time.Duration) kube.Store
+	dialEtcd    etcd.Dialer
+	restoreEtcd etcd.Restorer
+	lockPath    string
+	serial      bool
 
 	verbosity ui.Verbosity
 	reporter  *ui.Reporter
@@ -49,7 +52,7 @@ type program struct {
 func Execute(ctx context.Context, commandLine []string, streams genericiooptions.IOStreams) int {
 	// client-go's own log can hold the bodies of requests, and so secrets.
 	klog.SetLogger(logr.Discard())
-	p := &program{IOStreams: streams, host: host.Real(), store: (*kube.Factory).Store, dialEtcd: etcd.Dial, lockPath: "/run/kubeinit.lock"}
+	p := &program{IOStreams: streams, host: host.Real(), store: (*kube.Factory).Store, dialEtcd: etcd.Dial, restoreEtcd: etcdrestore.Restore, lockPath: "/run/kubeinit.lock"}
 	return p.execute(ctx, commandLine)
 }
 
@@ -64,18 +67,29 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	p.reporter = ui.NewReporter(p.ErrOut, p.name, &p.verbosity)
 	root := p.rootCommand()
 	root.SetArgs(commandLine[1:])
-	err := root.ExecuteContext(event.WithSink(ctx, p.reporter.Report))
+	command, err := root.ExecuteContextC(event.WithSink(ctx, p.reporter.Report))
 	p.reporter.Close()
-	switch {
-	case err == nil:
-		return 0
+	switch code, silent := errors.AsType[exitCode](err); {
+	case err == nil || silent:
+		return int(code)
 	case ctx.Err() != nil:
 		_, _ = fmt.Fprintln(p.ErrOut, InterruptedMessage)
 		return ExitInterrupted
 	}
 	p.reporter.Error(event.Redact(err.Error()))
+	if _, like := command.Annotations[troubleIsTwo]; like {
+		return 2
+	}
 	return 1
 }
+
+// troubleIsTwo annotates a command that exits as diff does, where 1 is an answer.
+const troubleIsTwo = "troubleIsTwo"
+
+// exitCode ends a run that has already said all there is to say.
+type exitCode int
+
+func (c exitCode) Error() string { return "exit code " + strconv.Itoa(int(c)) }
 
 func (p *program) rootCommand() *cobra.Command {
 	var rootfs string
@@ -116,9 +130,8 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand())
-	root.AddCommand(absentCommand("alpha", "there are no alpha commands"),
-		absentCommand("upgrade", "this is kubeinit, which has no upgrade yet; the real kubeadm, usually /usr/bin/kubeadm, upgrades this cluster as it is"))
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand())
+	root.AddCommand(absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "experimental-output" {

@@ -27,7 +27,7 @@ import (
 // nodeRun is what a run of init and a run of join have in common.
 type nodeRun struct {
 	world
-	// command is nodestate.Init or nodestate.Join.
+	// command is nodestate.Init, Join or Restore.
 	command    string
 	cfg        *kubeinit.ClusterRuntimeConfig
 	state      nodestate.State
@@ -92,7 +92,7 @@ func (r *nodeRun) whole() bool { return r.selection.Only == "" }
 func (r *nodeRun) begin(ctx context.Context) error {
 	err := nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) {
 		record.Unfinished = r.command
-		record.Inputs = nodestate.Inputs{PatchesDir: r.patchesDir, SkipPhases: r.selection.Skip, KubeletExtraArgs: r.cfg.Node.KubeletExtraArgs}
+		record.Inputs = nodestate.Inputs{PatchesDir: r.patchesDir, SkipPhases: r.selection.Skip}
 	})
 	r.began = err == nil && !r.planning
 	return err
@@ -106,7 +106,7 @@ func (r *nodeRun) finish(ctx context.Context, err error) error {
 	case err != nil:
 		return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here, with no reset", err)
 	}
-	return nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) { record.Unfinished = "" })
+	return nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) { record.Unfinished, record.Recovery = "", nodestate.Recovery{} })
 }
 
 func (r *nodeRun) controlPlaneOptions() controlplane.Options {
@@ -209,7 +209,7 @@ func (r *nodeRun) inspect(ctx context.Context, plan func(context.Context) error)
 		}
 		return true, nil
 	}
-	check := preflight.ExistingNode(found.describe(r.command))
+	check := preflight.ExistingNode(found.describe())
 	if check.IgnoredBy(r.ignored) {
 		event.Emit(ctx, event.Event{Kind: event.Warned, Check: check.Name, Text: "this node is set up otherwise, and is being changed to match"})
 		return false, nil
@@ -223,11 +223,9 @@ type findings struct{ differences, missing, unknown []event.Event }
 // survey counts as a difference only a setting with another value. What is absent was removed on
 // purpose or has expired, and what operators go on to change, such as taints and addons, is theirs.
 func survey(ctx context.Context, plan func(context.Context) error) (findings, error) {
-	var mu sync.Mutex
 	var found findings
-	err := plan(event.WithSink(ctx, func(e event.Event) {
-		mu.Lock()
-		defer mu.Unlock()
+	events, err := event.Collect(ctx, plan)
+	for _, e := range events {
 		switch {
 		case e.Kind == event.Updated && e.Setting:
 			found.differences = append(found.differences, e)
@@ -238,11 +236,11 @@ func survey(ctx context.Context, plan func(context.Context) error) (findings, er
 		case e.Kind == event.Created && !strings.HasPrefix(e.Phase, "bootstrap-token"):
 			found.missing = append(found.missing, event.Event{Kind: event.Noted, Phase: e.Phase, Text: e.Text + " is absent, and is left so"})
 		}
-	}))
+	}
 	return found, err
 }
 
-func (f findings) describe(command string) error {
+func (f findings) describe() error {
 	lines := []string{"this host is already a node, and the configuration differs from it:"}
 	for _, e := range f.differences {
 		lines = append(lines, strings.TrimSuffix("- "+e.Text+": "+e.Reason, ": "))
@@ -253,5 +251,5 @@ func (f findings) describe(command string) error {
 			}
 		}
 	}
-	return errors.New(strings.Join(append(lines, "Nothing was changed. `kubeinit "+command+" phase NAME` applies one part of the new configuration."), "\n"))
+	return errors.New(strings.Join(append(lines, "Nothing was changed. `kubeinit apply --config FILE` changes a running node."), "\n"))
 }

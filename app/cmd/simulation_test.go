@@ -86,7 +86,7 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 		}
 		h.CRI.SetPod(fake.StaticPod(component, pod.Annotations), host.Container{Name: component, Running: true})
 		if component == kubeinit.Etcd {
-			if h.Disk.Put("/var/lib/etcd/member/wal", ""); len(h.cluster.etcd.Snapshot()) == 0 {
+			if h.Disk.Put("/var/lib/etcd/member/wal", ""); len(h.cluster.etcd.List()) == 0 {
 				h.cluster.etcd.AddVoter(name, address)
 			}
 			h.cluster.etcd.Start(name, "https://"+address+":2380")
@@ -207,7 +207,7 @@ func (h *simulatedHost) run(config string, args ...string) outcome {
 func (h *simulatedHost) exact() string {
 	unit, _ := h.Systemd.Status(context.Background(), "kubelet")
 	pods, _ := h.CRI.Pods(context.Background())
-	return fmt.Sprint(h.Disk.Snapshot(), unit, len(pods), h.cluster.store.Writes(), h.cluster.etcd.Snapshot())
+	return fmt.Sprint(h.Disk.Snapshot(), unit, len(pods), h.cluster.store.Writes(), h.cluster.etcd.List())
 }
 
 var (
@@ -234,7 +234,7 @@ func (h *simulatedHost) meaning() map[string]string {
 		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(encoded.ReplaceAllString(string(text), "ENCODED"), "bootstrap-token"))
 		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
 	}
-	for _, member := range h.cluster.etcd.Snapshot() {
+	for _, member := range h.cluster.etcd.List() {
 		state["etcd member "+member.Name] = fmt.Sprint(member.PeerURLs, member.Learner)
 	}
 	unit, _ := h.Systemd.Status(context.Background(), "kubelet")

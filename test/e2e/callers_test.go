@@ -216,6 +216,10 @@ func TestCallerKubespray(t *testing.T) {
 	if soon, all := due(30), due(366); len(soon) != 0 || len(all) != 11 {
 		t.Errorf("due in 30 days: %s; in 366: %s", soon, all)
 	}
+	n1.WriteFile(t, configPath, c.String()+"\n---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {certificateRenewal: true, skipPhases: [addon/coredns]}}")
+	n1.Run(t, "kubeadm", "upgrade", "apply", "-y", lab.KubernetesVersion, "--config="+configPath)
+	n2.WriteFile(t, configPath, "{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, node: {etcdUpgrade: false}}")
+	n2.Run(t, "kubeadm", "upgrade", "node", "--config="+configPath)
 	n1.Run(t, "kubeadm", "certs", "renew", "all")
 	awaitCommand(t, n1, "kubectl", "get", "node", "n2")
 }

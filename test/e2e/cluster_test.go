@@ -30,6 +30,8 @@ type config struct {
 	init, cluster, proxy string
 	// pods and services default to IPv4 ranges.
 	pods, services string
+	// version defaults to the lab's.
+	version string
 }
 
 func (c config) String() string {
@@ -47,7 +49,7 @@ apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 conntrack: {maxPerCore: 0}
 %s
-`, c.init, lab.KubernetesVersion, cmp.Or(c.pods, "10.244.0.0/16"), cmp.Or(c.services, "10.96.0.0/12"), c.cluster, c.proxy)
+`, c.init, cmp.Or(c.version, lab.KubernetesVersion), cmp.Or(c.pods, "10.244.0.0/16"), cmp.Or(c.services, "10.96.0.0/12"), c.cluster, c.proxy)
 }
 
 // initCommand writes the configuration to the host, and returns the init that reads it.

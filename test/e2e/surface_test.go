@@ -60,7 +60,6 @@ func helpOf(t *testing.T, h *lab.Host, command []string) (subcommands, flags []s
 
 func TestSurface(t *testing.T) {
 	h := lab.New(t).Host(t, 1)
-	leftOut := []string{"upgrade", "help"}
 	// kubeinit takes these too, but leaves them out of its help, as kubeadm 1.34 does.
 	goneBefore134 := regexp.MustCompile(`^(--add-dir-header|--skip-headers|experimental-cert-rotation)$`)
 	eachKubeadm(t, h, func(t *testing.T, kubeadm, version string) {
@@ -78,7 +77,7 @@ func TestSurface(t *testing.T) {
 			}
 			for _, name := range wantCommands {
 				switch {
-				case len(path) == 0 && slices.Contains(leftOut, name):
+				case len(path) == 0 && name == "help":
 				case slices.Contains(haveCommands, name):
 					walk(slices.Concat(path, []string{name})...)
 				case !excused(name):

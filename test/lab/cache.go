@@ -84,7 +84,7 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 			if pause, err = c.buildGo(ctx, "pause", "hack/pause", "."); err != nil {
 				return err
 			}
-			if c.etcd, err = c.buildGo(ctx, "etcd", "hack/etcd", "."); err != nil {
+			if c.etcd, err = c.buildGo(ctx, "etcd", tags.etcdModule, "."); err != nil {
 				return err
 			}
 			coredns, err = c.buildGo(ctx, "coredns", "hack/coredns", ".")

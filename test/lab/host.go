@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"strings"
@@ -64,6 +65,16 @@ func (h *Host) WriteFile(t testing.TB, path, content string) {
 func (h *Host) ReadFile(t testing.TB, path string) string {
 	t.Helper()
 	return h.Run(t, "cat", "--", path)
+}
+
+// CopyTo copies a file of any size to the same path on another host.
+func (h *Host) CopyTo(t testing.TB, other *Host, path string) {
+	t.Helper()
+	cat := h.Command(context.Background(), "cat", "--", path)
+	content, err := cat.StdoutPipe()
+	must(t, err)
+	must(t, cat.Start())
+	must(t, errors.Join(other.Put(context.Background(), path, content), cat.Wait()))
 }
 
 // PowerOff cuts the power. The disk is kept.

@@ -18,10 +18,15 @@ const BusyboxImage = "docker.io/library/busybox:lab"
 const imageRecipe = "1"
 
 // imageTags are the references that a Kubernetes version's kubeadm asks for.
-type imageTags struct{ etcd, coredns, pause string }
+type imageTags struct {
+	etcd, coredns, pause string
+	// etcdModule builds an etcd of that minor.
+	etcdModule string
+}
 
 var tagsByMinor = map[string]imageTags{
-	"v1.34": {"registry.k8s.io/etcd:3.6.5-0", "registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/pause:3.10.1"},
+	"v1.34": {"registry.k8s.io/etcd:3.6.5-0", "registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/pause:3.10.1", "hack/etcd"},
+	"v1.33": {"registry.k8s.io/etcd:3.5.21-0", "registry.k8s.io/coredns/coredns:v1.12.0", "registry.k8s.io/pause:3.10", "hack/etcd35"},
 }
 
 func tagsFor(version string) (imageTags, error) {

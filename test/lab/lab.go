@@ -18,7 +18,20 @@ type Lab struct {
 // its logs have been saved if the test failed.
 func New(t testing.TB, opts ...Option) *Lab {
 	t.Helper()
-	cache := prepared()
+	return newLab(t, prepared(), opts)
+}
+
+// NewAt is New for hosts that have an earlier Kubernetes, with its images and its kubeadm.
+func NewAt(t testing.TB, version string, opts ...Option) *Lab {
+	t.Helper()
+	cache, err := Prepare(t.Context(), version, t.Logf)
+	must(t, err)
+	cache.kubeinit = prepared().kubeinit
+	return newLab(t, cache, opts)
+}
+
+func newLab(t testing.TB, cache *Cache, opts []Option) *Lab {
+	t.Helper()
 	session.mu.Lock()
 	defer session.mu.Unlock()
 	set, err := cache.NewSet(context.Background(), opts...)

@@ -6,6 +6,8 @@ import "path"
 const (
 	KubernetesDir = "/etc/kubernetes"
 	ManifestsDir  = KubernetesDir + "/manifests"
+	// TmpDir holds what an upgrade or a recovery has set aside.
+	TmpDir = KubernetesDir + "/tmp"
 
 	AdminKubeconfig             = KubernetesDir + "/admin.conf"
 	SuperAdminKubeconfig        = KubernetesDir + "/super-admin.conf"
@@ -27,6 +29,9 @@ const (
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
 )
+
+// StaticPods lists them, each after those that it needs.
+func StaticPods() []string { return []string{Etcd, APIServer, ControllerManager, Scheduler} }
 
 // ManifestPath returns the manifest of a static pod.
 func ManifestPath(component string) string { return path.Join(ManifestsDir, component+".yaml") }

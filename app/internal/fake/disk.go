@@ -1,6 +1,8 @@
 package fake
 
 import (
+	"bytes"
+	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -8,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -59,6 +62,7 @@ type Disk struct {
 
 	mu     sync.Mutex
 	files  map[string]File
+	times  map[string]time.Time
 	mounts []string
 }
 
@@ -89,12 +93,12 @@ func (d *Disk) Mount(dir string) {
 
 func (d *Disk) put(name string, file File) {
 	if d.files == nil {
-		d.files = map[string]File{"/": {Mode: fs.ModeDir | 0o755}}
+		d.files, d.times = map[string]File{"/": {Mode: fs.ModeDir | 0o755}}, map[string]time.Time{}
 	}
 	if _, ok := d.files[path.Dir(name)]; !ok && name != path.Dir(name) {
 		d.put(path.Dir(name), File{Mode: fs.ModeDir | 0o755})
 	}
-	d.files[name] = file
+	d.files[name], d.times[name] = file, time.Now()
 }
 
 func below(name, dir string) bool {
@@ -130,6 +134,32 @@ func (d *Disk) ReadFile(name string) (data []byte, err error) {
 		return nil
 	})
 	return data, err
+}
+
+// Open implements host.Files.
+func (d *Disk) Open(name string) (io.ReadCloser, error) {
+	data, err := d.ReadFile(name)
+	return io.NopCloser(bytes.NewReader(data)), err
+}
+
+// ModTime implements host.Files.
+func (d *Disk) ModTime(name string) (modified time.Time, err error) {
+	err = d.do(Read, name, func(name string, _ File, exists bool) error {
+		if modified = d.times[name]; !exists {
+			return syscall.ENOENT
+		}
+		return nil
+	})
+	return modified, err
+}
+
+// WriteStream implements host.Files.
+func (d *Disk) WriteStream(name string, mode fs.FileMode, fill func(io.Writer) error) error {
+	var content bytes.Buffer
+	if err := fill(&content); err != nil {
+		return err
+	}
+	return d.WriteFile(name, content.Bytes(), mode)
 }
 
 // ReadDir implements host.Files.

@@ -1,10 +1,13 @@
 package fake
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +23,8 @@ type Etcd struct {
 	Fail Fault
 	// Down names the members that do not answer.
 	Down []string
+	// Release is the version that every member runs.
+	Release string
 
 	mu      sync.Mutex
 	members []etcd.Member
@@ -48,8 +53,8 @@ func (e *Etcd) Start(name, peerURL string) {
 	}
 }
 
-// Snapshot returns the members, with or without a quorum.
-func (e *Etcd) Snapshot() []etcd.Member {
+// List returns the members, with or without a quorum.
+func (e *Etcd) List() []etcd.Member {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.Clone(e.members)
@@ -84,7 +89,7 @@ func (e *Etcd) Members(context.Context) ([]etcd.Member, error) {
 }
 
 // LastKnownMembers implements etcd.Membership.
-func (e *Etcd) LastKnownMembers(context.Context) ([]etcd.Member, error) { return e.Snapshot(), nil }
+func (e *Etcd) LastKnownMembers(context.Context) ([]etcd.Member, error) { return e.List(), nil }
 
 // AddLearner implements etcd.Membership.
 func (e *Etcd) AddLearner(_ context.Context, peerURL string) ([]etcd.Member, error) {
@@ -130,3 +135,31 @@ func (e *Etcd) Check(_ context.Context, member etcd.Member) error {
 	}
 	return nil
 }
+
+// Version implements etcd.Membership.
+func (e *Etcd) Version(ctx context.Context, member etcd.Member) (string, error) {
+	return cmp.Or(e.Release, "3.6.5"), e.Check(ctx, member)
+}
+
+// Snapshot implements etcd.Membership.
+func (e *Etcd) Snapshot(_ context.Context, begin func(size int64) (io.Writer, error)) error {
+	database := []byte("a database")
+	sum := sha256.Sum256(database)
+	w, err := begin(int64(len(database) + len(sum)))
+	if err == nil {
+		_, err = w.Write(append(database, sum[:]...))
+	}
+	return err
+}
+
+// SetPeerURL implements etcd.Membership.
+func (e *Etcd) SetPeerURL(_ context.Context, id uint64, peerURL string) error {
+	_, err := e.do(Write, peerURL, func() error {
+		e.members[slices.IndexFunc(e.members, func(m etcd.Member) bool { return m.ID == id })].PeerURLs = []string{peerURL}
+		return nil
+	})
+	return err
+}
+
+// Read implements etcd.Membership. It holds no key.
+func (e *Etcd) Read(context.Context, string) ([]byte, error) { return nil, e.Fail.check(Read, "key") }

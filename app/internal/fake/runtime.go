@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
 // Runtime is a host.Runtime. The zero value is up, and has no image and no pod.
 type Runtime struct {
-	// Fail is given the image of a pull, which is a Write, and the ID of a pod to Remove. A Read has no subject.
+	// Fail is given the image of a pull, which is a Write, and the ID of a pod or container to Remove. A Read has no subject.
 	Fail Fault
 
 	mu         sync.Mutex
@@ -96,6 +97,21 @@ func (r *Runtime) Containers(_ context.Context, podID string) ([]host.Container,
 // PodAddress implements host.Runtime. Every pod is on the host's network.
 func (r *Runtime) PodAddress(context.Context, string) (string, error) {
 	return "", r.Fail.check(Read, "")
+}
+
+// StopContainer implements host.Runtime.
+func (r *Runtime) StopContainer(_ context.Context, id string, _ time.Duration) error {
+	if err := r.Fail.check(Remove, id); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, containers := range r.containers {
+		if i := slices.IndexFunc(containers, func(c host.Container) bool { return c.ID == id }); i >= 0 {
+			containers[i].Running, containers[i].Finished = false, time.Now()
+		}
+	}
+	return nil
 }
 
 // RemovePod implements host.Runtime.

@@ -78,6 +78,24 @@ func (s *Services) Stop(_ context.Context, name string) error {
 	return nil
 }
 
+// Enable implements host.Services.
+func (s *Services) Enable(_ context.Context, name string) error {
+	if err := s.Fail.check(Write, name); err != nil {
+		return err
+	}
+	s.Set(name, host.Unit{Enabled: true, Running: true})
+	return nil
+}
+
+// Disable implements host.Services.
+func (s *Services) Disable(_ context.Context, name string) error {
+	if err := s.Fail.check(Remove, name); err != nil {
+		return err
+	}
+	s.Set(name, host.Unit{})
+	return nil
+}
+
 // Log implements host.Services.
 func (s *Services) Log(_ context.Context, invocation string) ([]string, error) {
 	s.mu.Lock()

@@ -59,7 +59,7 @@ func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return fmt.Sprintf(corefileFormat, domain, cacheOptions)
 }
 
-// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its number of
+// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its Service, its number of
 // replicas and its readiness period, which operators and autoscalers own.
 //
 // started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
@@ -92,6 +92,10 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	}
 	if err := started(ctx); err != nil {
 		return err
+	}
+	// A Service's address cannot change, and its operators may have chosen another.
+	if exists, _ := cluster.Get(ctx, dnsService(cfg)); exists && installed {
+		return nil
 	}
 	return cluster.Ensure(ctx, dnsService(cfg))
 }

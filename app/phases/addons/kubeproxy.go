@@ -3,6 +3,8 @@ package addons
 import (
 	"context"
 	"fmt"
+	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 	"github.com/kubeinit/kubeinit/app/util/token"
@@ -39,6 +42,52 @@ func EnsureKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 		return err
 	}
 	return cluster.Ensure(ctx, objects...)
+}
+
+// UpdateKubeProxy is EnsureKubeProxy without the settings, whose kubeconfig operators may have pointed elsewhere.
+func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, environ []string, set patches.Set) error {
+	_, objects, err := kubeProxyObjects(cfg, environ, set)
+	if err != nil {
+		return err
+	}
+	return cluster.Ensure(ctx, objects...)
+}
+
+// EnsureKubeProxySettings stores kube-proxy's configuration and kubeconfig, which its pods read as they start.
+func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	configMap, _, err := kubeProxyObjects(cfg, nil, patches.Set{})
+	if err != nil {
+		return err
+	}
+	return cluster.EnsureSettings(ctx, configMap, proxySettingMeaning)
+}
+
+// RepointKubeProxy moves kube-proxy from one host:port of the API to another, if it uses that.
+func RepointKubeProxy(ctx context.Context, cluster *kube.Cluster, from, to string, now time.Time) error {
+	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(KubeProxy)}
+	server := func(endpoint string) string { return "server: https://" + endpoint + "\n" }
+	if found, err := cluster.Get(ctx, configMap); !found {
+		return err
+	}
+	err := cluster.Edit(ctx, configMap, func() error {
+		configMap.Data[proxyKubeconfigKey] = strings.ReplaceAll(configMap.Data[proxyKubeconfigKey], server(from), server(to))
+		return nil
+	})
+	// A run that was cut short may have made the edit, and not the restart.
+	if err != nil || !strings.Contains(configMap.Data[proxyKubeconfigKey], server(to)) {
+		return err
+	}
+	event.Act(ctx, "restart %s", KubeProxy)
+	return Restart(event.Quiet(ctx), cluster, KubeProxy, now)
+}
+
+// FetchKubeProxy returns the stored KubeProxyConfiguration, or nil if the cluster has none.
+func FetchKubeProxy(ctx context.Context, cluster *kube.Cluster) (kubeinit.Document, error) {
+	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(KubeProxy)}
+	if _, err := cluster.Get(ctx, configMap); err != nil || configMap.Data[proxyConfigKey] == "" {
+		return nil, err
+	}
+	return kubeinit.ParseDocument([]byte(configMap.Data[proxyConfigKey]))
 }
 
 // KubeProxyObjects returns what an installation of kube-proxy consists of.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -168,7 +169,47 @@ func (c Cert) ensureLeaf(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 	if err != nil {
 		return err
 	}
-	return h.EnsureFile(ctx, host.File{Path: base + ".crt", Data: pki.EncodeCert(cert), Mode: 0o644, Secret: true, Reason: problem.Error()})
+	return h.EnsureFile(ctx, File(base+".crt", ca.Chain(cert, certPEM), problem.Error()))
+}
+
+// ChangeNames issues a leaf again, for the same key and the same span, if it has a name to drop or lacks one to add.
+func (c Cert) ChangeNames(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, drop string, add ...string) error {
+	base := cfg.CertPath(c.File)
+	certPEM, keyPEM, err := readPair(h, base)
+	if err != nil {
+		return err
+	}
+	chain, certErr := certutil.ParseCertsPEM(certPEM)
+	key, keyErr := pki.ParseKey(keyPEM)
+	if certErr != nil || keyErr != nil {
+		return fmt.Errorf("%s.crt or its key is missing or damaged; `kubeinit init phase certs %s` issues it again", base, c.Name)
+	}
+	id := pki.IdentityOf(chain[0])
+	had := slices.Sorted(slices.Values(id.Names))
+	id.Names = append(slices.DeleteFunc(id.Names, func(name string) bool { return name == drop }), add...)
+	if slices.Sort(id.Names); slices.Equal(slices.Compact(slices.Clone(id.Names)), had) {
+		return nil
+	}
+	ca, err := LoadCA(h, cfg, c.Issuer)
+	if err != nil {
+		return err
+	}
+	if ca.Key == nil {
+		if ca.Check(certPEM, keyPEM, id, h.Machine.Now()) == nil {
+			return nil
+		}
+		return fmt.Errorf("%s.crt must cover %s; the CA is external, so have it issue a new one", base, strings.Join(add, ", "))
+	}
+	cert, err := ca.Issue(id, key, h.Machine.Now(), chain[0].NotAfter.Sub(chain[0].NotBefore))
+	if err != nil {
+		return err
+	}
+	return h.EnsureFile(ctx, File(base+".crt", ca.Chain(cert, certPEM), "for the new address"))
+}
+
+// File returns a file of certificates, which a diff shows by their meaning.
+func File(path string, data []byte, reason string) host.File {
+	return host.File{Path: path, Data: data, Mode: 0o644, Secret: true, Summary: pki.Describe, Reason: reason}
 }
 
 // EnsureServiceAccountKey makes sa.key if the cluster is new, and derives sa.pub from it.
@@ -223,6 +264,9 @@ func Shared(cfg *kubeinit.ClusterRuntimeConfig) []SharedFile {
 				SharedFile{Key: c.Name + ".key", Path: cfg.CertPath(c.File + ".key"), Optional: true},
 				SharedFile{Key: c.Name + ".crt", Path: cfg.CertPath(c.File + ".crt")})
 		}
+	}
+	if cfg.EncryptsSecrets() {
+		files = append(files, SharedFile{Key: "encryption.yaml", Path: cfg.EncryptionKeyPath()})
 	}
 	if external := cfg.Cluster.Etcd.External; external != nil {
 		files = append(files,

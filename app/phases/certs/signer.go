@@ -24,7 +24,8 @@ import (
 const MinSignedLifetime = 10 * time.Minute
 
 const (
-	signerPatience = 30 * time.Second
+	// signerPatience outlasts the election of a controller manager that has just been restarted.
+	signerPatience = time.Minute
 )
 
 // Order describes a client certificate for the cluster's own signer to issue.
@@ -33,7 +34,10 @@ type Order struct {
 	Signer    string
 	Identity  pki.Identity
 	Algorithm pki.Algorithm
-	Lifetime  time.Duration
+	// Lifetime may be zero, for as long as the signer grants.
+	Lifetime time.Duration
+	// Renewal is a node's request for its own identity, which the cluster approves by itself.
+	Renewal bool
 }
 
 // Signed is a certificate with its key, as PEM.
@@ -42,8 +46,8 @@ type Signed struct {
 	Expires   time.Time
 }
 
-// Sign has the cluster issue a certificate for a new key, so no CA key is needed. The caller must
-// be allowed to approve the request, which is deleted afterwards. A shorter lifetime than was
+// Sign has the cluster issue a certificate for a new key, so no CA key is needed. Unless it is a
+// renewal, the caller must be allowed to approve the request, which is deleted afterwards. A shorter lifetime than was
 // ordered draws a warning. In a plan, Cert is empty.
 func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (Signed, error) {
 	key, err := pki.NewKey(o.Algorithm)
@@ -53,9 +57,12 @@ func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (S
 	request := &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{Name: "kubeinit-" + rand.String(10)},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
-			SignerName: o.Signer, ExpirationSeconds: new(int32(min(o.Lifetime/time.Second, math.MaxInt32))),
-			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+			SignerName: o.Signer,
+			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
 		},
+	}
+	if o.Lifetime > 0 {
+		request.Spec.ExpirationSeconds = new(int32(min(o.Lifetime/time.Second, math.MaxInt32)))
 	}
 	if request.Spec.Request, err = pki.NewRequest(o.Identity, key); err != nil {
 		return Signed{}, err
@@ -63,7 +70,7 @@ func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (S
 	if err := cluster.Create(ctx, request); err != nil {
 		return Signed{}, err
 	}
-	certPEM, err := approveAndAwait(ctx, h, cluster, request)
+	certPEM, err := o.approveAndAwait(ctx, h, cluster, request)
 	// If this fails, the controller manager deletes it within a day.
 	_, _ = cluster.Delete(ctx, request)
 	if err != nil {
@@ -95,10 +102,10 @@ func grantedOf(span time.Duration) time.Duration {
 	return span
 }
 
-func approveAndAwait(ctx context.Context, h *host.Host, cluster *kube.Cluster, request *certificatesv1.CertificateSigningRequest) ([]byte, error) {
+func (o Order) approveAndAwait(ctx context.Context, h *host.Host, cluster *kube.Cluster, request *certificatesv1.CertificateSigningRequest) ([]byte, error) {
 	err := cluster.EditSubresource(ctx, request, "approval", func() error {
 		// The controller manager may have been quicker.
-		if len(request.Status.Conditions) == 0 {
+		if len(request.Status.Conditions) == 0 && !o.Renewal {
 			request.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{
 				{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "KubeinitApprove"},
 			}

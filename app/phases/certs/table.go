@@ -6,6 +6,7 @@ import (
 	"crypto/x509/pkix"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
@@ -68,6 +69,11 @@ func (c Cert) ConfiguredNames(cfg *kubeinit.ClusterRuntimeConfig) []string {
 // ClientIdentity returns the identity of a client certificate.
 func ClientIdentity(name string, groups ...string) pki.Identity {
 	return pki.Identity{Subject: pkix.Name{CommonName: name, Organization: groups}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+}
+
+// NodeIdentity returns the identity of a kubelet.
+func NodeIdentity(node string) pki.Identity {
+	return ClientIdentity("system:node:"+node, rbac.NodesGroup)
 }
 
 func client(name string) func(*kubeinit.ClusterRuntimeConfig) pki.Identity {

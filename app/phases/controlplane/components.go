@@ -56,7 +56,7 @@ func apiServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (staticpod.Spec
 	return staticpod.Spec{
 		CPU:         "250m",
 		Mounts:      mounts,
-		Annotations: map[string]string{"kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": cfg.LocalEndpoint()},
+		Annotations: map[string]string{EndpointAnnotation: cfg.LocalEndpoint()},
 		Health: staticpod.Health{
 			Scheme: corev1.URISchemeHTTPS, Host: cmp.Or(probeHost(address), cfg.LocalAPIEndpoint.AdvertiseAddress),
 			Port:    staticpod.Port(args, "secure-port", cfg.LocalAPIEndpoint.BindPort),
@@ -108,6 +108,9 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (static
 		"service-account-private-key-file": cfg.CertPath("sa.key"),
 		"use-service-account-credentials":  "true",
 	})
+	if signer(h, cfg) != nil {
+		flags[SigningFlag] = SignerPath(cfg)
+	}
 	// Under an external CA there is nothing to sign with; empty values turn the signer off.
 	if h.Exists(cfg.CertPath("ca.crt")) && !h.Exists(cfg.CertPath("ca.key")) {
 		flags["cluster-signing-cert-file"], flags["cluster-signing-key-file"] = "", ""

@@ -2,8 +2,10 @@
 package controlplane
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"path"
 	"slices"
@@ -14,10 +16,15 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
+	"github.com/kubeinit/kubeinit/app/util/pki"
 )
+
+// EndpointAnnotation holds, on the API server's pod, its advertise address and port.
+const EndpointAnnotation = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
 
 // Options is what a run adds to the configuration.
 type Options struct {
@@ -31,6 +38,11 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 	pod, err := Pod(h, cfg, component, options)
 	if err != nil {
 		return err
+	}
+	if cert := signer(h, cfg); cert != nil && component == kubeinit.ControllerManager {
+		if err := h.EnsureFile(ctx, certs.File(SignerPath(cfg), pki.EncodeCert(cert), "another CA signs")); err != nil {
+			return err
+		}
 	}
 	if err := staticpod.DropRoot(ctx, h, cfg, component, pod); err != nil {
 		return err
@@ -117,4 +129,19 @@ func externalEtcdMounts(mounts []v1beta4.HostPathMount, external *v1beta4.Extern
 		}
 	}
 	return mounts
+}
+
+// SigningFlag names the controller manager's CA. That file must hold one certificate.
+const SigningFlag = "cluster-signing-cert-file"
+
+// SignerPath returns the file for SigningFlag while ca.crt holds several CAs.
+func SignerPath(cfg *kubeinit.ClusterRuntimeConfig) string { return cfg.CertPath("ca-signer.crt") }
+
+// signer returns the certificate that belongs in that file, or nil if none is needed.
+func signer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) *x509.Certificate {
+	ca, err := certs.LoadCA(h, cfg, "ca")
+	if err != nil || ca.Key == nil || bytes.Count(ca.PEM, []byte("-----BEGIN CERTIFICATE")) == 1 {
+		return nil
+	}
+	return ca.Cert
 }

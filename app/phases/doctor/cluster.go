@@ -86,8 +86,7 @@ func (n *Node) checkSkew(ctx context.Context) (string, error) {
 	}
 	var servers []release.Kubernetes
 	for _, pod := range pods {
-		image, _, _ := strings.Cut(pod.Spec.Containers[0].Image, "@")
-		if version, err := release.Parse(strings.ReplaceAll(image[strings.LastIndex(image, ":")+1:], "_", "+")); err == nil {
+		if version, err := release.OfImage(pod.Spec.Containers[0].Image); err == nil {
 			servers = append(servers, version)
 		}
 	}

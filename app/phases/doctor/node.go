@@ -1,11 +1,8 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"path"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,14 +10,12 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
-	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -46,7 +41,7 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 	n := &Node{host: h, dialEtcd: dialEtcd, kubeconfig: kubeinit.KubeletKubeconfig}
 	n.state, n.stateErr = nodestate.Classify(h)
 	var err error
-	if n.cfg, err = configFromHost(ctx, h); err != nil {
+	if n.cfg, err = nodeconfig.FromHost(ctx, h); err != nil {
 		return nil, err
 	}
 	if n.cfg.Node.CRISocket, err = config.CRISocket(ctx, h, criSocket); err != nil {
@@ -80,42 +75,6 @@ func (n *Node) Role() string {
 // isNode takes a host with a damaged record for a node, so that all of it is examined.
 func (n *Node) isNode() bool { return n.state.Stage != nodestate.Fresh || n.stateErr != nil }
 
-// configFromHost starts from the defaults, and takes what the checks need from the kubelet's files and the manifests.
-func configFromHost(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
-	cfg, err := (&config.File{}).Runtime(event.WithSink(ctx, func(event.Event) {}), h)
-	if err != nil {
-		return nil, err
-	}
-	flags, _ := h.Read(kubeinit.KubeletFlagsFile)
-	_, value, _ := strings.Cut(string(flags), "=")
-	cfg.Node.KubeletExtraArgs = kubeinit.ParseFlags(strings.Fields(strings.Trim(value, "\"\n")))
-	if cfg.Node.Name, err = config.NodeName(h, cfg.Node); err != nil {
-		return nil, err
-	}
-	settings, _ := h.Read(kubeinit.KubeletConfigFile)
-	if document, err := kubeinit.ParseDocument(settings); err == nil && settings != nil {
-		cfg.Kubelet = document
-	}
-	if !h.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) && !h.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) {
-		cfg.LocalAPIEndpoint = v1beta4.APIEndpoint{}
-		return cfg, nil
-	}
-	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)
-	flag := func(name string) string { return staticpod.Flag(apiServer, name) }
-	cfg.LocalAPIEndpoint.AdvertiseAddress = cmp.Or(flag("advertise-address"), cfg.LocalAPIEndpoint.AdvertiseAddress)
-	cfg.LocalAPIEndpoint.BindPort = staticpod.Port(staticpod.Args(apiServer), "secure-port", cfg.LocalAPIEndpoint.BindPort)
-	cfg.Cluster.Networking.ServiceSubnet = cmp.Or(flag("service-cluster-ip-range"), cfg.Cluster.Networking.ServiceSubnet)
-	if key := flag("service-account-signing-key-file"); key != "" {
-		cfg.Cluster.CertificatesDir = path.Dir(key)
-	}
-	if !h.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) && apiServer != nil && !h.Exists(cfg.CertPath("etcd/server.crt")) {
-		cfg.Cluster.Etcd = v1beta4.Etcd{External: &v1beta4.ExternalEtcd{
-			Endpoints: strings.Split(flag("etcd-servers"), ","), CAFile: flag("etcd-cafile"), CertFile: flag("etcd-certfile"), KeyFile: flag("etcd-keyfile"),
-		}}
-	}
-	return cfg, nil
-}
-
 func (n *Node) readCluster(ctx context.Context) error {
 	stored, err := uploadconfig.Fetch(ctx, n.cluster)
 	if errors.Is(err, uploadconfig.ErrNotStored) {
@@ -125,9 +84,9 @@ func (n *Node) readCluster(ctx context.Context) error {
 		return err
 	}
 	n.cfg.Cluster = stored.Cluster
-	proxy := &corev1.ConfigMap{ObjectMeta: kube.System(addons.KubeProxy)}
-	if found, _ := n.cluster.Get(ctx, proxy); found {
-		n.cfg.KubeProxy, _ = kubeinit.ParseDocument([]byte(proxy.Data["config.conf"]))
+	// A worker may read this only while kube-proxy runs on it.
+	if proxy, _ := addons.FetchKubeProxy(ctx, n.cluster); proxy != nil {
+		n.cfg.KubeProxy = proxy
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -17,8 +18,10 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
 // ClientTLS loads a CA and a client certificate. Any of the paths may be empty.
@@ -114,3 +117,15 @@ func Endpoints(ctx context.Context, cluster *kube.Cluster) ([]string, error) {
 	}
 	return endpoints, nil
 }
+
+// Dial returns the cluster of this member, which is its first endpoint.
+func (l *Local) Dial(h *host.Host, dial etcdutil.Dialer, patience time.Duration) (etcdutil.Membership, error) {
+	credentials, err := l.TLS(h)
+	if err != nil {
+		return nil, err
+	}
+	return dial(l.Endpoints, credentials, patience), nil
+}
+
+// Tag returns the tag of the member's image.
+func (l *Local) Tag() string { return release.TagOf(staticpod.Image(l.manifest)) }

@@ -12,6 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -63,9 +64,9 @@ func (j Joiner) Join(ctx context.Context) error {
 		if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) {
 			return write(ctx, j.Host, cfg, j.Options, j.initialCluster(members))
 		}
-		return errors.Join(EnsureLocal(ctx, j.Host, cfg, j.Options), endTurn(ctx, j.Cluster, cfg.Node.Name))
+		return errors.Join(EnsureLocal(ctx, j.Host, cfg, j.Options), joinTurn(cfg.Node.Name, PeerURL(cfg), membership).End(ctx, j.Cluster))
 	}
-	return inTurn(ctx, j.Host, j.Cluster, membership, turn{node: cfg.Node.Name, peerURL: PeerURL(cfg)}, func(ctx context.Context) error {
+	return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).Run(ctx, j.Host, j.Cluster, func(ctx context.Context) error {
 		return j.learnAndVote(ctx, membership)
 	})
 }
@@ -123,7 +124,7 @@ func (j Joiner) learnAndVote(ctx context.Context, membership etcdutil.Membership
 		case err != nil:
 			return err
 		case learner == nil:
-			return await.Stop(errTurnLost)
+			return await.Stop(turn.ErrLost)
 		case learner.Name == "":
 			return errors.New("it has not reached the other members yet; they must be able to reach " + peerURL)
 		}
@@ -172,7 +173,7 @@ func (j Joiner) clearEarlierAttempt(ctx context.Context) error {
 	if !HasData(j.Host, dataDir) {
 		return nil
 	}
-	aside := path.Join(dataDir, "removed-member-"+j.Host.Machine.Now().UTC().Format("20060102T150405Z"))
+	aside := path.Join(dataDir, "removed-member-"+j.Host.Timestamp())
 	if err := j.Host.Files.Rename(path.Join(dataDir, "member"), aside); err != nil {
 		return err
 	}

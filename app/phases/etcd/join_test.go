@@ -19,6 +19,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -48,7 +49,7 @@ func newWorld(t *testing.T) world {
 // roles lists the members, such as "first second? 3?", with a question mark on each learner.
 func (w world) roles() string {
 	var roles []string
-	for _, member := range w.members.Snapshot() {
+	for _, member := range w.members.List() {
 		roles = append(roles, member.String()+map[bool]string{true: "?"}[member.Learner])
 	}
 	return strings.Join(roles, " ")
@@ -76,7 +77,7 @@ func (w world) node(name, address string) *node {
 	h.Wait = func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error {
 		return await.Until(ctx, what, timeout, func(ctx context.Context) error {
 			err := probe(ctx)
-			if err != nil && n.starts && h.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) && etcdutil.WithPeerURL(w.members.Snapshot(), PeerURL(cfg)) != nil {
+			if err != nil && n.starts && h.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) && etcdutil.WithPeerURL(w.members.List(), PeerURL(cfg)) != nil {
 				h.Disk.Put("/var/lib/etcd/member/wal", "log")
 				w.members.Start(name, PeerURL(cfg))
 			}
@@ -276,7 +277,7 @@ func TestAJoinerWhoseLeaseIsGoneStops(t *testing.T) {
 		go func() { result <- n.Join(t.Context()) }()
 		synctest.Wait()
 		expect.NoError(t, endTurn(t.Context(), w.cluster, "second"))
-		expect.Error(t, <-result, errTurnLost.Error())
+		expect.Error(t, <-result, turn.ErrLost.Error())
 	})
 }
 

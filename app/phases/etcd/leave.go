@@ -96,3 +96,24 @@ func Erase(ctx context.Context, h *host.Host, criSocket string) error {
 	remember("")
 	return nil
 }
+
+// CheckQuorumDuringRestart fails if the cluster needs the member at peerURL only because others are
+// down. With one or two voters it always needs it, and writes pause.
+func CheckQuorumDuringRestart(ctx context.Context, membership etcdutil.Membership, peerURL string) error {
+	members, err := membership.Members(ctx)
+	if err != nil {
+		return err
+	}
+	voters := etcdutil.Voters(members)
+	var down []string
+	for _, member := range voters {
+		if !slices.Contains(member.PeerURLs, peerURL) && membership.Check(ctx, member) != nil {
+			down = append(down, member.String())
+		}
+	}
+	if len(down) == 0 || len(voters)-1-len(down) > len(voters)/2 {
+		return nil
+	}
+	return fmt.Errorf("a restart of this member would cost etcd its quorum, since %s cannot be reached; bring that back, or clear it with `kubeinit node remove %s`",
+		strings.Join(down, " and "), down[0])
+}

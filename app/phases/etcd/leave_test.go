@@ -48,7 +48,7 @@ func TestRemoveMemberLeavesTheLastVoter(t *testing.T) {
 	w.members.AddVoter("third", "192.0.2.3")
 	ctx, events := fake.Record(t.Context())
 	for _, want := range []string{"second third", "third", "third"} {
-		members := w.members.Snapshot()
+		members := w.members.List()
 		expect.NoError(t, RemoveMember(ctx, w.members, members, members[0]))
 		expect.Equal(t, w.roles(), want)
 	}

@@ -22,6 +22,8 @@ type Failure struct {
 	Log []string
 	// Advice says what to do, in whole sentences.
 	Advice string
+	// Permanent means that the log names a cause that no further start will get past.
+	Permanent bool
 }
 
 func (f *Failure) Error() string {
@@ -118,7 +120,7 @@ func explain(component string, log []string) (*Failure, verdict) {
 	for _, line := range slices.Backward(lines) {
 		for _, cause := range causes {
 			if cause.pattern.MatchString(line) {
-				return &Failure{Component: component, Log: []string{line}, Advice: withSettings.Replace(cause.advice)}, cause.verdict
+				return &Failure{Component: component, Log: []string{line}, Advice: withSettings.Replace(cause.advice), Permanent: cause.verdict == permanent}, cause.verdict
 			}
 		}
 	}

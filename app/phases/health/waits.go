@@ -29,6 +29,38 @@ func (w *Watch) Kubelet(ctx context.Context, timeout time.Duration) error {
 	return w.Until(ctx, "the kubelet", timeout, w.probeKubelet)
 }
 
+// KubeletSteady waits until one start of the kubelet has stayed healthy for a while: it answers
+// before it has set up its container manager, where many bad settings end it.
+func (w *Watch) KubeletSteady(ctx context.Context, timeout time.Duration) error {
+	const steady = 3 * time.Second
+	var start string
+	var since time.Time
+	return w.Until(ctx, "the kubelet", timeout, func(ctx context.Context) error {
+		if err := w.probeKubelet(ctx); err != nil {
+			since = time.Time{}
+			return err
+		}
+		if unit, _ := w.host.Services.Status(ctx, kubelet.Unit); since.IsZero() || unit.Invocation != start {
+			start, since = unit.Invocation, time.Now()
+		}
+		if time.Since(since) < steady {
+			return errors.New("it has only just started")
+		}
+		return nil
+	})
+}
+
+// ControlPlane waits for the kubelet and for every static pod.
+func (w *Watch) ControlPlane(ctx context.Context, timeout time.Duration) error {
+	err := w.Kubelet(ctx, timeout)
+	for _, component := range kubeinit.StaticPods() {
+		if err == nil {
+			err = w.Component(ctx, component, timeout)
+		}
+	}
+	return err
+}
+
 // probeKubelet asks the kubelet's health port, unless its configuration turns that off.
 func (w *Watch) probeKubelet(ctx context.Context) error {
 	data, _ := w.host.Read(kubeinit.KubeletConfigFile)
@@ -56,7 +88,7 @@ func (w *Watch) Component(ctx context.Context, component string, timeout time.Du
 // them: that takes less time than a client takes to start. It reports no failure, since Component does.
 func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout time.Duration) error {
 	probe := w.componentProbe(kubeinit.APIServer)
-	_ = w.host.Wait(event.WithSink(ctx, func(event.Event) {}), "the API server's roles", timeout, func(ctx context.Context) error {
+	_ = w.host.Wait(event.Silent(ctx), "the API server's roles", timeout, func(ctx context.Context) error {
 		if superAdmin != nil {
 			glance, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()

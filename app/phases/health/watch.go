@@ -167,6 +167,19 @@ func (w *Watch) Diagnose(ctx context.Context, component string) error {
 	return cmp.Or(cause, symptom)
 }
 
+// Running returns the container that runs a component as its present manifest says, or nil.
+func (w *Watch) Running(ctx context.Context, component string) (*host.Container, error) {
+	manifest, err := staticpod.Read(w.host, component)
+	if err != nil || manifest == nil {
+		return nil, err
+	}
+	containers, err := w.containers(ctx, component, manifest)
+	if err != nil || len(containers) == 0 || !containers[0].Running {
+		return nil, err
+	}
+	return &containers[0], nil
+}
+
 // containers returns the attempts, newest first, to run the component as its present manifest says.
 func (w *Watch) containers(ctx context.Context, component string, manifest *corev1.Pod) ([]host.Container, error) {
 	runtime := w.host.Runtime(w.cfg.Node.CRISocket)

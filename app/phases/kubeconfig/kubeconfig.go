@@ -186,5 +186,5 @@ func Write(ctx context.Context, h *host.Host, path string, kubeconfig *clientcmd
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", path, err)
 	}
-	return h.EnsureFile(ctx, host.File{Path: path, Data: data, Mode: 0o600, Secret: true, Reason: reason})
+	return h.EnsureFile(ctx, host.File{Path: path, Data: data, Mode: 0o600, Secret: true, Summary: summary, Reason: reason})
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -89,6 +90,36 @@ func environmentFile(flags []string) []byte {
 		words[i] = specialInWord.ReplaceAllString(strings.TrimSpace(flag), `\$0`)
 	}
 	return []byte(`KUBELET_KUBEADM_ARGS="` + specialInQuotes.ReplaceAllString(strings.Join(words, " "), `\$0`) + "\"\n")
+}
+
+var (
+	escapedInQuotes = regexp.MustCompile("\\\\([\"\\\\$`])")
+	escapedInWord   = regexp.MustCompile(`(?s)\\(.)|['"]`)
+	word            = regexp.MustCompile(`(?s)(?:\\.|'[^']*'|"[^"]*"|\S)+`)
+	assignment      = regexp.MustCompile(`(?ms)^KUBELET_KUBEADM_ARGS=(?:"((?:\\.|[^"])*)"|([^\n]*))`)
+)
+
+// Args reads back the flags with which the kubelet is started. One without a value is a switch, or has it in the next word.
+func Args(h *host.Host) ([]v1beta4.Arg, error) {
+	data, err := h.Read(kubeinit.KubeletFlagsFile)
+	match := assignment.FindStringSubmatch(string(data))
+	if match == nil {
+		return nil, err
+	}
+	var args []v1beta4.Arg
+	for _, text := range word.FindAllString(escapedInQuotes.ReplaceAllString(match[1]+strings.Trim(match[2], "'\r"), "$1"), -1) {
+		text = escapedInWord.ReplaceAllString(text, "$1")
+		name, value, assigned := strings.Cut(strings.TrimLeft(text, "-"), "=")
+		switch {
+		case !strings.HasPrefix(text, "-") && len(args) > 0:
+			args[len(args)-1].Value = text
+		case assigned:
+			args = append(args, v1beta4.Arg{Name: name, Value: value})
+		default:
+			args = append(args, v1beta4.Arg{Name: name, Value: "true"})
+		}
+	}
+	return args, nil
 }
 
 func flagsMeaning(data []byte) string {

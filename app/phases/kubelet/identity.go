@@ -2,10 +2,13 @@ package kubelet
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
+	"slices"
 	"strings"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -19,6 +22,39 @@ import (
 // Credentials returns the kubelet's own kubeconfig. It fails until the kubelet has its certificate.
 func Credentials(h *host.Host) (*clientcmdapi.Config, error) {
 	return kube.ReadKubeconfig(h.Files.ReadFile, kubeinit.KubeletKubeconfig)
+}
+
+// Certificate returns the certificate with which the kubelet authenticates, or nil.
+func Certificate(h *host.Host) *x509.Certificate {
+	own, err := Credentials(h)
+	if err != nil {
+		return nil
+	}
+	_, user := kube.Current(own)
+	if chain, err := certutil.ParseCertsPEM(user.ClientCertificateData); err == nil {
+		return chain[0]
+	}
+	return nil
+}
+
+// HasExpired reports whether the kubelet's certificate has run out, so that it cannot ask for another.
+func HasExpired(h *host.Host) bool {
+	cert := Certificate(h)
+	return cert != nil && h.Machine.Now().After(cert.NotAfter)
+}
+
+// SetCertificate gives the kubelet another certificate and key, which it reads when it next starts.
+func SetCertificate(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, certPEM, keyPEM []byte, reason string) error {
+	pair := host.File{Path: cfg.KubeletClientCertPath(), Data: slices.Concat(certPEM, keyPEM), Mode: 0o600, Secret: true, Summary: pki.Describe, Reason: reason}
+	if !h.Exists(pair.Path) {
+		return kubeconfig.Edit(ctx, h, kubeinit.KubeletKubeconfig, reason, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+			*user = clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM}
+		})
+	}
+	if err := h.EnsureFile(ctx, pair); err != nil {
+		return err
+	}
+	return EnableRotation(ctx, h, cfg)
 }
 
 // PrepareBootstrap writes the cluster's CA to caPath and, unless the kubelet has its certificate
@@ -39,7 +75,7 @@ func PrepareBootstrap(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRu
 			return err
 		}
 	}
-	if own, err := Credentials(h); err == nil {
+	if own, err := Credentials(h); err == nil && !HasExpired(h) {
 		if ownCluster, _ := kube.Current(own); pki.SharesCert(ownCluster.CertificateAuthorityData, cluster.CertificateAuthorityData) {
 			return nil
 		}

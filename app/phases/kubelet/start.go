@@ -77,6 +77,25 @@ func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 	return recordHash(wanted)
 }
 
+// Configure writes the kubelet's inputs, and leaves the restart to its caller.
+func Configure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) error {
+	inputs, err := files(ctx, h, cfg, set)
+	if err != nil {
+		return err
+	}
+	for _, file := range inputs {
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AssumeCurrent has Start take the kubelet to run with what is on disk.
+func AssumeCurrent(ctx context.Context, h *host.Host) error {
+	return nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.KubeletHash = "" })
+}
+
 func hashInputs(h *host.Host, inputs []host.File, content func(host.File) []byte) string {
 	hash := sha256.New()
 	for _, file := range inputs {

@@ -16,6 +16,8 @@ import (
 // ControlPlaneRole is both the label and the default taint of a control plane.
 const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
 
+const criSocketAnnotation = "kubeadm.alpha.kubernetes.io/cri-socket"
+
 // ControlPlane labels and taints this node as a control plane. Its other taints stay.
 func ControlPlane(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
 	taints := cfg.Node.Taints
@@ -50,7 +52,30 @@ func KeepsCRISocket(cfg *kubeinit.ClusterRuntimeConfig) bool {
 func CRISocket(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: cfg.Node.Name}}
 	return cluster.EditOnceMade(ctx, node, func() error {
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, "kubeadm.alpha.kubernetes.io/cri-socket", cfg.Node.CRISocket)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, criSocketAnnotation, cfg.Node.CRISocket)
 		return nil
 	})
+}
+
+// DropCRISocket removes that annotation.
+func DropCRISocket(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	return Annotate(ctx, cluster, cfg.Node.Name, criSocketAnnotation, "")
+}
+
+// Annotate sets an annotation on a Node, or with an empty value removes it.
+func Annotate(ctx context.Context, cluster *kube.Cluster, name, key, value string) error {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return cluster.Edit(ctx, node, func() error {
+		if value == "" {
+			delete(node.Annotations, key)
+		} else {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
+		}
+		return nil
+	})
+}
+
+// IsControlPlane reports whether a Node is marked as a control plane.
+func IsControlPlane(node *corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, ControlPlaneRole)
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -16,13 +15,18 @@ import (
 // RecordPath is where the record is kept.
 const RecordPath = "/var/lib/kubeinit/node.json"
 
+// RollbackDir holds the files of each component that is being replaced, as they were.
+const RollbackDir = "/var/lib/kubeinit/rollback"
+
 const recordVersion = 1
 
 // The commands that can leave a host unfinished.
 const (
-	Init  = "init"
-	Join  = "join"
-	Reset = "reset"
+	Init      = "init"
+	Join      = "join"
+	Reset     = "reset"
+	Restore   = "backup restore"
+	Readdress = "node readdress"
 )
 
 // Record holds no secret. docs/architecture.md describes its format.
@@ -36,13 +40,29 @@ type Record struct {
 	KubeletHash string `json:"kubeletHash,omitempty"`
 	// EtcdDataDir is kept by a reset from before it removes the manifest that names it.
 	EtcdDataDir string `json:"etcdDataDir,omitempty"`
+	// Recovery is kept by an unfinished Restore or Readdress.
+	Recovery Recovery `json:"recovery,omitzero"`
+}
+
+// Recovery is what a recovery has read from files that it then replaces.
+type Recovery struct {
+	// Aside is the folder that holds the replaced files.
+	Aside string `json:"aside,omitempty"`
+	// Node and Address are what the node is to become.
+	Node    string `json:"node,omitempty"`
+	Address string `json:"address,omitempty"`
+	// FormerAddress and FormerEndpoint are those that a readdress moves from, and Endpoint the one that it moves to.
+	FormerAddress  string `json:"formerAddress,omitempty"`
+	FormerEndpoint string `json:"formerEndpoint,omitempty"`
+	Endpoint       string `json:"endpoint,omitempty"`
+	// Restored is the digest of the backup whose data is in etcd's folder.
+	Restored string `json:"restored,omitempty"`
 }
 
 // Inputs are what one node was given.
 type Inputs struct {
-	PatchesDir       string        `json:"patchesDir,omitempty"`
-	SkipPhases       []string      `json:"skipPhases,omitempty"`
-	KubeletExtraArgs []v1beta4.Arg `json:"kubeletExtraArgs,omitempty"`
+	PatchesDir string   `json:"patchesDir,omitempty"`
+	SkipPhases []string `json:"skipPhases,omitempty"`
 }
 
 // ReadRecord returns the record, which is empty if the host has none.

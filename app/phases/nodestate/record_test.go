@@ -4,7 +4,6 @@ import (
 	"os"
 	"testing"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 )
@@ -15,7 +14,10 @@ func TestFormatVersion1(t *testing.T) {
 	expect.NoError(t, err)
 	want := Record{
 		Version: 1, Unfinished: Join, KubeletHash: "00112233445566778899aabbccddeeff", EtcdDataDir: "/var/lib/etcd",
-		Inputs: Inputs{PatchesDir: "/etc/kubernetes/patches", SkipPhases: []string{"addon/kube-proxy"}, KubeletExtraArgs: []v1beta4.Arg{{Name: "node-ip", Value: "192.0.2.10"}}},
+		Inputs: Inputs{PatchesDir: "/etc/kubernetes/patches", SkipPhases: []string{"addon/kube-proxy"}},
+		Recovery: Recovery{
+			Aside: "/etc/kubernetes/tmp/aside", Node: "a", Address: "192.0.2.2", FormerAddress: "192.0.2.1", FormerEndpoint: "192.0.2.1:6443", Endpoint: "192.0.2.2:6443", Restored: "0011223344556677",
+		},
 	}
 	reader, writer := fake.NewHost(), fake.NewHost()
 	reader.Disk.Put(RecordPath, string(golden))

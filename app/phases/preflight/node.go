@@ -33,11 +33,15 @@ func ExistingNode(problem error) Check {
 	}
 }
 
-// RoleConflict says why a command, init or join, must not run on a host in this state, or returns nil.
+// RoleConflict says why init, join or a restore must not run on a host in this state, or returns nil.
 func RoleConflict(state nodestate.State, command string, controlPlane bool) error {
 	switch {
 	case state.Command == nodestate.Reset:
 		return errors.New("a reset of this host was interrupted; run reset again first")
+	case state.Command != command && (state.Command == nodestate.Restore || state.Command == nodestate.Readdress && command != nodestate.Restore):
+		return fmt.Errorf("`kubeinit %s` has not finished on this host; run it again first", state.Command)
+	case command == nodestate.Restore && state.Stage == nodestate.Established && !state.ControlPlane && state.Joined:
+		return errors.New("this host is a worker; to make it a control plane, run reset first")
 	case command == nodestate.Init && state.Joined:
 		return errors.New("this host has joined a cluster, and init would make it a second one; run reset first")
 	case command == nodestate.Join && state.Command == nodestate.Init:

@@ -13,6 +13,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -25,11 +27,8 @@ type Options struct {
 	UnmountFlags []string
 }
 
-const (
-	tmpDir = kubeinit.KubernetesDir + "/tmp"
-	// parallelRemovals keeps a node with hundreds of pods from swamping its runtime.
-	parallelRemovals = 8
-)
+// parallelRemovals keeps a node with hundreds of pods from swamping its runtime.
+const parallelRemovals = 8
 
 // CheckCertificatesDir refuses a folder that must hold far more than a cluster's certificates.
 func CheckCertificatesDir(h *host.Host, dir string) error {
@@ -74,10 +73,10 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	problems := []error{h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
-	dirs := []string{kubeinit.ManifestsDir, kubeinit.KubeletDir, options.CertificatesDir}
+	problems := []error{timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
+	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, kubeinit.KubeletDir, options.CertificatesDir}
 	if options.TmpDir {
-		dirs = append(dirs, tmpDir)
+		dirs = append(dirs, kubeinit.TmpDir)
 	}
 	for _, dir := range dirs {
 		problems = append(problems, h.EmptyDir(ctx, dir))
@@ -144,7 +143,7 @@ func Leftovers(h *host.Host, dirs ...string) []string {
 		"container images, and copies of admin.conf such as ~/.kube/config",
 		"this host's Node, if its cluster lives on: `kubectl delete node NAME`",
 	}
-	for _, dir := range append([]string{"/etc/cni/net.d", tmpDir, "/var/lib/etcd"}, dirs...) {
+	for _, dir := range append([]string{"/etc/cni/net.d", kubeinit.TmpDir, "/var/lib/etcd"}, dirs...) {
 		if names, _ := h.List(dir); len(names) > 0 && !slices.ContainsFunc(left, func(line string) bool { return strings.HasPrefix(line, dir+":") }) {
 			left = append(left, dir+": "+strings.Join(names[:min(len(names), 5)], ", "))
 		}

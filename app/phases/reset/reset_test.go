@@ -27,7 +27,7 @@ func runningNode() *fake.Host {
 	h := fake.NewHost()
 	h.Disk.Mount(volume)
 	for _, path := range []string{
-		volume + "/rows", pkiDir + "/etcd/ca.key", tmpDir + "/backup", kubeinit.KubeletConfigFile, kubeinit.ManifestPath(kubeinit.APIServer),
+		volume + "/rows", pkiDir + "/etcd/ca.key", kubeinit.TmpDir + "/backup", kubeinit.KubeletConfigFile, kubeinit.ManifestPath(kubeinit.APIServer),
 		kubeinit.AdminKubeconfig, host.TemporaryPath(kubeinit.SuperAdminKubeconfig), kubeinit.KubeletKubeconfig, kubeinit.KubernetesDir + "/audit.yaml",
 	} {
 		h.Disk.Put(path, "data")
@@ -48,14 +48,14 @@ func filesLeft(h *fake.Host) []string {
 func TestCleanup(t *testing.T) {
 	h := runningNode()
 	expect.NoError(t, Cleanup(t.Context(), h.Host, Options{CertificatesDir: pkiDir}))
-	expect.Equal(t, filesLeft(h), []string{kubeinit.KubernetesDir + "/audit.yaml", tmpDir + "/backup"})
+	expect.Equal(t, filesLeft(h), []string{kubeinit.KubernetesDir + "/audit.yaml", kubeinit.TmpDir + "/backup"})
 	pods, _ := h.CRI.Pods(t.Context())
 	expect.Equal(t, pods, nil)
-	expect.Contains(t, strings.Join(Leftovers(h.Host), "\n"), tmpDir+": backup")
+	expect.Contains(t, strings.Join(Leftovers(h.Host), "\n"), kubeinit.TmpDir+": backup")
 
 	ctx, events := fake.Record(t.Context())
 	expect.NoError(t, Cleanup(ctx, h.Host, Options{CertificatesDir: pkiDir, TmpDir: true}))
-	expect.Equal(t, events.Changes(), []event.Event{{Kind: event.Deleted, Text: "the contents of " + tmpDir}})
+	expect.Equal(t, events.Changes(), []event.Event{{Kind: event.Deleted, Text: "the contents of " + kubeinit.TmpDir}})
 }
 
 func TestCleanupNeverDeletesThroughAMount(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -17,6 +18,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
@@ -57,36 +60,52 @@ func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error)
 
 // Cluster stores the ClusterConfiguration in kubeadm-config.
 func Cluster(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
-	return clusterConfig().write(ctx, cluster, cfg.Cluster, func(text string) string {
-		parsed, err := parseCluster(text)
-		if err != nil {
-			return text
-		}
-		lists := [][]v1beta4.Arg{parsed.APIServer.ExtraArgs, parsed.ControllerManager.ExtraArgs, parsed.Scheduler.ExtraArgs}
-		if parsed.Etcd.Local != nil {
-			lists = append(lists, parsed.Etcd.Local.ExtraArgs)
-		}
-		for _, args := range lists {
-			slices.SortStableFunc(args, func(a, b v1beta4.Arg) int { return strings.Compare(a.Name, b.Name) })
-		}
-		data, _ := yaml.Marshal(parsed)
-		return string(data)
-	})
+	return clusterConfig().write(ctx, cluster, cfg.Cluster, clusterMeaning)
+}
+
+func clusterMeaning(text string) string {
+	parsed, err := parseCluster(text)
+	if err != nil {
+		return text
+	}
+	lists := [][]v1beta4.Arg{parsed.APIServer.ExtraArgs, parsed.ControllerManager.ExtraArgs, parsed.Scheduler.ExtraArgs}
+	if parsed.Etcd.Local != nil {
+		lists = append(lists, parsed.Etcd.Local.ExtraArgs)
+	}
+	for _, args := range lists {
+		slices.SortStableFunc(args, func(a, b v1beta4.Arg) int { return strings.Compare(a.Name, b.Name) })
+	}
+	data, _ := yaml.Marshal(parsed)
+	return string(data)
 }
 
 // Kubelet stores the KubeletConfiguration that all nodes share in kubelet-config.
 func Kubelet(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
-	return kubeletConfig().write(ctx, cluster, cfg.Kubelet, func(text string) string {
-		document, err := kubeinit.ParseDocument([]byte(text))
-		if err != nil {
-			return text
-		}
-		// kubeadm stores this where its first host has systemd-resolved; each host works it out anyway.
-		if document.Text("resolvConf") == kubelet.ResolvedConf {
-			delete(document, "resolvConf")
-		}
-		return document.Meaning()
-	})
+	return kubeletConfig().write(ctx, cluster, cfg.Kubelet, kubeletMeaning)
+}
+
+func kubeletMeaning(text string) string {
+	document, err := kubeinit.ParseDocument([]byte(text))
+	if err != nil {
+		return text
+	}
+	// kubeadm stores this where its first host has systemd-resolved; each host works it out anyway.
+	if document.Text("resolvConf") == kubelet.ResolvedConf {
+		delete(document, "resolvConf")
+	}
+	return document.Meaning()
+}
+
+// SameCluster reports whether storing one in place of the other would change nothing.
+func SameCluster(a, b v1beta4.ClusterConfiguration) bool { return same(a, b, clusterMeaning) }
+
+// SameKubelet is SameCluster for the KubeletConfiguration.
+func SameKubelet(a, b kubeinit.Document) bool { return same(a, b, kubeletMeaning) }
+
+func same[T any](a, b T, meaning func(string) string) bool {
+	first, _ := yaml.Marshal(a)
+	second, _ := yaml.Marshal(b)
+	return meaning(string(first)) == meaning(string(second))
 }
 
 func parseCluster(text string) (v1beta4.ClusterConfiguration, error) {
@@ -108,6 +127,25 @@ func FetchCluster(ctx context.Context, cluster *kube.Cluster) (v1beta4.ClusterCo
 		return v1beta4.ClusterConfiguration{}, err
 	}
 	return parseCluster(text)
+}
+
+// InEtcd returns a cluster that holds only the stored configuration, as an etcd member has it. It is for when no API server answers.
+func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) {
+	cluster := &kube.Cluster{Store: (&kube.Plan{}).Over(nil)}
+	for _, s := range []stored{clusterConfig(), kubeletConfig()} {
+		value, err := member.Read(ctx, "/registry/configmaps/kube-system/"+s.name)
+		if err != nil {
+			return nil, err
+		}
+		configMap := &corev1.ConfigMap{}
+		if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(value, nil, configMap); err != nil || configMap.Name == "" {
+			return nil, fmt.Errorf("etcd does not hold ConfigMap kube-system/%s in the clear", s.name)
+		}
+		if err := cluster.Create(event.Silent(ctx), configMap); err != nil {
+			return nil, err
+		}
+	}
+	return cluster, nil
 }
 
 // Fetch returns the cluster's part of a runtime configuration: Cluster and Kubelet.

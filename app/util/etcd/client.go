@@ -24,19 +24,26 @@ const callTimeout = 3 * time.Second
 
 // Dial is the Dialer of real clusters. Its result is for one goroutine at a time.
 func Dial(endpoints []string, config *tls.Config, patience time.Duration) Membership {
-	return &client{endpoints: slices.Clone(endpoints), tls: config, patience: patience}
+	return &client{endpoints: slices.Clone(endpoints), given: endpoints, tls: config, patience: patience}
 }
 
 type client struct {
-	endpoints []string
-	tls       *tls.Config
-	patience  time.Duration
+	// endpoints are the given ones and those learnt since.
+	endpoints, given []string
+	tls              *tls.Config
+	patience         time.Duration
 	// voter is the endpoint that last listed the members. Learners cannot.
 	voter string
 }
 
-// call makes one request on a connection of its own, so that no back-off outlives a member's restart.
 func (c *client) call(ctx context.Context, endpoint string, request func(context.Context, *grpc.ClientConn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.connected(ctx, endpoint, request)
+}
+
+// connected makes one request on a connection of its own, so that no back-off outlives a member's restart.
+func (c *client) connected(ctx context.Context, endpoint string, request func(context.Context, *grpc.ClientConn) error) error {
 	address, err := url.Parse(endpoint)
 	if err != nil {
 		return err
@@ -50,8 +57,6 @@ func (c *client) call(ctx context.Context, endpoint string, request func(context
 		return err
 	}
 	defer func() { _ = connection.Close() }()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	if err := request(ctx, connection); err != nil {
 		if known, ok := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err)); ok {
 			return known
@@ -245,4 +250,32 @@ func (c *client) Check(ctx context.Context, member Member) error {
 		return errors.New("it has no leader")
 	}
 	return nil
+}
+
+func (c *client) Version(ctx context.Context, member Member) (string, error) {
+	if len(member.ClientURLs) == 0 {
+		return "", errors.New("it has never started")
+	}
+	reply, err := c.status(ctx, member.ClientURLs[0])
+	return reply.GetVersion(), err
+}
+
+func (c *client) SetPeerURL(ctx context.Context, id uint64, peerURL string) error {
+	return c.converge(ctx, "etcd to take the member's new address", func(ctx context.Context, _ []Member) error {
+		return c.call(ctx, c.voter, func(ctx context.Context, connection *grpc.ClientConn) error {
+			_, err := pb.NewClusterClient(connection).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: id, PeerURLs: []string{peerURL}})
+			return err
+		})
+	})
+}
+
+func (c *client) Read(ctx context.Context, key string) (value []byte, err error) {
+	err = c.call(ctx, c.given[0], func(ctx context.Context, connection *grpc.ClientConn) error {
+		reply, err := pb.NewKVClient(connection).Range(ctx, &pb.RangeRequest{Key: []byte(key), Serializable: true})
+		for _, pair := range reply.GetKvs() {
+			value = pair.Value
+		}
+		return err
+	})
+	return value, err
 }

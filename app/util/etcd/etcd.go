@@ -1,4 +1,4 @@
-// Package etcd reads and changes the membership of an etcd cluster, in a real and a planning form.
+// Package etcd reads and changes the membership of an etcd cluster, and takes snapshots of it, in a real and a planning form.
 package etcd
 
 import (
@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 )
@@ -58,8 +59,31 @@ type Membership interface {
 	Remove(ctx context.Context, member Member) error
 	// Check fails unless that very member answers and has a leader.
 	Check(ctx context.Context, member Member) error
+	// SetPeerURL tells the cluster where a member is now.
+	SetPeerURL(ctx context.Context, id uint64, peerURL string) error
+	// Read returns a key's value as the first endpoint has it, or nil. It needs no quorum.
+	Read(ctx context.Context, key string) ([]byte, error)
+	// Version returns the release of etcd that a member runs.
+	Version(ctx context.Context, member Member) (string, error)
+	// Snapshot streams the database of the first endpoint, with its checksum at the end as etcdutl
+	// expects, to the writer that begin returns. It fails if the checksum is wrong. It needs no quorum.
+	Snapshot(ctx context.Context, begin func(size int64) (io.Writer, error)) error
 }
 
 // Dialer returns the cluster behind some client URLs. A request that may succeed later is
 // repeated for as long as patience.
 type Dialer func(endpoints []string, config *tls.Config, patience time.Duration) Membership
+
+// Restoration says how to make the data of a cluster of one from a snapshot.
+type Restoration struct {
+	Snapshot string
+	// Dir must not exist. It is made, with the folder member in it.
+	Dir, Name, PeerURL string
+	// Token tells this cluster from the one that the snapshot is of.
+	Token string
+	// Bump is added to the revision, so that no client has seen a later one.
+	Bump uint64
+}
+
+// Restorer carries out a Restoration. A plan has none.
+type Restorer func(Restoration) error

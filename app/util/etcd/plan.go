@@ -36,3 +36,5 @@ func (p planned) AddLearner(ctx context.Context, peerURL string) ([]Member, erro
 
 func (planned) Promote(context.Context, uint64) error { return nil }
 func (planned) Remove(context.Context, Member) error  { return nil }
+
+func (planned) SetPeerURL(context.Context, uint64, string) error { return nil }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 )
 
 // ErrUnknown marks a read that a plan cannot answer: no permission, or no server yet.
@@ -78,6 +79,21 @@ func Quiet(ctx context.Context) context.Context {
 			Emit(ctx, e)
 		}
 	})
+}
+
+// Silent returns a context that reports nothing.
+func Silent(ctx context.Context) context.Context { return WithSink(ctx, func(Event) {}) }
+
+// Collect returns the events of work, which go nowhere else.
+func Collect(ctx context.Context, work func(context.Context) error) ([]Event, error) {
+	var mu sync.Mutex
+	var events []Event
+	err := work(WithSink(ctx, func(e Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		events = append(events, e)
+	}))
+	return events, err
 }
 
 // Emit sends an event to the context's sink, if it has one.

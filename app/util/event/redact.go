@@ -63,8 +63,19 @@ var (
 
 // Diff returns a unified diff of two texts, without the values of secret environment variables and arguments.
 func Diff(name, before, after string) string {
-	return udiff.Unified(name, name, hideValues(before), hideValues(after))
+	return DiffWithContext(name, before, after, udiff.DefaultContextLines)
 }
+
+// DiffWithContext is Diff with this many unchanged lines around each change.
+func DiffWithContext(name, before, after string, lines int) string {
+	before, after = hideValues(before), hideValues(after)
+	// This fails only on edits that were not made from before.
+	diff, _ := udiff.ToUnified(name, name, before, udiff.Lines(before, after), lines)
+	return diff
+}
+
+// RedactYAML is Redact for a document that may hold secret environment variables and arguments.
+func RedactYAML(text string) string { return Redact(hideValues(text)) }
 
 func hideValues(yaml string) string {
 	var shown []string

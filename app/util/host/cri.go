@@ -153,7 +153,10 @@ func (c *cri) Containers(ctx context.Context, podID string) ([]Container, error)
 	slices.SortFunc(reply.Containers, func(a, b *criapi.Container) int { return cmp.Compare(b.CreatedAt, a.CreatedAt) })
 	var containers []Container
 	for _, listed := range reply.Containers {
-		container := Container{Name: listed.GetMetadata().GetName(), Running: listed.State == criapi.ContainerState_CONTAINER_RUNNING}
+		container := Container{
+			ID: listed.Id, Name: listed.GetMetadata().GetName(), Created: time.Unix(0, listed.CreatedAt),
+			Running: listed.State == criapi.ContainerState_CONTAINER_RUNNING,
+		}
 		if listed.State == criapi.ContainerState_CONTAINER_EXITED {
 			reply, err := client.ContainerStatus(ctx, &criapi.ContainerStatusRequest{ContainerId: listed.Id})
 			if status.Code(err) == codes.NotFound {
@@ -174,6 +177,14 @@ func (c *cri) Containers(ctx context.Context, podID string) ([]Container, error)
 func (c *cri) PodAddress(ctx context.Context, podID string) (string, error) {
 	reply, err := criapi.NewRuntimeServiceClient(c).PodSandboxStatus(ctx, &criapi.PodSandboxStatusRequest{PodSandboxId: podID})
 	return reply.GetStatus().GetNetwork().GetIp(), err
+}
+
+func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration) error {
+	_, err := criapi.NewRuntimeServiceClient(c).StopContainer(ctx, &criapi.StopContainerRequest{ContainerId: id, Timeout: int64(grace / time.Second)})
+	if status.Code(err) == codes.NotFound {
+		return nil
+	}
+	return err
 }
 
 func (c *cri) RemovePod(ctx context.Context, podID string) error {

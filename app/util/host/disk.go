@@ -3,9 +3,11 @@ package host
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // disk is the real file system.
@@ -15,6 +17,16 @@ func (disk) ReadFile(path string) ([]byte, error)         { return os.ReadFile(p
 func (disk) MkdirAll(path string, mode fs.FileMode) error { return os.MkdirAll(path, mode) }
 func (disk) RemoveAll(path string) error                  { return os.RemoveAll(path) }
 func (disk) Rename(from, to string) error                 { return os.Rename(from, to) }
+
+func (disk) Open(path string) (io.ReadCloser, error) { return os.Open(path) }
+
+func (disk) ModTime(path string) (time.Time, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
+}
 
 func (disk) ReadDir(path string) ([]string, error) {
 	entries, err := os.ReadDir(path)
@@ -64,6 +76,13 @@ func TemporaryPath(path string) string {
 }
 
 func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
+	return d.WriteStream(path, mode, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+func (d disk) WriteStream(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	// Write through a symbolic link, so that it stays one.
 	if target, err := d.Resolve(path); err == nil {
 		path = target
@@ -75,7 +94,7 @@ func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
 		// A component that does not run as root must still be able to read its renewed key.
 		access, _ := d.Access(path)
 		access.Mode = mode
-		err = writeNew(temporary, data, access)
+		err = writeNew(temporary, fill, access)
 	}
 	if err == nil {
 		err = os.Rename(temporary, path)
@@ -93,13 +112,13 @@ func (d disk) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-func writeNew(path string, data []byte, access Access) error {
+func writeNew(path string, fill func(io.Writer) error, access Access) error {
 	_ = os.Remove(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
+	err = fill(file)
 	if err == nil && os.Geteuid() == 0 && (access.UID != 0 || access.GID != 0) {
 		err = file.Chown(access.UID, access.GID)
 	}

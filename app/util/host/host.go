@@ -4,6 +4,7 @@ package host
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"net/netip"
 	"time"
@@ -30,6 +31,10 @@ func Real() *Host {
 // Files is a file system. A missing path gives an error that matches fs.ErrNotExist.
 type Files interface {
 	ReadFile(path string) ([]byte, error)
+	// Open is ReadFile for a file of any size.
+	Open(path string) (io.ReadCloser, error)
+	// ModTime follows symbolic links.
+	ModTime(path string) (time.Time, error)
 	// ReadDir returns the sorted names in a folder.
 	ReadDir(path string) ([]string, error)
 	// Mode follows symbolic links.
@@ -41,6 +46,8 @@ type Files interface {
 	SetAccess(path string, access Access) error
 	// WriteFile replaces a file atomically and durably, keeping its owner, and makes missing parents.
 	WriteFile(path string, data []byte, mode fs.FileMode) error
+	// WriteStream is WriteFile for content of any size. If fill fails, nothing is replaced.
+	WriteStream(path string, mode fs.FileMode, fill func(io.Writer) error) error
 	MkdirAll(path string, mode fs.FileMode) error
 	// RemoveAll does not stop at mounts; Host.EmptyDir does.
 	RemoveAll(path string) error
@@ -57,6 +64,10 @@ type Services interface {
 	// Restart rereads the unit files, and starts the unit if it is stopped.
 	Restart(ctx context.Context, unit string) error
 	Stop(ctx context.Context, unit string) error
+	// Enable is Restart for a unit that is also to start at each boot.
+	Enable(ctx context.Context, unit string) error
+	// Disable stops a unit, and undoes Enable.
+	Disable(ctx context.Context, unit string) error
 	// Log returns the last lines that one start of a unit wrote.
 	Log(ctx context.Context, invocation string) ([]string, error)
 }
@@ -70,6 +81,8 @@ type Unit struct {
 	Crashed bool
 	// Invocation identifies its last start.
 	Invocation string
+	// NextRun is when a timer is due, in systemd's words.
+	NextRun string
 }
 
 // Runtime is a container runtime.
@@ -84,6 +97,8 @@ type Runtime interface {
 	Containers(ctx context.Context, podID string) ([]Container, error)
 	// PodAddress returns a sandbox's first address on the pod network, or "".
 	PodAddress(ctx context.Context, podID string) (string, error)
+	// StopContainer tells a container to end, kills it after grace, and returns once it has gone.
+	StopContainer(ctx context.Context, id string, grace time.Duration) error
 	// RemovePod stops and removes a sandbox with its containers.
 	RemovePod(ctx context.Context, podID string) error
 }
@@ -104,8 +119,9 @@ type Pod struct {
 
 // Container is one attempt to run a container.
 type Container struct {
-	Name    string
-	Running bool
+	ID, Name string
+	Running  bool
+	Created  time.Time
 	// Finished is the zero time until the container has exited.
 	Finished time.Time
 	ExitCode int
@@ -143,3 +159,17 @@ type Process struct {
 	PID  int
 	Name string
 }
+
+// WithEnviron returns the same host as seen from a process with another environment.
+func (h *Host) WithEnviron(environ []string) *Host {
+	other := *h
+	other.Machine = withEnviron{h.Machine, environ}
+	return &other
+}
+
+type withEnviron struct {
+	Machine
+	environ []string
+}
+
+func (m withEnviron) Environ() []string { return m.environ }

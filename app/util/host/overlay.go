@@ -1,13 +1,16 @@
 package host
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // overlay is a file system whose changes exist only in memory.
@@ -24,6 +27,7 @@ type entry struct {
 	data     []byte
 	mode     fs.FileMode
 	uid, gid int
+	modified time.Time
 	removed  bool
 }
 
@@ -85,6 +89,32 @@ func (o *overlay) ReadFile(path string) ([]byte, error) {
 		return nil, pathError("read", path, syscall.EISDIR)
 	}
 	return slices.Clone(e.data), nil
+}
+
+func (o *overlay) Open(path string) (io.ReadCloser, error) {
+	if _, known := o.lookup(o.target(path)); !known {
+		file, err := o.base.Open(path)
+		return file, unknownIfDenied(err)
+	}
+	data, err := o.ReadFile(path)
+	return io.NopCloser(bytes.NewReader(data)), err
+}
+
+func (o *overlay) ModTime(path string) (time.Time, error) {
+	e, known := o.lookup(o.target(path))
+	switch {
+	case !known:
+		modified, err := o.base.ModTime(path)
+		return modified, unknownIfDenied(err)
+	case e.removed:
+		return time.Time{}, pathError("stat", path, fs.ErrNotExist)
+	}
+	return e.modified, nil
+}
+
+// WriteStream does not call fill: the content may be too large to keep, and no plan reads it.
+func (o *overlay) WriteStream(path string, mode fs.FileMode, _ func(io.Writer) error) error {
+	return o.WriteFile(path, nil, mode)
 }
 
 func (o *overlay) Mode(path string) (fs.FileMode, error) {
@@ -155,7 +185,7 @@ func (o *overlay) WriteFile(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	old, _ := o.Access(path)
-	o.set(o.target(path), entry{data: slices.Clone(data), mode: mode, uid: old.UID, gid: old.GID})
+	o.set(o.target(path), entry{data: slices.Clone(data), mode: mode, uid: old.UID, gid: old.GID, modified: time.Now()})
 	return nil
 }
 

@@ -42,6 +42,9 @@ func (s *plannedServices) Stop(_ context.Context, unit string) error {
 	return nil
 }
 
+func (s *plannedServices) Enable(ctx context.Context, unit string) error  { return s.Restart(ctx, unit) }
+func (s *plannedServices) Disable(ctx context.Context, unit string) error { return s.Stop(ctx, unit) }
+
 func (s *plannedServices) Status(ctx context.Context, name string) (Unit, error) {
 	unit, err := s.Services.Status(ctx, name)
 	if running, planned := s.running.Load(name); planned {
@@ -57,6 +60,8 @@ type plannedRuntime struct {
 
 func (plannedRuntime) PullImage(context.Context, string) error { return nil }
 func (plannedRuntime) RemovePod(context.Context, string) error { return nil }
+
+func (plannedRuntime) StopContainer(context.Context, string, time.Duration) error { return nil }
 
 func (r plannedRuntime) Info(ctx context.Context) (RuntimeInfo, error) {
 	info, err := r.Runtime.Info(ctx)

@@ -16,7 +16,7 @@ var ErrNoServiceManager = errors.New("systemd is not running on this host")
 type systemd struct{}
 
 func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
-	output, err := s.systemctl(ctx, "show", "--property=LoadState,UnitFileState,ActiveState,SubState,InvocationID", unit)
+	output, err := s.systemctl(ctx, "show", "--property=LoadState,UnitFileState,ActiveState,SubState,InvocationID,NextElapseUSecRealtime", unit)
 	if err != nil {
 		return Unit{}, err
 	}
@@ -32,6 +32,7 @@ func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
 		Running:    property["ActiveState"] == "active" || property["ActiveState"] == "reloading" || strings.HasPrefix(property["SubState"], "start"),
 		Crashed:    property["ActiveState"] == "failed" || strings.HasPrefix(property["SubState"], "auto-restart"),
 		Invocation: property["InvocationID"],
+		NextRun:    property["NextElapseUSecRealtime"],
 	}, nil
 }
 
@@ -52,6 +53,19 @@ func (s systemd) Restart(ctx context.Context, unit string) error {
 
 func (s systemd) Stop(ctx context.Context, unit string) error {
 	_, err := s.systemctl(ctx, "stop", unit)
+	return err
+}
+
+// Enable relies on `systemctl enable` to reread the unit files.
+func (s systemd) Enable(ctx context.Context, unit string) error {
+	if _, err := s.systemctl(ctx, "enable", unit); err != nil {
+		return err
+	}
+	return s.Restart(ctx, unit)
+}
+
+func (s systemd) Disable(ctx context.Context, unit string) error {
+	_, err := s.systemctl(ctx, "disable", "--now", unit)
 	return err
 }
 

@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type File struct {
 	Reason string
 	// Meaning, if set, turns content into the text that is compared and shown in a diff.
 	Meaning func(data []byte) string
+	// Summary, if set, turns a Secret file's content into text that a diff may show.
+	Summary func(data []byte) string
 }
 
 // Read returns a file's content, or nil if it is absent. An empty file gives an empty slice.
@@ -76,6 +79,8 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	}
 	if !f.Secret {
 		change.Diff = event.Diff(f.Path, before, meaning(f.Data))
+	} else if f.Summary != nil {
+		change.Diff = event.Diff(f.Path, f.Summary(old), f.Summary(f.Data))
 	}
 	if err := h.Files.WriteFile(f.Path, f.Data, f.Mode); err != nil {
 		return err
@@ -93,6 +98,35 @@ func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 		return err
 	}
 	return h.Files.MkdirAll(path, mode)
+}
+
+// Timestamp returns the time as part of a file's name, which it sorts by age.
+func (h *Host) Timestamp() string { return h.Machine.Now().UTC().Format("20060102T150405Z") }
+
+// KeepCopies copies files, and the files below folders, to the same paths below dir. It passes over
+// what is absent, and never replaces a copy, so a run that goes on keeps the earliest.
+func (h *Host) KeepCopies(dir string, paths ...string) error {
+	for _, path := range paths {
+		mode, err := h.Files.Mode(path)
+		switch target := filepath.Join(dir, path); {
+		case errors.Is(err, fs.ErrNotExist) || err == nil && isBelow(dir, path):
+			continue
+		case err == nil && mode.IsDir():
+			names, _ := h.List(path)
+			for _, name := range names {
+				err = cmp.Or(err, h.KeepCopies(dir, filepath.Join(path, name)))
+			}
+		case err == nil && mode.IsRegular() && !h.Exists(target):
+			var data []byte
+			if data, err = h.Files.ReadFile(path); err == nil {
+				err = cmp.Or(h.EnsureDir(dir, 0o700), h.Files.WriteFile(target, data, mode.Perm()))
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("keep a copy of %s: %w", path, err)
+		}
+	}
+	return nil
 }
 
 // MountedError lists mounts that a removal stepped around.

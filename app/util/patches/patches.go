@@ -12,6 +12,7 @@ import (
 	"io"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -125,6 +126,19 @@ func checkExpansion(document []byte) error {
 		pending = append(pending[1:], node.Content...)
 	}
 	return nil
+}
+
+// Paths returns the files that hold the patches.
+func (s Set) Paths() (paths []string) {
+	for _, p := range s.patches {
+		paths = append(paths, p.path)
+	}
+	return slices.Compact(paths)
+}
+
+// Has reports whether any patch is for a target.
+func (s Set) Has(target string) bool {
+	return slices.ContainsFunc(s.patches, func(p patch) bool { return p.target == target })
 }
 
 // Apply returns value with the target's patches applied. schema is a value of the Go type whose

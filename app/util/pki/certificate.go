@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/rand"
 	"crypto/x509"
@@ -52,7 +53,7 @@ func (id Identity) SplitNames() (dnsNames []string, addresses []net.IP) {
 
 // CA is a certificate authority.
 type CA struct {
-	// Cert is the certificate that signs: the first in PEM.
+	// Cert is the certificate that signs: the one in PEM that has Key, or else the first.
 	Cert *x509.Certificate
 	// PEM is the whole bundle that clients trust.
 	PEM []byte
@@ -94,9 +95,11 @@ func ParseCA(certPEM, keyPEM []byte) (*CA, error) {
 	if ca.Key, err = ParseKey(keyPEM); err != nil {
 		return nil, fmt.Errorf("the key is damaged: %w", err)
 	}
-	if !IsKeyOf(ca.Key, ca.Cert.PublicKey) {
+	signer := slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return cert.IsCA && IsKeyOf(ca.Key, cert.PublicKey) })
+	if signer < 0 {
 		return nil, errors.New("the key does not belong to the certificate")
 	}
+	ca.Cert = certs[signer]
 	return ca, nil
 }
 
@@ -115,6 +118,29 @@ func (ca *CA) Issue(id Identity, key crypto.Signer, now time.Time, validity time
 	}
 	template.DNSNames, template.IPAddresses = id.SplitNames()
 	return sign(template, ca.Cert, key, ca.Key)
+}
+
+// CrossSign vouches for another CA, so that clients that trust only this one accept what the other has signed.
+func (ca *CA) CrossSign(other *x509.Certificate) (*x509.Certificate, error) {
+	template := *other
+	template.SerialNumber, template.SignatureAlgorithm = nil, x509.UnknownSignatureAlgorithm
+	der, err := x509.CreateCertificate(rand.Reader, &template, ca.Cert, other.PublicKey, ca.Key)
+	if err != nil {
+		return nil, fmt.Errorf("sign a certificate for %s: %w", other.Subject.CommonName, err)
+	}
+	return x509.ParseCertificate(der)
+}
+
+// Chain returns a leaf as PEM, followed by those certificates of its earlier file that vouch for this CA.
+func (ca *CA) Chain(leaf *x509.Certificate, earlier []byte) []byte {
+	chain := EncodeCert(leaf)
+	certs, _ := certutil.ParseCertsPEM(earlier)
+	for _, cert := range certs {
+		if cert.IsCA && bytes.Equal(cert.RawSubjectPublicKeyInfo, ca.Cert.RawSubjectPublicKeyInfo) {
+			chain = append(chain, EncodeCert(cert)...)
+		}
+	}
+	return chain
 }
 
 func sign(template, parent *x509.Certificate, key, parentKey crypto.Signer) (*x509.Certificate, error) {
@@ -187,4 +213,17 @@ func SharesCert(a, b []byte) bool {
 			return slices.Equal(our.RawSubjectPublicKeyInfo, their.RawSubjectPublicKeyInfo)
 		})
 	})
+}
+
+// Describe returns what the certificates in PEM data say, a fact to a line, and nothing of any key there.
+func Describe(data []byte) string {
+	var text strings.Builder
+	certs, _ := certutil.ParseCertsPEM(data)
+	for _, cert := range certs {
+		fmt.Fprintf(&text, "subject: %s\nissuer: %s\nexpires: %s\n", cert.Subject, cert.Issuer, cert.NotAfter.UTC().Format(time.DateOnly))
+		for _, name := range slices.Sorted(slices.Values(IdentityOf(cert).Names)) {
+			fmt.Fprintf(&text, "name: %s\n", name)
+		}
+	}
+	return text.String()
 }

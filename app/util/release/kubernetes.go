@@ -4,6 +4,8 @@ package release
 
 import (
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
@@ -60,6 +62,27 @@ func (k Kubernetes) String() string { return k.text }
 // Minor returns 34 for v1.34.3.
 func (k Kubernetes) Minor() int { return int(k.minor) }
 
+// Compare orders releases as semantic versions.
+func (k Kubernetes) Compare(other Kubernetes) int {
+	order, _ := utilversion.MustParseSemantic(k.text).Compare(other.text)
+	return order
+}
+
+// PreRelease returns rc.1 for v1.35.0-rc.1.
+func (k Kubernetes) PreRelease() string { return utilversion.MustParseSemantic(k.text).PreRelease() }
+
+// TagOf returns the tag of an image reference, or "".
+func TagOf(image string) string {
+	image, _, _ = strings.Cut(image, "@")
+	_, tag, _ := strings.Cut(path.Base(image), ":")
+	return tag
+}
+
+// OfImage returns the release of one of Kubernetes' own images.
+func OfImage(image string) (Kubernetes, error) {
+	return Parse(strings.ReplaceAll(TagOf(image), "_", "+"))
+}
+
 // ImageTag is the tag of Kubernetes' own images: a tag cannot hold the + of build metadata.
 func (k Kubernetes) ImageTag() string { return strings.ReplaceAll(k.text, "+", "_") }
 
@@ -96,7 +119,27 @@ func (k Kubernetes) NamesProbePorts() bool { return k.minor >= 34 }
 
 // KubeletTakesPauseFlag reports whether the kubelet has --pod-infra-container-image.
 // A later kubelet refuses to start with it.
-func (k Kubernetes) KubeletTakesPauseFlag() bool { return k.minor < 35 }
+func (k Kubernetes) KubeletTakesPauseFlag() bool {
+	return !k.KubeletLacksFlag("pod-infra-container-image")
+}
+
+// removedKubeletFlags holds the flags that are gone from each minor on.
+var removedKubeletFlags = map[uint][]string{
+	31: {"keep-terminated-pod-volumes", "iptables-masquerade-bit", "iptables-drop-bit"},
+	34: {"cloud-config", "register-schedulable"},
+	35: {"pod-infra-container-image"},
+	37: {"containerd"},
+}
+
+// KubeletLacksFlag reports whether the kubelet refuses to start with a flag that earlier ones took.
+func (k Kubernetes) KubeletLacksFlag(name string) bool {
+	for minor, flags := range removedKubeletFlags {
+		if k.minor >= minor && slices.Contains(flags, name) {
+			return true
+		}
+	}
+	return false
+}
 
 // KubeletRefusesCgroupV1 reports whether failCgroupV1 defaults to true.
 func (k Kubernetes) KubeletRefusesCgroupV1() bool { return k.minor >= 35 }
@@ -128,6 +171,19 @@ func (k Kubernetes) EtcdHasFeatureGates(tag string) bool {
 		v = utilversion.MustParseGeneric(k.EtcdTag())
 	}
 	return v.AtLeast(utilversion.MajorMinor(3, 6))
+}
+
+// EtcdFloors returns the oldest release from which etcd can go to a minor of etcd 3 at all, and
+// the oldest that etcd's upgrade guide asks for. Those between have faults that strike some clusters.
+func EtcdFloors(minor uint) (least, advised string) {
+	switch minor {
+	case 6:
+		return "3.5.20", "3.5.32"
+	case 7:
+		return "3.6.0", "3.6.11"
+	}
+	previous := fmt.Sprintf("3.%d.0", minor-1)
+	return previous, previous
 }
 
 // The feature gates of kubeadm's ClusterConfiguration.

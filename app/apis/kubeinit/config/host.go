@@ -91,8 +91,7 @@ func manifestVersion(h *host.Host) string {
 	if yaml.Unmarshal(data, &pod) != nil || len(pod.Spec.Containers) == 0 {
 		return ""
 	}
-	image, _, _ := strings.Cut(pod.Spec.Containers[0].Image, "@")
-	k, _ := release.Parse(strings.ReplaceAll(image[strings.LastIndex(image, ":")+1:], "_", "+"))
+	k, _ := release.OfImage(pod.Spec.Containers[0].Image)
 	return k.String()
 }
 

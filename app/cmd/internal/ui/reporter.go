@@ -153,15 +153,21 @@ func (r *Reporter) line(e event.Event) string {
 }
 
 func (r *Reporter) diff(diff string) string {
-	var text strings.Builder
-	for line := range strings.SplitSeq(strings.TrimRight(diff, "\n"), "\n") {
+	return "\n    " + strings.ReplaceAll(r.paintDiff(strings.TrimRight(diff, "\n")), "\n", "\n    ")
+}
+
+func (r *Reporter) paintDiff(diff string) string {
+	lines := strings.Split(diff, "\n")
+	for i, line := range lines {
 		switch {
 		case strings.HasPrefix(line, "+"):
-			line = r.paint(green, line)
+			lines[i] = r.paint(green, line)
 		case strings.HasPrefix(line, "-"):
-			line = r.paint(red, line)
+			lines[i] = r.paint(red, line)
 		}
-		text.WriteString("\n    " + line)
 	}
-	return text.String()
+	return strings.Join(lines, "\n")
 }
+
+// PaintDiff returns a unified diff in the colours that out can show.
+func PaintDiff(out io.Writer, diff string) string { return NewReporter(out, "", nil).paintDiff(diff) }

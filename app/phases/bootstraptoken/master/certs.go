@@ -47,7 +47,7 @@ func UploadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 			secret.Data[file.Key] = []byte{}
 			continue
 		}
-		if secret.Data[file.Key], err = key.encrypt(plain); err != nil {
+		if secret.Data[file.Key], err = key.Encrypt(plain); err != nil {
 			return err
 		}
 	}
@@ -97,6 +97,12 @@ func ensureOwner(ctx context.Context, cluster *kube.Cluster, now time.Time) (*co
 	return owner, cluster.Create(ctx, owner)
 }
 
+// WithdrawCerts deletes the upload, if there is one.
+func WithdrawCerts(ctx context.Context, cluster *kube.Cluster) error {
+	_, err := cluster.Delete(ctx, &corev1.Secret{ObjectMeta: kube.System(certsSecret)})
+	return err
+}
+
 // FetchCerts returns the decrypted files by their paths, and writes nothing.
 func FetchCerts(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, key CertificateKey) (map[string][]byte, error) {
 	secret := &corev1.Secret{ObjectMeta: kube.System(certsSecret)}
@@ -114,7 +120,7 @@ func FetchCerts(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Cluste
 			return nil, fmt.Errorf("the uploaded CA material lacks %s; %s", file.Key, uploadAgain)
 		}
 		if len(sealed) > 0 {
-			if files[file.Path], err = key.decrypt(sealed); err != nil {
+			if files[file.Path], err = key.Decrypt(sealed); err != nil {
 				return nil, fmt.Errorf("%w; %s", err, uploadAgain)
 			}
 		}

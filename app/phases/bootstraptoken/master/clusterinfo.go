@@ -23,11 +23,19 @@ import (
 
 // PublishClusterInfo writes cluster-info, and lets anyone read it.
 func PublishClusterInfo(ctx context.Context, cluster *kube.Cluster, info clusterinfo.Info) error {
+	if err := writeClusterInfo(ctx, cluster, info); err != nil {
+		return err
+	}
+	name := metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
+	return cluster.Ensure(ctx, rbac.AllowGet("kubeadm:bootstrap-signer-clusterinfo", "configmaps", name, rbac.User("system:anonymous"))...)
+}
+
+func writeClusterInfo(ctx context.Context, cluster *kube.Cluster, info clusterinfo.Info) error {
 	configMap, err := info.ToConfigMap()
 	if err != nil {
 		return err
 	}
-	err = cluster.EnsureSettings(ctx, configMap, func(key, value string) string {
+	return cluster.EnsureSettings(ctx, configMap, func(key, value string) string {
 		info, err := clusterinfo.FromConfigMap(&corev1.ConfigMap{Data: map[string]string{key: value}})
 		if err != nil {
 			return value
@@ -41,10 +49,25 @@ func PublishClusterInfo(ctx context.Context, cluster *kube.Cluster, info cluster
 		}
 		return text
 	})
+}
+
+// EditClusterInfo changes what joining nodes are told. The controller manager signs it anew.
+func EditClusterInfo(ctx context.Context, cluster *kube.Cluster, change func(*clusterinfo.Info)) error {
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+	if found, err := cluster.Get(ctx, configMap); !found {
+		return err
+	}
+	info, err := clusterinfo.FromConfigMap(configMap)
 	if err != nil {
 		return err
 	}
-	return cluster.Ensure(ctx, rbac.AllowGet("kubeadm:bootstrap-signer-clusterinfo", "configmaps", configMap.ObjectMeta, rbac.User("system:anonymous"))...)
+	change(&info)
+	return writeClusterInfo(ctx, cluster, info)
+}
+
+// RepointClusterInfo sends joining nodes to another host:port.
+func RepointClusterInfo(ctx context.Context, cluster *kube.Cluster, endpoint string) error {
+	return EditClusterInfo(ctx, cluster, func(info *clusterinfo.Info) { info.Server = "https://" + endpoint })
 }
 
 // Sign adds a signing token's signature to cluster-info at once, so that a join need not wait for the

@@ -61,7 +61,8 @@ func (k CertificateKey) gcm() (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
-func (k CertificateKey) encrypt(plain []byte) ([]byte, error) {
+// Encrypt seals one file.
+func (k CertificateKey) Encrypt(plain []byte) ([]byte, error) {
 	gcm, err := k.gcm()
 	if err != nil {
 		return nil, err
@@ -69,7 +70,8 @@ func (k CertificateKey) encrypt(plain []byte) ([]byte, error) {
 	return gcm.Seal(nil, nil, plain, nil), nil
 }
 
-func (k CertificateKey) decrypt(sealed []byte) ([]byte, error) {
+// Decrypt opens what Encrypt has sealed.
+func (k CertificateKey) Decrypt(sealed []byte) ([]byte, error) {
 	gcm, err := k.gcm()
 	if err != nil {
 		return nil, err

@@ -29,7 +29,7 @@ func TestParseCertificateKey(t *testing.T) {
 	}
 	first, second := NewCertificateKey(), NewCertificateKey()
 	expect.Equal(t, first.Reveal() == second.Reveal(), false)
-	_, err := CertificateKey{}.encrypt([]byte("ca.key"))
+	_, err := CertificateKey{}.Encrypt([]byte("ca.key"))
 	expect.Error(t, err, "key size")
 }
 
@@ -60,12 +60,12 @@ func FuzzDecrypt(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		got, err := key.decrypt(data)
+		got, err := key.Decrypt(data)
 		want, wantErr := open(data)
 		expect.Equal(t, got, want)
 		expect.Equal(t, errors.Is(err, errWrongKey), wantErr != nil)
 
-		sealed, err := key.encrypt(data)
+		sealed, err := key.Encrypt(data)
 		expect.NoError(t, err)
 		got, err = open(sealed)
 		expect.NoError(t, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
 // Cert is a certificate in the certificates folder or in a kubeconfig.
@@ -31,7 +32,7 @@ type Cert struct {
 	pair certs.Cert
 }
 
-// Table lists the certificates by name. The kubelet's is not among them: it renews its own.
+// Table lists the certificates by name. The kubelet's are not among them: see KubeletCerts.
 func Table() []Cert {
 	var table []Cert
 	for _, pair := range certs.Table() {
@@ -45,6 +46,9 @@ func Table() []Cert {
 	slices.SortFunc(table, func(a, b Cert) int { return cmp.Compare(a.Name, b.Name) })
 	return table
 }
+
+// Leaves is Table without the CAs.
+func Leaves() []Cert { return slices.DeleteFunc(Table(), func(c Cert) bool { return c.Issuer == "" }) }
 
 // Needed reports whether a cluster with this configuration uses the certificate.
 func (c Cert) Needed(cfg *kubeinit.ClusterRuntimeConfig) bool { return c.pair.Needed(cfg) }
@@ -60,8 +64,10 @@ func (c Cert) path(cfg *kubeinit.ClusterRuntimeConfig) string {
 
 // Status is what a host holds of one certificate. Of a missing one nothing else is set.
 type Status struct {
-	Missing bool
-	Expires time.Time
+	Missing         bool
+	Issued, Expires time.Time
+	// Torn means that the key is not the certificate's, as after a renewal that was cut short.
+	Torn bool
 	// External means that the key of the CA is not on the host.
 	External bool
 }
@@ -75,7 +81,19 @@ func (c Cert) Status(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (Status, 
 	external := slices.ContainsFunc(certs.Table(), func(ca certs.Cert) bool {
 		return ca.Name == cmp.Or(c.Issuer, c.Name) && !h.Exists(cfg.CertPath(ca.File+".key"))
 	})
-	return Status{Expires: cert.NotAfter, External: external}, nil
+	status := Status{Issued: cert.NotBefore, Expires: cert.NotAfter, External: external}
+	if !c.inKubeconfig() {
+		keyPEM, _ := h.Read(cfg.CertPath(c.pair.File + ".key"))
+		key, err := pki.ParseKey(keyPEM)
+		status.Torn = err == nil && !pki.IsKeyOf(key, cert.PublicKey)
+	}
+	return status, nil
+}
+
+// SignedBy reports whether a CA has signed the certificate. One that is absent needs no other signature.
+func (c Cert) SignedBy(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, ca *x509.Certificate) (bool, error) {
+	cert, err := c.read(h, cfg)
+	return cert == nil || cert.CheckSignatureFrom(ca) == nil, err
 }
 
 // read returns nil if there is no file, or a kubeconfig that authenticates in another way.

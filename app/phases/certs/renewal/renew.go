@@ -57,7 +57,20 @@ func (c Cert) Renew(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunt
 	if c.inKubeconfig() {
 		return embed(ctx, h, c.path(cfg), ca, pki.EncodeCert(cert), keyPEM)
 	}
-	return replacePair(ctx, h, c.path(cfg), pki.EncodeCert(cert), keyPEM)
+	earlier, _ := h.Read(c.path(cfg))
+	return replacePair(ctx, h, c.path(cfg), ca.Chain(cert, earlier), keyPEM)
+}
+
+// Mend finishes the renewals that were cut short between a key and its certificate.
+func Mend(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
+	for _, leaf := range Leaves() {
+		if status, _ := leaf.Status(h, cfg); status.Torn && !status.External {
+			if err := leaf.Renew(ctx, h, cfg, ""); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // replacePair puts the old key back if the certificate cannot be written. After a crash between
@@ -72,7 +85,7 @@ func replacePair(ctx context.Context, h *host.Host, certPath string, certPEM, ke
 	if err := h.EnsureFile(ctx, key); err != nil {
 		return err
 	}
-	err = h.EnsureFile(ctx, host.File{Path: certPath, Data: certPEM, Mode: 0o644, Secret: true, Reason: reason})
+	err = h.EnsureFile(ctx, certs.File(certPath, certPEM, reason))
 	if err != nil && oldKey != nil {
 		key.Data, key.Reason = oldKey, "to put the old key back"
 		return errors.Join(err, h.EnsureFile(ctx, key))

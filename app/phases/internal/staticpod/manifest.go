@@ -37,9 +37,8 @@ func Read(h *host.Host, component string) (*corev1.Pod, error) {
 
 // Write makes pod the manifest of a component, unless the present one means the same.
 func Write(ctx context.Context, h *host.Host, component string, pod *corev1.Pod) error {
-	sum := sha256.Sum256([]byte(Meaning(pod)))
 	pod = pod.DeepCopy()
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, HashAnnotation, hex.EncodeToString(sum[:8]))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, HashAnnotation, Hash(pod))
 	data, err := kube.YAML(pod)
 	if err != nil {
 		return err
@@ -54,6 +53,41 @@ func Write(ctx context.Context, h *host.Host, component string, pod *corev1.Pod)
 		}
 		return Meaning(&pod)
 	}})
+}
+
+// Edit changes the text of a manifest, if there is one. What was edited by hand stays, and stays known as that.
+func Edit(ctx context.Context, h *host.Host, component string, change func(text string) string) error {
+	path := kubeinit.ManifestPath(component)
+	before, err := Read(h, component)
+	if before == nil {
+		return err
+	}
+	data, err := h.Files.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	text, after := change(string(data)), &corev1.Pod{}
+	if err := yaml.Unmarshal([]byte(text), after); err != nil {
+		return fmt.Errorf("%s would no longer be a pod: %w", path, err)
+	}
+	if before.Annotations[HashAnnotation] == Hash(before) {
+		return Write(ctx, h, component, after)
+	}
+	return h.EnsureFile(ctx, host.File{Path: path, Data: []byte(text), Mode: 0o600})
+}
+
+// Hash is the value of HashAnnotation in a manifest that has not been edited since Write.
+func Hash(pod *corev1.Pod) string {
+	sum := sha256.Sum256([]byte(Meaning(pod)))
+	return hex.EncodeToString(sum[:8])
+}
+
+// Image returns the image of a pod's first container, or "". pod may be nil.
+func Image(pod *corev1.Pod) string {
+	if pod == nil || len(pod.Spec.Containers) == 0 {
+		return ""
+	}
+	return pod.Spec.Containers[0].Image
 }
 
 // Meaning returns YAML that is the same for pods that differ only in the order of their mounts, and of unlike variables and flags.

@@ -23,6 +23,37 @@ func UnmountedFiles(pod *corev1.Pod) []v1beta4.Arg {
 	})
 }
 
+// reread holds the flags whose files a component reads again by itself: the API server watches
+// these, and etcd loads its own certificates for each connection.
+var reread = map[string][]string{
+	kubeinit.APIServer: {"tls-cert-file", "tls-private-key-file", "client-ca-file", "requestheader-client-ca-file", "authentication-config", "authorization-config"},
+	kubeinit.Etcd:      {"cert-file", "key-file", "peer-cert-file", "peer-key-file"},
+}
+
+// NamedFiles returns the flags of a pod that name a file of the host to read, each with that file's path on the host.
+func NamedFiles(pod *corev1.Pod) (files []v1beta4.Arg) {
+	for _, arg := range Args(pod) {
+		if !readsFile.MatchString(arg.Name) || arg.Name == "log-file" || !path.IsAbs(arg.Value) {
+			continue
+		}
+		if arg.Value = HostPath(pod, arg.Value); arg.Value != "" {
+			files = append(files, arg)
+		}
+	}
+	return files
+}
+
+// HeldFiles returns the files of the host that a pod reads only as it starts.
+func HeldFiles(pod *corev1.Pod) (paths []string) {
+	for _, file := range NamedFiles(pod) {
+		reloaded := file.Name == kubeinit.EncryptionFlag && Flag(pod, file.Name+"-automatic-reload") == "true"
+		if !reloaded && !slices.Contains(reread[pod.Name], file.Name) {
+			paths = append(paths, file.Value)
+		}
+	}
+	return paths
+}
+
 // mountOf returns the innermost mount that holds a file, and the file's path below it.
 func mountOf(pod *corev1.Pod, file string) (found *corev1.VolumeMount, below string) {
 	for _, mount := range pod.Spec.Containers[0].VolumeMounts {

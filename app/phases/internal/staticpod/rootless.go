@@ -64,7 +64,7 @@ func privateFiles(cfg *kubeinit.ClusterRuntimeConfig, component string) (user st
 	for _, name := range []string{"sa.pub", "apiserver.key", "apiserver-kubelet-client.key", "front-proxy-client.key", "apiserver-etcd-client.key"} {
 		files = append(files, cfg.CertPath(name))
 	}
-	return apiServerUser, files
+	return apiServerUser, append(files, cfg.EncryptionKeyPath())
 }
 
 func dropCapabilities(container *corev1.Container) {

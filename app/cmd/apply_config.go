@@ -1,0 +1,183 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/release"
+)
+
+// adopt makes a file's documents the ones to reach. A document that it lacks stays as it is stored.
+// It returns the patches that the file names for this node, or nil.
+func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
+	r.cfg = new(*r.stored)
+	r.storesCluster, r.storesKubelet = file.Has(v1beta4.KindCluster), file.Has(v1beta4.KindKubelet)
+	if !r.storesCluster {
+		file.Cluster = r.stored.Cluster
+	}
+	// A label such as stable-1 said where the cluster began.
+	if version := &file.Cluster.KubernetesVersion; *version == "" || release.IsLabel(strings.TrimPrefix(*version, "release/")) {
+		*version = r.stored.Cluster.KubernetesVersion
+	}
+	if err := check(ctx, file, slices.DeleteFunc(file.Documents(), func(kind string) bool { return kind == v1beta4.KindJoin })...); err != nil {
+		return nil, err
+	}
+	config.Normalise(&file.Cluster)
+	if r.cfg.Cluster = file.Cluster; r.stored.EncryptsSecrets() {
+		r.cfg.EncryptSecrets()
+	}
+	if r.storesKubelet {
+		r.cfg.Kubelet = file.Kubelet
+	}
+	if file.Has(v1beta4.KindKubeProxy) {
+		r.cfg.KubeProxy = file.KubeProxy
+	}
+	r.cfg.SetComponentDefaults()
+	switch {
+	case !file.Has(v1beta4.KindKubeProxy):
+		r.cfg.KubeProxy = r.stored.KubeProxy
+	case r.stored.KubeProxy == nil:
+		r.cfg.KubeProxy = nil
+		event.Warn(ctx, "the file's %s is not used: this is a worker, or the cluster has no kube-proxy", v1beta4.KindKubeProxy)
+	}
+	return r.adoptNode(ctx, file)
+}
+
+// adoptNode takes the file's node settings only where they are this node's: one file often serves all.
+func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
+	state, err := nodestate.Classify(r.host)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range []struct {
+		kind     string
+		fields   nodeFields
+		address  string
+		timeouts *v1beta4.Timeouts
+	}{
+		{v1beta4.KindInit, initFields(file), file.Init.LocalAPIEndpoint.AdvertiseAddress, file.Init.Timeouts},
+		{v1beta4.KindJoin, joinFields(file), cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{}).LocalAPIEndpoint.AdvertiseAddress, file.Join.Timeouts},
+	} {
+		node := document.fields.registration
+		if !file.Has(document.kind) {
+			continue
+		}
+		mine := state.Joined == (document.kind == v1beta4.KindJoin)
+		if address, err := netip.ParseAddr(document.address); node.Name != "" {
+			mine = strings.EqualFold(node.Name, r.cfg.Node.Name)
+		} else if err == nil && !address.IsUnspecified() {
+			mine = address == r.cfg.AdvertiseAddress()
+		}
+		if !mine {
+			event.Note(ctx, "the file's %s is for another node, and is not used", document.kind)
+			continue
+		}
+		if node.KubeletExtraArgs != nil {
+			r.cfg.Node.KubeletExtraArgs = withIdentity(node.KubeletExtraArgs, r.cfg.Node.KubeletExtraArgs)
+		}
+		r.ignored = slices.Concat(r.ignored, node.IgnorePreflightErrors)
+		return *document.fields.patches, nil
+	}
+	return nil, nil
+}
+
+// withIdentity adds to the kubelet's new flags those present ones that say which node it is, and that a file need not repeat.
+func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
+	args := slices.Clone(given)
+	for _, name := range []string{kubeinit.NodeIPFlag, "hostname-override", "register-with-taints", "pod-infra-container-image"} {
+		_, replaced := kubeinit.ArgValue(given, name)
+		if value, has := kubeinit.ArgValue(present, name); has && !replaced {
+			args = append(args, v1beta4.Arg{Name: name, Value: value})
+		}
+	}
+	return args
+}
+
+// checks refuse what cannot be applied safely.
+func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
+	checks, err := r.manifestChecks()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := kubelet.Configuration(ctx, r.host, r.cfg, r.patches); err != nil {
+		return nil, err
+	}
+	checks = append(checks, preflight.Immutable(r.stored, r.cfg), preflight.NodeIP(r.host, r.cfg))
+	if !r.isControlPlane() {
+		if parts := r.changedParts(); len(parts) > 0 {
+			return nil, errors.New("the file differs from the stored configuration, which a worker cannot change; apply it on a control plane first")
+		}
+		return checks, nil
+	}
+	local, err := nodeconfig.FromHost(ctx, r.host)
+	if err != nil {
+		return nil, err
+	}
+	checks = append(checks, preflight.Check{Name: "KubernetesVersion", Run: func(context.Context) error {
+		if have, want := local.Cluster.KubernetesVersion, r.stored.Cluster.KubernetesVersion; have != want {
+			return fmt.Errorf("this node runs %s, and the cluster is at %s; finish the upgrade first, with `kubeinit upgrade node` or `kubeinit upgrade apply`", have, want)
+		}
+		return nil
+	}}, preflight.Check{Name: "ControlPlaneEndpoint", Run: r.checkNewEndpoint}, preflight.Check{Name: "RemovedSANs", Run: r.checkRemovedNames})
+	if etcd := r.cfg.Cluster.Etcd.Local; etcd != nil && etcd.ImageTag != "" {
+		checks = append(checks, preflight.EtcdUpgrade(r.host, r.dialEtcd, etcd.ImageTag))
+	}
+	return append(checks, preflight.EtcdData(r.host, r.cfg, nodestate.State{Stage: nodestate.Established, ControlPlane: true})...), nil
+}
+
+func (r *applyRun) gainsEndpoint() bool {
+	return r.stored.Cluster.ControlPlaneEndpoint == "" && r.cfg.Cluster.ControlPlaneEndpoint != ""
+}
+
+func (r *applyRun) checkNewEndpoint(ctx context.Context) error {
+	if !r.gainsEndpoint() {
+		return nil
+	}
+	// Any answer will do: a server may admit no anonymous request.
+	if err := r.host.Machine.Probe(ctx, "https://"+r.cfg.Endpoint()+"/readyz"); err != nil && !errors.As(err, new(*host.StatusError)) {
+		return fmt.Errorf("%w; it must lead to the API server at %s before the cluster is pointed at it", err, r.cfg.LocalEndpoint())
+	}
+	return nil
+}
+
+func (r *applyRun) checkRemovedNames(context.Context) error {
+	for _, cert := range certs.Table() {
+		for _, name := range cert.ConfiguredNames(r.stored) {
+			if !slices.Contains(cert.ConfiguredNames(r.cfg), name) {
+				return preflight.Warning(fmt.Errorf("%s stays in %s, since clients may still use it; to drop it, move that file away and run apply again", name, r.cfg.CertPath(cert.File+".crt")))
+			}
+		}
+	}
+	return nil
+}
+
+// changedParts says what the other nodes will have to apply once cfg is stored.
+func (r *applyRun) changedParts() (parts []string) {
+	if !uploadconfig.SameCluster(r.stored.Cluster, r.cfg.Cluster) {
+		parts = append(parts, marknode.PendingControlPlane)
+	}
+	if !uploadconfig.SameKubelet(r.stored.Kubelet, r.cfg.Kubelet) {
+		parts = append(parts, marknode.PendingKubelet)
+	}
+	if r.gainsEndpoint() {
+		parts = append(parts, marknode.PendingEndpoint)
+	}
+	return parts
+}

@@ -1,0 +1,45 @@
+package addons
+
+import (
+	"context"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// workload returns the object that runs an addon, and the template of its pods.
+func workload(addon string) (kube.Object, *corev1.PodTemplateSpec) {
+	if addon == KubeProxy {
+		daemonSet := &appsv1.DaemonSet{ObjectMeta: kube.System(addon)}
+		return daemonSet, &daemonSet.Spec.Template
+	}
+	deployment := &appsv1.Deployment{ObjectMeta: kube.System(addon)}
+	return deployment, &deployment.Spec.Template
+}
+
+// Image returns the image that KubeProxy or CoreDNS runs, or "" if the cluster lacks that addon.
+func Image(ctx context.Context, cluster *kube.Cluster, addon string) (string, error) {
+	object, template := workload(addon)
+	if found, err := cluster.Get(ctx, object); !found || len(template.Spec.Containers) == 0 {
+		return "", err
+	}
+	return template.Spec.Containers[0].Image, nil
+}
+
+// Restart begins a rolling restart of KubeProxy or CoreDNS, if the cluster has it, as kubectl would.
+func Restart(ctx context.Context, cluster *kube.Cluster, addon string, at time.Time) error {
+	object, template := workload(addon)
+	err := cluster.Edit(ctx, object, func() error {
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, "kubectl.kubernetes.io/restartedAt", at.UTC().Format(time.RFC3339))
+		return nil
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,205 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
+	"github.com/kubeinit/kubeinit/app/phases/controlplane"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/patches"
+)
+
+// Options say where a backup goes.
+type Options struct {
+	Path string
+	// Recipients, if there are any, are the only ones who can read it.
+	Recipients []age.Recipient
+	// PatchesDir is this node's folder of patches, or "".
+	PatchesDir string
+	// Environ holds the proxy settings of its components.
+	Environ []string
+}
+
+// Create saves this control plane, whose stored configuration is cfg. It needs no quorum and no API server.
+func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubeinit.ClusterRuntimeConfig, options Options) (*Archive, error) {
+	a := &Archive{Config: cfg, Index: Index{
+		Version: formatVersion, Created: h.Machine.Now().UTC().Truncate(time.Second), KubernetesVersion: cfg.Cluster.KubernetesVersion, Environ: options.Environ,
+		Node: cfg.Node.Name, Address: cfg.LocalAPIEndpoint.AdvertiseAddress, Port: cfg.LocalAPIEndpoint.BindPort, KubeletArgs: cfg.Node.KubeletExtraArgs,
+	}}
+	if err := a.gather(ctx, h, options.PatchesDir); err != nil {
+		return nil, err
+	}
+	var snapshot func(begin func(int64) (io.Writer, error)) error
+	if cfg.Cluster.Etcd.Local == nil {
+		event.Warn(ctx, "etcd is external, so the backup holds no data: take etcd's snapshots where it runs")
+	} else {
+		local, err := etcd.ReadLocal(h)
+		if local == nil {
+			return nil, cmp.Or(err, errors.New("this host runs no etcd member to take a snapshot of"))
+		}
+		membership, err := local.Dial(h, dial, 0)
+		if err != nil {
+			return nil, err
+		}
+		a.EtcdTag = local.Tag()
+		snapshot = func(begin func(int64) (io.Writer, error)) error { return membership.Snapshot(ctx, begin) }
+	}
+	if err := h.Files.WriteStream(options.Path, 0o600, func(w io.Writer) error { return a.write(w, options.Recipients, snapshot) }); err != nil {
+		return nil, err
+	}
+	event.Emit(ctx, event.Event{Kind: event.Created, Text: options.Path})
+	return a, nil
+}
+
+// gather takes the files that the stored configuration names, since a restore starts from that.
+func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) error {
+	set, err := patches.Load(event.Silent(ctx), h.Files, patchesDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		event.Warn(ctx, "this node's patches are no longer in %s, so the backup holds none", patchesDir)
+	} else if err != nil {
+		return err
+	}
+	pods, err := nodeconfig.StaticPods(h, a.Config, set, 0)
+	if err != nil {
+		return err
+	}
+	if err := checkUnlisted(ctx, h, pods); err != nil {
+		return err
+	}
+	for _, shared := range certs.Shared(a.Config) {
+		if !shared.Optional && !h.Exists(shared.Path) {
+			return fmt.Errorf("%s is missing, and a backup without it could not be restored", shared.Path)
+		}
+	}
+	var total int
+	read := func(from, name string, list *[]host.File) error {
+		data, err := h.Files.ReadFile(from)
+		mode, _ := h.Files.Mode(from)
+		*list = append(*list, host.File{Path: name, Data: data, Mode: mode})
+		// A tenth is left for the index and the checksums.
+		if total += len(data); len(data) > maxFileSize || total > maxTotal*9/10 || len(a.Files)+len(a.Patches) > maxEntries*9/10 {
+			return fmt.Errorf("%s is past the limits of a backup: %d MiB for a file, and %d MiB for all", from, maxFileSize>>20, maxTotal>>20)
+		}
+		return err
+	}
+	var problems []error
+	for _, file := range pathsToSave(h, a.Config, pods) {
+		problems = append(problems, read(file, file, &a.Files))
+	}
+	for _, file := range set.Paths() {
+		problems = append(problems, read(file, filepath.Base(file), &a.Patches))
+	}
+	return cmp.Or(problems...)
+}
+
+// checkUnlisted looks for files that only a hand edit names. Without its encryption keys, a backup is of no use.
+func checkUnlisted(ctx context.Context, h *host.Host, pods []*corev1.Pod) error {
+	for _, pod := range pods {
+		running, _ := staticpod.Read(h, pod.Name)
+		for _, file := range staticpod.NamedFiles(running) {
+			const cure = "put that flag and its volume in the configuration with `kubeinit apply`"
+			switch {
+			case slices.Contains(staticpod.NamedFiles(pod), file):
+			case file.Name == kubeinit.EncryptionFlag:
+				return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", file.Name, cure)
+			default:
+				event.Warn(ctx, "%s is left out: %s's --%s is not in the stored configuration; %s", file.Value, pod.Name, file.Name, cure)
+			}
+		}
+	}
+	return nil
+}
+
+var absolutePath = regexp.MustCompile(`(?m)[\s"'](/[^\s"',}\]]+)`)
+
+// pathsToSave returns the files of a host that another cannot make for itself: the shared keys,
+// what flags name, and what those files name in turn, such as a webhook's certificates.
+func pathsToSave(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) (paths []string) {
+	own := []string{kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig, controlplane.SignerPath(cfg)}
+	for _, cert := range certs.Table() {
+		if cert.Issuer != "" && cert.Needed(cfg) {
+			own = append(own, cfg.CertPath(cert.File+".crt"), cfg.CertPath(cert.File+".key"))
+		}
+	}
+	add := func(file string) bool {
+		mode, err := h.Files.Mode(file)
+		if err != nil || !mode.IsRegular() || slices.Contains(own, file) || slices.Contains(paths, file) {
+			return false
+		}
+		paths = append(paths, file)
+		return true
+	}
+	for _, shared := range certs.Shared(cfg) {
+		add(shared.Path)
+	}
+	for _, authority := range rotation.Authorities() {
+		add(rotation.NextKeyPath(cfg, authority))
+	}
+	var follow func(pod *corev1.Pod, file string)
+	follow = func(pod *corev1.Pod, file string) {
+		if file == "" || !add(file) {
+			return
+		}
+		data, _ := h.Read(file)
+		for _, match := range absolutePath.FindAllSubmatch(data, -1) {
+			follow(pod, staticpod.HostPath(pod, string(match[1])))
+		}
+	}
+	for _, pod := range pods {
+		for _, file := range staticpod.NamedFiles(pod) {
+			follow(pod, file.Value)
+		}
+	}
+	return paths
+}
+
+const namePrefix = "kubeinit-backup-"
+
+// NameIn returns a path in a folder for a backup made now.
+func NameIn(h *host.Host, dir, node string, encrypted bool) string {
+	name := namePrefix + node + "-" + h.Timestamp() + ".tar.gz"
+	if encrypted {
+		name += ".age"
+	}
+	return filepath.Join(dir, name)
+}
+
+// Prune deletes all but the newest of one node's backups in a folder, and what killed runs left. It knows them by the names that NameIn gives.
+func Prune(ctx context.Context, h *host.Host, dir, node string, keep int) error {
+	names, err := h.List(dir)
+	if err != nil {
+		return err
+	}
+	ours := regexp.MustCompile(`^\.?` + regexp.QuoteMeta(namePrefix+node) + `-\d{8}T\d{6}Z\.tar\.gz(\.age)?(\.kubeinit)?$`)
+	for _, name := range slices.Backward(names) {
+		if !ours.MatchString(name) {
+			continue
+		}
+		if keep > 0 && strings.HasPrefix(name, namePrefix) {
+			keep--
+		} else if err := h.Remove(ctx, filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

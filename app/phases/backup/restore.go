@@ -1,0 +1,180 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/patches"
+)
+
+// RestoredPatchesDir is where a backup's patches go, wherever they came from.
+const RestoredPatchesDir = kubeinit.KubernetesDir + "/kubeinit-patches"
+
+// RestoreFiles writes the keys, the files that flags name, and the patches, which it returns.
+func (a *Archive) RestoreFiles(ctx context.Context, h *host.Host) (patches.Set, error) {
+	for _, file := range a.Files {
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return patches.Set{}, err
+		}
+	}
+	if len(a.Patches) == 0 {
+		return patches.Set{}, nil
+	}
+	if err := h.EmptyDir(event.Quiet(ctx), RestoredPatchesDir); err != nil {
+		return patches.Set{}, err
+	}
+	for _, patch := range a.Patches {
+		patch.Path = path.Join(RestoredPatchesDir, patch.Path)
+		if err := h.EnsureFile(ctx, patch); err != nil {
+			return patches.Set{}, err
+		}
+	}
+	return patches.Load(ctx, h.Files, RestoredPatchesDir)
+}
+
+// Holds reports whether the archive has a file for this path.
+func (a *Archive) Holds(path string) bool {
+	return slices.ContainsFunc(a.Files, func(f host.File) bool { return f.Path == path })
+}
+
+// SetAside keeps a copy in dir of all that a restore may replace, and removes what would get in its
+// way. The kubelet and the static pods must have been stopped.
+func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, dir string) error {
+	var removed []string
+	for _, component := range kubeinit.StaticPods() {
+		removed = append(removed, kubeinit.ManifestPath(component))
+	}
+	if a.Holds(cfg.CertPath("ca.key")) {
+		// The kubelet would prefer its own certificate, which may be of another CA or for another name.
+		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath())
+	}
+	for _, shared := range certs.Shared(cfg) {
+		if !a.Holds(shared.Path) {
+			removed = append(removed, shared.Path)
+		}
+	}
+	kept := append(kubeconfig.Paths(), cfg.Cluster.CertificatesDir, RestoredPatchesDir, kubeinit.KubeletConfigFile, kubeinit.KubeletFlagsFile)
+	for _, file := range a.Files {
+		kept = append(kept, file.Path)
+	}
+	if err := h.KeepCopies(dir, append(kept, removed...)...); err != nil {
+		return err
+	}
+	if h.Exists(dir) {
+		event.Act(ctx, "keep this node's present files in %s", dir)
+	}
+	for _, file := range removed {
+		if err := h.Remove(event.Quiet(ctx), file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RestoreData makes the snapshot the data of a cluster whose one member is this node. Data that was
+// there is moved aside once the new is whole. restore is nil in a plan.
+func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, source Source, restore etcdutil.Restorer) error {
+	if cfg.Cluster.Etcd.Local == nil {
+		return nil
+	}
+	dataDir := cfg.Cluster.Etcd.Local.DataDir
+	staging, member := path.Join(dataDir, "kubeinit-restore"), path.Join(dataDir, "member")
+	if err := cmp.Or(h.Files.RemoveAll(staging), h.EnsureDir(dataDir, 0o700), h.EnsureDir(staging, 0o700)); err != nil {
+		return err
+	}
+	// It would otherwise fill the disk that a failure may have been about.
+	defer func() { _ = h.Files.RemoveAll(staging) }()
+	name, _ := kubeinit.ArgValue(cfg.Cluster.Etcd.Local.ExtraArgs, "name")
+	restoration := etcdutil.Restoration{
+		Snapshot: path.Join(staging, snapshotEntry), Dir: path.Join(staging, "data"), Name: cmp.Or(name, cfg.Node.Name), PeerURL: etcd.PeerURL(cfg),
+		Token: "kubeinit-restore-" + h.Timestamp(), Bump: revisionBump(h.Machine.Now().Sub(a.Created)),
+	}
+	err := h.Files.WriteStream(restoration.Snapshot, 0o600, func(w io.Writer) error {
+		again, err := source.read(ctx, h, w)
+		if err == nil && again.Digest != a.Digest {
+			return fmt.Errorf("%s has changed since it was checked", source.Path)
+		}
+		return err
+	})
+	if err == nil && restore != nil {
+		err = restore(restoration)
+	}
+	if err != nil {
+		return fmt.Errorf("restore etcd's data: %w", err)
+	}
+	if h.Exists(member) {
+		aside := path.Join(dataDir, "replaced-member-"+h.Timestamp())
+		if err := h.Files.Rename(member, aside); err != nil {
+			return err
+		}
+		event.Act(ctx, "move etcd's present data to %s", aside)
+	}
+	if err := h.Files.Rename(path.Join(restoration.Dir, "member"), member); err != nil {
+		return err
+	}
+	event.Act(ctx, "restore etcd's data of %s into %s", a.Created.Format(time.RFC3339), dataDir)
+	return nil
+}
+
+// revisionBump is etcd's advice of a billion, and more as the backup ages, so that a second restore of it passes the first.
+func revisionBump(age time.Duration) uint64 {
+	const perSecond = 10_000
+	return 1_000_000_000 + uint64(max(age, 0)/time.Second)*perSecond
+}
+
+// TakeOver makes this node the cluster's one control plane. It gets the taints of the one that was
+// saved. The others' Nodes are deleted, and their pods with them, which are then started elsewhere.
+func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	nodes, err := kube.List[corev1.Node](ctx, cluster, "", metav1.ListOptions{LabelSelector: marknode.ControlPlaneRole})
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return node.Name == cfg.Node.Name }) {
+		cfg = new(*cfg)
+		if saved := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == a.Node }); saved >= 0 {
+			cfg.Node.Taints = slices.DeleteFunc(append([]corev1.Taint{}, nodes[saved].Spec.Taints...), func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.") })
+		}
+		if err := marknode.ControlPlane(ctx, cluster, cfg); err != nil {
+			return err
+		}
+	}
+	// With an external etcd the others may be alive, and are no danger.
+	if cfg.Cluster.Etcd.Local == nil {
+		return nil
+	}
+	for _, node := range nodes {
+		if node.Name == cfg.Node.Name {
+			continue
+		}
+		if _, err := cluster.Delete(ctx, &node); err != nil {
+			return err
+		}
+		// The cluster would do this a minute later.
+		pods, err := kube.List[corev1.Pod](ctx, cluster, "", metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
+		for i := 0; err == nil && i < len(pods); i++ {
+			_, err = cluster.Delete(event.Quiet(ctx), &pods[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package certs
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// encryptionFormat uses secretbox, which unlike aesgcm needs no rotation after a number of writes.
+// identity reads what was stored before.
+const encryptionFormat = `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+- resources: [secrets]
+  providers:
+  - secretbox:
+      keys:
+      - name: key1
+        secret: %s
+  - identity: {}
+`
+
+// EnsureEncryptionKey makes the key of a cluster that encrypts its Secrets. It never replaces one, even a lost one.
+func EnsureEncryptionKey(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
+	if !cfg.EncryptsSecrets() {
+		return nil
+	}
+	path := cfg.EncryptionKeyPath()
+	present, err := h.Read(path)
+	if err != nil {
+		return err
+	}
+	if present != nil {
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: path})
+		return nil
+	}
+	if apiServer, _ := staticpod.Read(h, kubeinit.APIServer); staticpod.Flag(apiServer, kubeinit.EncryptionFlag) == path {
+		if err := refuseBesideEtcdData(h, cfg, path); err != nil {
+			return err
+		}
+	}
+	key := make([]byte, 32)
+	_, _ = rand.Read(key) // It never fails.
+	return h.EnsureFile(ctx, host.File{Path: path, Data: fmt.Appendf(nil, encryptionFormat, base64.StdEncoding.EncodeToString(key)), Mode: 0o600, Secret: true})
+}

@@ -1,0 +1,224 @@
+// Package rotation replaces a cluster's CAs and its service account key in three passes, each of
+// which every node makes: trust both, switch, and drop the old. Its state is in the cluster.
+package rotation
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/pki"
+)
+
+// Pass is one of the three passes. The zero value is none of them.
+type Pass int
+
+// The passes, in their order.
+const (
+	Trust Pass = iota + 1
+	Switch
+	Drop
+)
+
+func passNames() []string { return []string{"none", "trust", "switch", "drop"} }
+
+func (p Pass) String() string { return passNames()[p] }
+
+// MarshalText makes a pass its name in JSON.
+func (p Pass) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText is the inverse of MarshalText.
+func (p *Pass) UnmarshalText(text []byte) error {
+	if i := slices.Index(passNames(), string(text)); i >= 0 {
+		*p = Pass(i)
+		return nil
+	}
+	return fmt.Errorf("there is no pass %q", text)
+}
+
+const (
+	stateVersion = 1
+	// stateName is that of the ConfigMap, of the Role that lets nodes read it, and of the Secret with the new keys.
+	stateName      = "kubeinit-ca-rotation"
+	stateKey       = "state"
+	doneAnnotation = "kubeinit/ca-rotation"
+
+	clusterCA, serviceAccounts = "ca", "sa"
+)
+
+// Authorities names what can be rotated.
+func Authorities() []string { return []string{clusterCA, "etcd-ca", "front-proxy-ca", serviceAccounts} }
+
+// State holds no secret.
+type State struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// Origin is the control plane that made the new keys.
+	Origin string `json:"origin"`
+	// Pass is the one that is under way, and Settled the last that every control plane has made, at SettledAt.
+	Pass      Pass      `json:"pass"`
+	Settled   Pass      `json:"settled"`
+	SettledAt time.Time `json:"settledAt,omitzero"`
+	// Replacements are by the names in Authorities.
+	Replacements map[string]Replacement `json:"replacements"`
+}
+
+// Replacement holds certificates as PEM, or for the service account key public keys.
+type Replacement struct {
+	Old string `json:"old"`
+	New string `json:"new"`
+	// Cross is the new CA as the old has signed it.
+	Cross string `json:"cross,omitempty"`
+}
+
+func stateMap() *corev1.ConfigMap { return &corev1.ConfigMap{ObjectMeta: kube.System(stateName)} }
+
+// Load returns the latest rotation, or nil if there has been none.
+func Load(ctx context.Context, cluster *kube.Cluster) (*State, error) {
+	configMap := stateMap()
+	found, err := cluster.Get(ctx, configMap)
+	// Nodes are given access to it as it is made.
+	if !found && (err == nil || apierrors.IsForbidden(err)) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parse(configMap)
+}
+
+func parse(configMap *corev1.ConfigMap) (*State, error) {
+	s := &State{}
+	err := json.Unmarshal([]byte(configMap.Data[stateKey]), s)
+	if err != nil || s.Version != stateVersion || s.Pass == 0 {
+		return nil, fmt.Errorf("ConfigMap kube-system/%s is damaged, or a later release wrote it", stateName)
+	}
+	return s, nil
+}
+
+func (s *State) encode(configMap *corev1.ConfigMap) error {
+	data, err := json.Marshal(s)
+	configMap.Data = map[string]string{stateKey: string(data)}
+	return err
+}
+
+// update makes a change to the state as it is by now.
+func (s *State) update(ctx context.Context, cluster *kube.Cluster, change func(*State)) error {
+	configMap := stateMap()
+	return cluster.Edit(event.Quiet(ctx), configMap, func() error {
+		current, err := parse(configMap)
+		if err != nil {
+			return err
+		}
+		if current.ID != s.ID {
+			return errors.New("another rotation has begun meanwhile")
+		}
+		change(current)
+		*s = *current
+		return s.encode(configMap)
+	})
+}
+
+// Advance begins the next pass.
+func (s *State) Advance(ctx context.Context, cluster *kube.Cluster, pass Pass) error {
+	event.Act(ctx, "begin the pass %s in the cluster", pass)
+	return s.update(ctx, cluster, func(s *State) { s.Pass = max(s.Pass, pass) })
+}
+
+// Names returns the authorities that are being replaced.
+func (s *State) Names() []string { return slices.Sorted(maps.Keys(s.Replacements)) }
+
+func (s *State) has(authority string) bool { return s.Replacements[authority].New != "" }
+
+// InvolvesWorkers is false if only CAs that no worker knows are being replaced.
+func (s *State) InvolvesWorkers() bool { return s.has(clusterCA) || s.has(serviceAccounts) }
+
+// Done returns the last pass that a Node has made. One that came after the end needs none.
+func (s *State) Done(node *corev1.Node) (pass Pass) {
+	if s.Settled == Drop && node.CreationTimestamp.After(s.SettledAt) || !s.InvolvesWorkers() && !marknode.IsControlPlane(node) {
+		return Drop
+	}
+	if name, current := strings.CutPrefix(node.Annotations[doneAnnotation], s.ID+"/"); current {
+		_ = pass.UnmarshalText([]byte(name)) // Anything else counts as none.
+	}
+	return pass
+}
+
+// Behind names the Nodes that have not made a pass, control planes first.
+func (s *State) Behind(nodes []corev1.Node, pass Pass) (controlPlanes, workers []string) {
+	for _, node := range nodes {
+		switch {
+		case s.Done(&node) >= pass:
+		case marknode.IsControlPlane(&node):
+			controlPlanes = append(controlPlanes, node.Name)
+		default:
+			workers = append(workers, node.Name)
+		}
+	}
+	return controlPlanes, workers
+}
+
+// Finished reports whether every Node has made the last pass.
+func (s *State) Finished(nodes []corev1.Node) bool {
+	controlPlanes, workers := s.Behind(nodes, Drop)
+	return s.Settled == Drop && len(controlPlanes)+len(workers) == 0
+}
+
+// arrange returns a bundle of certificates or public keys as it is after a pass. Others in it stay.
+func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
+	var others []byte
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old)) {
+			others = append(others, pem.EncodeToMemory(block)...)
+		}
+	}
+	// kubeadm takes the first for the one that signs.
+	if pass == Trust {
+		return append(others, r.New...)
+	}
+	return append([]byte(r.New), others...)
+}
+
+func sameKey(block *pem.Block, text string) bool {
+	keyOf := func(block *pem.Block) []byte {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return cert.RawSubjectPublicKeyInfo
+		}
+		return block.Bytes
+	}
+	other, _ := pem.Decode([]byte(text))
+	return other != nil && bytes.Equal(keyOf(block), keyOf(other))
+}
+
+func (r Replacement) newCert() (*x509.Certificate, error) {
+	chain, err := certutil.ParseCertsPEM([]byte(r.New))
+	if err != nil {
+		return nil, fmt.Errorf("the new CA in ConfigMap kube-system/%s is damaged: %w", stateName, err)
+	}
+	return chain[0], nil
+}
+
+// isKey reports whether PEM data holds the private key of the new authority.
+func (r Replacement) isKey(keyPEM []byte) bool {
+	key, err := pki.ParseKey(keyPEM)
+	if err != nil {
+		return false
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	return err == nil && sameKey(&pem.Block{Bytes: public}, r.New)
+}

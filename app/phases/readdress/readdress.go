@@ -1,0 +1,193 @@
+// Package readdress moves a node, or the cluster's endpoint, to another address. It edits what is
+// there, so it needs no API server to start with, and keeps what was edited by hand.
+package readdress
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/await"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// Move is a change of address, of endpoint, or of both. What does not change has the same value twice.
+type Move struct {
+	From, To netip.Addr
+	// These are the host:port at which the cluster's clients reach the API.
+	FromEndpoint, ToEndpoint string
+}
+
+// addressLike finds whole addresses, so that 10.0.0.1 is not taken for a part of 10.0.0.12.
+var addressLike = map[bool]*regexp.Regexp{true: regexp.MustCompile(`[\w.]+(/\d+)?`), false: regexp.MustCompile(`[\w:]+(/\d+)?`)}
+
+func (m Move) rewrite(text string) string {
+	return addressLike[m.From.Is4()].ReplaceAllStringFunc(text, func(word string) string {
+		if address, err := netip.ParseAddr(word); err == nil && address == m.From {
+			return m.To.String()
+		}
+		return word
+	})
+}
+
+// Host rewrites a control plane's files. What they were is kept in aside.
+func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, aside string) error {
+	kept := append(kubeconfig.Paths(), kubeinit.ManifestsDir, kubeinit.KubeletFlagsFile, kubeinit.KubeletConfigFile)
+	leaves := slices.DeleteFunc(certs.Table(), func(c certs.Cert) bool {
+		return !c.Needed(cfg) || !slices.Contains([]string{"apiserver", "etcd-server", "etcd-peer"}, c.Name)
+	})
+	for _, leaf := range leaves {
+		kept = append(kept, cfg.CertPath(leaf.File+".crt"))
+	}
+	if err := h.KeepCopies(aside, kept...); err != nil {
+		return err
+	}
+	event.Act(ctx, "keep this node's present files in %s", aside)
+	for _, leaf := range leaves {
+		names := []string{m.To.String()}
+		if endpoint, _, _ := net.SplitHostPort(m.ToEndpoint); leaf.Name == "apiserver" {
+			names = append(names, endpoint)
+		}
+		if err := leaf.ChangeNames(ctx, h, cfg, m.From.String(), names...); err != nil {
+			return err
+		}
+	}
+	// Where the endpoint is this node's address, the components' kubeconfigs must follow the node and the administrators' the endpoint.
+	local := func(address netip.Addr) string {
+		return netip.AddrPortFrom(address, uint16(cfg.LocalAPIEndpoint.BindPort)).String()
+	}
+	err := cmp.Or(
+		kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig),
+		kubeconfig.Repoint(ctx, h, local(m.From), local(m.To), kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig, kubeinit.KubeletKubeconfig),
+	)
+	if err == nil && m.FromEndpoint != local(m.To) {
+		err = kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeconfig.Paths()...)
+	}
+	for _, component := range kubeinit.StaticPods() {
+		if err == nil && m.From != m.To {
+			err = staticpod.Edit(ctx, h, component, m.rewrite)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return m.KubeletSettings(ctx, h)
+}
+
+// KubeletSettings rewrites the address in the kubelet's flags and configuration.
+func (m Move) KubeletSettings(ctx context.Context, h *host.Host) error {
+	for _, path := range []string{kubeinit.KubeletFlagsFile, kubeinit.KubeletConfigFile} {
+		data, err := h.Read(path)
+		if err == nil && data != nil && m.From != m.To {
+			err = h.EnsureFile(ctx, host.File{Path: path, Data: []byte(m.rewrite(string(data))), Mode: 0o644})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WarnOfOthers names the files that still hold the old address, and are not kubeinit's to change.
+func (m Move) WarnOfOthers(ctx context.Context, h *host.Host, more ...string) {
+	for _, path := range append([]string{"/etc/hosts", "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/root/.kube/config"}, more...) {
+		if data, _ := h.Read(path); m.From != m.To && m.rewrite(string(data)) != string(data) {
+			event.Warn(ctx, "%s still names %s; change that by hand", path, m.From)
+		}
+	}
+}
+
+// Member tells etcd where this node's member is now. That must be running.
+func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, patience time.Duration) error {
+	local, err := etcd.ReadLocal(h)
+	if local == nil || m.From == m.To {
+		return err
+	}
+	membership, err := local.Dial(h, dial, patience)
+	if err != nil {
+		return err
+	}
+	former := Move{From: m.To, To: m.From}.rewrite(local.PeerURL)
+	// This is a wait so that a plan, whose etcd is not up, passes over it.
+	err = h.Wait(ctx, "etcd's members", patience, func(ctx context.Context) error {
+		members, err := membership.Members(ctx)
+		if member := etcdutil.WithPeerURL(members, former); member != nil {
+			return await.Stop(membership.SetPeerURL(ctx, member.ID, local.PeerURL))
+		}
+		return err
+	})
+	if err == nil {
+		event.Act(ctx, "tell etcd that this member is at %s", local.PeerURL)
+	}
+	return err
+}
+
+// Cluster rewrites the ConfigMaps, and restarts kube-proxy if the endpoint has moved.
+func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterRuntimeConfig, now time.Time) error {
+	stored, err := uploadconfig.FetchCluster(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	moved, err := m.Rewritten(stored, local.LocalAPIEndpoint.BindPort)
+	if err != nil {
+		return err
+	}
+	if err := uploadconfig.Cluster(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Cluster: moved}); err != nil || m.FromEndpoint == m.ToEndpoint {
+		return err
+	}
+	if err := master.RepointClusterInfo(ctx, cluster, m.ToEndpoint); err != nil {
+		return err
+	}
+	return addons.RepointKubeProxy(ctx, cluster, m.FromEndpoint, m.ToEndpoint, now)
+}
+
+// Endpoint returns where the API is after a control plane's move: at the given endpoint, or else where it was, unless that was the node itself.
+func Endpoint(from, to netip.Addr, former, given string) string {
+	name, port, _ := net.SplitHostPort(former)
+	if given != "" {
+		givenName, givenPort, _ := kubeinit.SplitEndpoint(strings.ToLower(given))
+		return net.JoinHostPort(givenName, cmp.Or(givenPort, port))
+	}
+	if address, err := netip.ParseAddr(name); err == nil && address == from {
+		return net.JoinHostPort(to.String(), port)
+	}
+	return former
+}
+
+// Rewritten returns a configuration with the new address in place of the old, and the new endpoint.
+func (m Move) Rewritten(cluster v1beta4.ClusterConfiguration, port int32) (v1beta4.ClusterConfiguration, error) {
+	data, err := yaml.Marshal(cluster)
+	if err != nil {
+		return cluster, err
+	}
+	cfg := &kubeinit.ClusterRuntimeConfig{LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: m.To.String(), BindPort: port}}
+	if err := yaml.Unmarshal([]byte(m.rewrite(string(data))), &cfg.Cluster); err != nil {
+		return cluster, err
+	}
+	switch {
+	case m.FromEndpoint == m.ToEndpoint && cluster.ControlPlaneEndpoint != "":
+		cfg.Cluster.ControlPlaneEndpoint = cluster.ControlPlaneEndpoint
+	case cfg.Endpoint() != m.ToEndpoint:
+		cfg.Cluster.ControlPlaneEndpoint = m.ToEndpoint
+	}
+	return cfg.Cluster, nil
+}

@@ -1,0 +1,46 @@
+package replace
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// Kubelet makes a change to the kubelet's files, and restarts it if any differs. Its pods keep running.
+func (r Replacer) Kubelet(ctx context.Context, change Change) error {
+	changes, err := r.changes(ctx, change)
+	switch {
+	case err != nil:
+		return err
+	case !changes:
+		return change(ctx, r.Host)
+	}
+	return r.attempt(ctx, r.kubelet(), func(ctx context.Context) error { return change(ctx, r.Host) })
+}
+
+// RestartKubelet restarts it as it is, which ends its back-offs.
+func (r Replacer) RestartKubelet(ctx context.Context) error {
+	event.Act(ctx, "restart %s", kubelet.Unit)
+	return r.startKubelet(ctx)
+}
+
+func (r Replacer) kubelet() subject {
+	return r.onFiles(kubelet.Unit, r.startKubelet, kubeinit.KubeletFlagsFile, kubeinit.KubeletInstanceFile, kubeinit.KubeletConfigFile, kubeinit.KubeletKubeconfig)
+}
+
+func (r Replacer) startKubelet(ctx context.Context) error {
+	if err := r.Host.Services.Restart(ctx, kubelet.Unit); err != nil {
+		return fmt.Errorf("restart the kubelet: %w", err)
+	}
+	if err := kubelet.AssumeCurrent(ctx, r.Host); err != nil {
+		return err
+	}
+	// The flags may have moved its health port.
+	cfg := *r.Config
+	cfg.Node.KubeletExtraArgs, _ = kubelet.Args(r.Host)
+	return health.NewWatch(r.Host, &cfg).KubeletSteady(ctx, r.Timeout)
+}

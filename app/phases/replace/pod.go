@@ -1,0 +1,219 @@
+package replace
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+const (
+	restartLease = "kubeinit-restart"
+	// restartLeaseDuration outlasts a restart during which its holder cannot reach any API server.
+	restartLeaseDuration = time.Minute
+	// quorumPatience lets a member that has just been restarted elsewhere come back.
+	quorumPatience = 20 * time.Second
+)
+
+// Pod makes a change to a static pod. It restarts the pod if its manifest changes, and otherwise as Refresh does.
+func (r Replacer) Pod(ctx context.Context, component string, change Change) error {
+	plan, manifest := r.Host.Plan(), kubeinit.ManifestPath(component)
+	if err := change(event.Silent(ctx), plan); err != nil {
+		return err
+	}
+	before, _ := r.Host.Read(manifest)
+	apply := func(ctx context.Context) error { return change(ctx, r.Host) }
+	if after, _ := plan.Read(manifest); !bytes.Equal(before, after) {
+		return r.inTurn(ctx, component, func() error { return r.attempt(ctx, r.pod(component), apply) })
+	}
+	if err := apply(ctx); err != nil {
+		return err
+	}
+	return r.Refresh(ctx, component)
+}
+
+// Refresh restarts a static pod if a file that it reads only as it starts has changed since.
+func (r Replacer) Refresh(ctx context.Context, component string) error {
+	container, err := r.watch().Running(ctx, component)
+	if err != nil || container == nil {
+		return err
+	}
+	file, changed := r.newest(r.heldFiles(component))
+	if !changed.After(container.Created) {
+		return nil
+	}
+	return r.inTurn(ctx, component, func() error {
+		event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
+		return r.startPod(ctx, component)
+	})
+}
+
+// RefreshAll is Refresh for each static pod in turn.
+func (r Replacer) RefreshAll(ctx context.Context) error {
+	for _, component := range kubeinit.StaticPods() {
+		if err := r.Refresh(ctx, component); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// StopOutdated stops, without taking turns or waiting, each static pod whose files have changed. It is for a cluster that is down.
+func (r Replacer) StopOutdated(ctx context.Context) error {
+	for _, component := range kubeinit.StaticPods() {
+		if err := r.stopOutdated(ctx, component); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Halt stops the kubelet and the static pods, for a change that has no way back. Other pods keep running.
+// A kubelet that starts beside the pod of an earlier manifest can take two minutes to give that up.
+func (r Replacer) Halt(ctx context.Context) error {
+	unit, err := r.Host.Services.Status(ctx, kubelet.Unit)
+	if err == nil && (unit.Running || unit.Crashed) {
+		err = r.Host.Services.Stop(ctx, kubelet.Unit)
+	}
+	if err != nil {
+		return fmt.Errorf("stop the kubelet: %w", err)
+	}
+	runtime := r.Host.Runtime(r.Config.Node.CRISocket)
+	pods, err := runtime.Pods(ctx)
+	if err != nil {
+		return err
+	}
+	for _, component := range slices.Backward(kubeinit.StaticPods()) {
+		sandboxes := staticpod.Sandboxes(pods, component)
+		for _, sandbox := range sandboxes {
+			if err := runtime.RemovePod(ctx, sandbox.ID); err != nil {
+				return fmt.Errorf("stop %s: %w", component, err)
+			}
+		}
+		if len(sandboxes) > 0 {
+			event.Act(ctx, "stop %s", component)
+		}
+	}
+	// What was saved for a rollback no longer fits this node.
+	return r.Host.EmptyDir(event.Quiet(ctx), nodestate.RollbackDir)
+}
+
+func (r Replacer) pod(component string) subject {
+	return r.onFiles(component, func(ctx context.Context) error { return r.startPod(ctx, component) }, kubeinit.ManifestPath(component))
+}
+
+func (r Replacer) heldFiles(component string) []string {
+	manifest, _ := staticpod.Read(r.Host, component)
+	return staticpod.HeldFiles(manifest)
+}
+
+// newest passes over a file from the future, which no restart would catch up with.
+func (r Replacer) newest(paths []string) (newest string, at time.Time) {
+	for _, path := range paths {
+		if modified, _ := r.Host.Files.ModTime(path); modified.After(at) && !modified.After(time.Now()) {
+			newest, at = path, modified
+		}
+	}
+	return newest, at
+}
+
+func (r Replacer) startPod(ctx context.Context, component string) error {
+	if err := r.stopOutdated(ctx, component); err != nil {
+		return err
+	}
+	return r.watch().Component(ctx, component, r.Timeout)
+}
+
+// stopOutdated stops the containers that are older than the component's files. The kubelet starts their successor.
+func (r Replacer) stopOutdated(ctx context.Context, component string) error {
+	_, changed := r.newest(append(r.heldFiles(component), kubeinit.ManifestPath(component)))
+	runtime := r.Host.Runtime(r.Config.Node.CRISocket)
+	pods, err := runtime.Pods(ctx)
+	if err != nil {
+		return err
+	}
+	for _, sandbox := range staticpod.Sandboxes(pods, component) {
+		containers, err := runtime.Containers(ctx, sandbox.ID)
+		if err != nil {
+			return err
+		}
+		for _, container := range containers {
+			if container.Running && container.Name == component && container.Created.Before(changed) {
+				if err := runtime.StopContainer(ctx, container.ID, r.grace(component)); err != nil {
+					return fmt.Errorf("stop %s: %w", component, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// grace is short for the API server: it closes its port at once, and would then sit on its open
+// watches for the whole of the kubelet's 30 s.
+func (r Replacer) grace(component string) time.Duration {
+	if component != kubeinit.APIServer {
+		return 30 * time.Second
+	}
+	manifest, _ := staticpod.Read(r.Host, component)
+	grace := 5 * time.Second
+	for _, flag := range []string{"shutdown-delay-duration", "shutdown-watch-termination-grace-period"} {
+		asked, _ := time.ParseDuration(staticpod.Flag(manifest, flag))
+		grace += asked
+	}
+	return min(grace, 90*time.Second)
+}
+
+// inTurn restarts a pod while no other control plane does. One that is down already need not wait.
+func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
+	if r.Cluster == nil {
+		return restart()
+	}
+	if container, _ := r.watch().Running(ctx, component); container == nil {
+		return restart()
+	}
+	t := turn.Turn{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
+	var began bool
+	var outcome error
+	// The restart does not end with the turn: a rollback must not be cut short.
+	err := t.Run(ctx, r.Host, r.Cluster, func(context.Context) error {
+		if began, outcome = true, r.awaitQuorum(ctx, component); outcome != nil {
+			return nil
+		}
+		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*RolledBack)) {
+			return outcome
+		}
+		return nil
+	})
+	if began {
+		// A Lease that could not be given up runs out.
+		return outcome
+	}
+	return err
+}
+
+func (r Replacer) awaitQuorum(ctx context.Context, component string) error {
+	if component != kubeinit.Etcd {
+		return nil
+	}
+	local, err := etcd.ReadLocal(r.Host)
+	if local == nil {
+		return err
+	}
+	membership, err := local.Dial(r.Host, r.Dial, 0)
+	if err != nil {
+		return err
+	}
+	return r.Host.Wait(ctx, "the other etcd members", quorumPatience, func(ctx context.Context) error {
+		return etcd.CheckQuorumDuringRestart(ctx, membership, local.PeerURL)
+	})
+}

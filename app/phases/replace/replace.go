@@ -1,0 +1,194 @@
+// Package replace is the one way to change a running component: keep its old files, write the new
+// ones, wait for it to be healthy, and put the old ones back if it is not.
+package replace
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+const savedVersion = 1
+
+// Replacer changes the components of one node.
+type Replacer struct {
+	Host   *host.Host
+	Config *kubeinit.ClusterRuntimeConfig
+	// Cluster holds the Lease on which control planes take turns. It is nil where the cluster is down.
+	Cluster *kube.Cluster
+	Dial    etcdutil.Dialer
+	// Timeout bounds the wait for one component.
+	Timeout time.Duration
+}
+
+// Change writes a component's files. It is also run on a plan, to learn whether it would change any.
+type Change func(ctx context.Context, h *host.Host) error
+
+// RolledBack is the error of a change that was undone. The component runs as it did before.
+type RolledBack struct {
+	Component string
+	Cause     error
+}
+
+func (e *RolledBack) Error() string {
+	return fmt.Sprintf("%v\nSo the change to %s was rolled back, and it runs as before", e.Cause, e.Component)
+}
+
+func (e *RolledBack) Unwrap() error { return e.Cause }
+
+// subject is a component with the settings that can be put back.
+type subject struct {
+	name  string
+	read  func(context.Context) (map[string]string, error)
+	write func(context.Context, map[string]string) error
+	// start has the component run with its present settings, and waits until it is healthy.
+	start func(context.Context) error
+}
+
+// saved is a file in nodestate.RollbackDir. It exists from before a change until that is known to be good or undone.
+type saved struct {
+	Version  int               `json:"version"`
+	Settings map[string]string `json:"settings"`
+}
+
+func savedPath(name string) string { return path.Join(nodestate.RollbackDir, name+".json") }
+
+// attempt keeps what an interrupted attempt has saved, which is the last that was known to work.
+func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Context) error) error {
+	if !r.Host.Exists(savedPath(s.name)) {
+		settings, err := s.read(ctx)
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(saved{savedVersion, settings})
+		if err != nil {
+			return err
+		}
+		if err := r.Host.Files.WriteFile(savedPath(s.name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	if err := change(ctx); err != nil {
+		return err
+	}
+	event.Act(ctx, "restart %s", s.name)
+	return r.conclude(ctx, s, s.start(ctx))
+}
+
+// conclude keeps the present settings, or after a failure puts the saved ones back.
+func (r Replacer) conclude(ctx context.Context, s subject, failure error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if failure != nil {
+		if err := r.restore(ctx, s); err != nil {
+			return fmt.Errorf("%w\nPutting the earlier settings back has failed too: %w", failure, err)
+		}
+		failure = &RolledBack{Component: s.name, Cause: failure}
+	}
+	return cmp.Or(r.Host.Remove(event.Quiet(ctx), savedPath(s.name)), failure)
+}
+
+func (r Replacer) restore(ctx context.Context, s subject) error {
+	data, err := r.Host.Files.ReadFile(savedPath(s.name))
+	if err != nil {
+		return err
+	}
+	var old saved
+	if err := json.Unmarshal(data, &old); err != nil || old.Version != savedVersion {
+		return fmt.Errorf("%s is damaged, or a later release wrote it", savedPath(s.name))
+	}
+	event.Act(ctx, "put the earlier settings of %s back", s.name)
+	if err := s.write(event.Quiet(ctx), old.Settings); err != nil {
+		return err
+	}
+	return s.start(ctx)
+}
+
+// Settle concludes the changes that an interrupted run left in the air. It needs the cluster only
+// for kube-proxy, which comes last. A change that it has to undo draws a warning.
+func (r Replacer) Settle(ctx context.Context) error {
+	subjects := []subject{r.kubelet()}
+	for _, component := range kubeinit.StaticPods() {
+		subjects = append(subjects, r.pod(component))
+	}
+	if r.Cluster != nil {
+		subjects = append(subjects, r.kubeProxy())
+	}
+	for _, s := range subjects {
+		if !r.Host.Exists(savedPath(s.name)) {
+			continue
+		}
+		event.Act(ctx, "finish the interrupted change to %s", s.name)
+		err := r.conclude(ctx, s, r.resume(ctx, s))
+		if _, undone := errors.AsType[*RolledBack](err); undone {
+			event.Warn(ctx, "%v", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resume does not wait for a pod that has been crashing: its next start may be minutes away.
+func (r Replacer) resume(ctx context.Context, s subject) error {
+	if slices.Contains(kubeinit.StaticPods(), s.name) {
+		if failure, crashed := errors.AsType[*health.Failure](r.watch().Diagnose(ctx, s.name)); crashed && failure.Permanent {
+			return failure
+		}
+	}
+	return s.start(ctx)
+}
+
+func (r Replacer) watch() *health.Watch { return health.NewWatch(r.Host, r.Config) }
+
+// changes reports whether change would alter anything.
+func (r Replacer) changes(ctx context.Context, change Change) (bool, error) {
+	events, err := event.Collect(ctx, func(ctx context.Context) error { return change(ctx, r.Host.Plan()) })
+	return slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }), err
+}
+
+// onFiles returns a subject whose settings are files, by their paths.
+func (r Replacer) onFiles(name string, start func(context.Context) error, paths ...string) subject {
+	return subject{
+		name: name, start: start,
+		read: func(context.Context) (map[string]string, error) {
+			files := map[string]string{}
+			for _, path := range paths {
+				data, err := r.Host.Read(path)
+				if err != nil {
+					return nil, err
+				}
+				if data != nil {
+					files[path] = string(data)
+				}
+			}
+			return files, nil
+		},
+		write: func(ctx context.Context, files map[string]string) error {
+			var problems []error
+			for _, path := range paths {
+				mode, _ := r.Host.Files.Mode(path)
+				if data, existed := files[path]; existed {
+					problems = append(problems, r.Host.EnsureFile(ctx, host.File{Path: path, Data: []byte(data), Mode: cmp.Or(mode.Perm(), 0o600), Secret: true}))
+				} else {
+					problems = append(problems, r.Host.Remove(ctx, path))
+				}
+			}
+			return errors.Join(problems...)
+		},
+	}
+}

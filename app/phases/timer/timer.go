@@ -1,0 +1,161 @@
+// Package timer has systemd run a command on a schedule.
+package timer
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// The names of the jobs that there are.
+const (
+	Renewal = "kubeinit-renew"
+	Backup  = "kubeinit-backup"
+)
+
+const unitDir = "/etc/systemd/system/"
+
+// Job is a command and when to run it.
+type Job struct {
+	// Name is that of its service and of its timer.
+	Name, Description string
+	Command           []string
+	// Calendar is an OnCalendar expression, and Spread the longest random delay after it.
+	Calendar string
+	Spread   time.Duration
+}
+
+const (
+	serviceFormat = `[Unit]
+Description=%s
+After=network-online.target kubelet.service
+
+[Service]
+Type=oneshot
+ExecStart=%s
+`
+	timerFormat = `[Unit]
+Description=%s
+
+[Timer]
+OnCalendar=%s
+RandomizedDelaySec=%d
+Persistent=true
+
+[Install]
+WantedBy=timers.target
+`
+)
+
+var (
+	plainWord = regexp.MustCompile(`^[\w/.,:=@+-]+$`)
+	// calendar keeps other text out of the unit file. systemd judges the rest.
+	calendar = regexp.MustCompile(`^[\w *:,./~+-]+$`)
+)
+
+// quote keeps a word whole and literal in ExecStart; see systemd.service(5). Variables are not expanded in the first.
+func quote(word string, first bool) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	if !first {
+		word = strings.ReplaceAll(word, "$", "$$")
+	}
+	return strings.ReplaceAll(strconv.Quote(word), "%", "%%")
+}
+
+// Ensure writes the units and starts the timer. If systemd refuses them, the earlier ones are put back.
+func (j Job) Ensure(ctx context.Context, h *host.Host) error {
+	if !calendar.MatchString(j.Calendar) {
+		return fmt.Errorf("%q is not a systemd calendar expression, such as daily or 03:00", j.Calendar)
+	}
+	words := make([]string, len(j.Command))
+	for i, word := range j.Command {
+		words[i] = quote(word, i == 0)
+	}
+	unit, err := h.Services.Status(ctx, j.Name+".timer")
+	if err != nil {
+		return err
+	}
+	settled := unit.Running && unit.Enabled
+	var earlier []host.File
+	for _, file := range []host.File{
+		{Path: unitDir + j.Name + ".service", Mode: 0o644, Data: fmt.Appendf(nil, serviceFormat, j.Description, strings.Join(words, " "))},
+		{Path: unitDir + j.Name + ".timer", Mode: 0o644, Data: fmt.Appendf(nil, timerFormat, j.Description, j.Calendar, j.Spread/time.Second)},
+	} {
+		old, _ := h.Read(file.Path)
+		if settled = settled && bytes.Equal(old, file.Data); old != nil {
+			earlier = append(earlier, host.File{Path: file.Path, Mode: file.Mode, Data: old})
+		}
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	if settled {
+		return nil
+	}
+	if err := h.Services.Enable(ctx, j.Name+".timer"); err != nil {
+		return errors.Join(fmt.Errorf("systemd does not take the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err), j.putBack(event.Quiet(ctx), h, earlier))
+	}
+	event.Act(ctx, "start %s.timer", j.Name)
+	return nil
+}
+
+func (j Job) putBack(ctx context.Context, h *host.Host, earlier []host.File) error {
+	if len(earlier) < 2 {
+		return Remove(ctx, h, j.Name)
+	}
+	return errors.Join(h.EnsureFile(ctx, earlier[0]), h.EnsureFile(ctx, earlier[1]), h.Services.Enable(ctx, j.Name+".timer"))
+}
+
+// Remove stops a job's timer and deletes its units, if it has any.
+func Remove(ctx context.Context, h *host.Host, name string) error {
+	if h.Exists(unitDir + name + ".timer") {
+		if err := h.Services.Disable(ctx, name+".timer"); err != nil && !errors.Is(err, host.ErrNoServiceManager) {
+			return err
+		}
+	}
+	return errors.Join(h.Remove(ctx, unitDir+name+".timer"), h.Remove(ctx, unitDir+name+".service"))
+}
+
+// Status is how a job stands.
+type Status struct {
+	Enabled bool `json:"enabled"`
+	// Command is as its unit has it.
+	Command string `json:"command,omitempty"`
+	NextRun string `json:"nextRun,omitempty"`
+	// Failure holds the last lines of the latest run since the boot, if that has failed.
+	Failure []string `json:"failure,omitempty"`
+}
+
+var execStart = regexp.MustCompile(`(?m)^ExecStart=(.*)$`)
+
+// Read returns how a job stands.
+func Read(ctx context.Context, h *host.Host, name string) (Status, error) {
+	data, err := h.Read(unitDir + name + ".service")
+	match := execStart.FindSubmatch(data)
+	if match == nil {
+		return Status{}, err
+	}
+	timer, err := h.Services.Status(ctx, name+".timer")
+	if err != nil {
+		return Status{}, err
+	}
+	status := Status{Enabled: timer.Running && timer.Enabled, Command: string(match[1]), NextRun: timer.NextRun}
+	service, err := h.Services.Status(ctx, name+".service")
+	if service.Crashed {
+		log, _ := h.Services.Log(ctx, service.Invocation)
+		if status.Failure = log[max(len(log)-5, 0):]; len(log) == 0 {
+			status.Failure = []string{"see `journalctl -u " + name + "`"}
+		}
+	}
+	return status, err
+}

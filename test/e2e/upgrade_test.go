@@ -1,0 +1,145 @@
+//go:build linux
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/kubeinit/kubeinit/test/lab"
+)
+
+const formerVersion = "v1.33.4"
+
+// keepServing starts the pod web on a node, and asks its Service from that node until the function that it returns is called.
+func keepServing(t *testing.T, controlPlane, node *lab.Host) (stop func()) {
+	t.Helper()
+	controlPlane.WriteFile(t, "/root/workload.yaml", fmt.Sprintf(workload, lab.BusyboxImage, node.Name, node.Name))
+	awaitCommand(t, controlPlane, "kubectl", "apply", "-f", "/root/workload.yaml")
+	url := "http://" + controlPlane.Run(t, "kubectl", "get", "service", "web", "-o", "jsonpath={.spec.clusterIP}")
+	awaitCommand(t, node, "curl", "-sf", "-m", "2", url)
+	client := &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DialContext: node.DialContext, DisableKeepAlives: true}}
+	ctx, cancel := context.WithCancel(context.Background())
+	t.Cleanup(cancel)
+	var answers int
+	var failures []error
+	var asker sync.WaitGroup
+	asker.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+			if response, err := client.Get(url); err != nil {
+				failures = append(failures, err)
+			} else if answers++; response.Body.Close() != nil || response.StatusCode != http.StatusOK {
+				failures = append(failures, errors.New(response.Status))
+			}
+		}
+	})
+	return func() {
+		cancel()
+		asker.Wait()
+		if t.Logf("the workload answered %d times", answers); len(failures) > 0 || answers < 20 {
+			t.Errorf("%d requests failed: %v", len(failures), failures[:min(len(failures), 3)])
+		}
+		wantSame(t, "the restarts of the workload", "0", controlPlane.Run(t, "kubectl", "get", "pod", "web", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"))
+		controlPlane.Run(t, "kubectl", "delete", "-f", "/root/workload.yaml")
+	}
+}
+
+// installCurrent puts one of the current release's programs in /usr/bin.
+func installCurrent(t *testing.T, h *lab.Host, name string) {
+	t.Helper()
+	program, err := os.Open(filepath.Join(lab.Programs(t, lab.KubernetesVersion), name))
+	orFatal(t, err)
+	orFatal(t, errors.Join(h.Put(t.Context(), "/root/"+name, program), program.Close()))
+	h.Sh(t, "chmod +x /root/"+name+"; mv /root/"+name+" /usr/bin/")
+}
+
+// TestUpgrade takes two control planes and a worker that kubeadm made from 1.33 and etcd 3.5 to 1.34 and etcd 3.6.
+func TestUpgrade(t *testing.T) {
+	lab.Full(t)
+	hosts := lab.NewAt(t, formerVersion).Hosts(t, 1, 2, 3)
+	n1, n2, n3 := hosts[0], hosts[1], hosts[2]
+	c := config{version: formerVersion, cluster: quickKeys + "controlPlaneEndpoint: 192.0.2.11:6443", init: "nodeRegistration: {kubeletExtraArgs: [{name: register-schedulable, value: 'true'}]}"}
+	n1.Run(t, c.initCommand(t, n1, "kubeadm")...)
+	n2.Run(t, joinWith("kubeadm", n1.Run(t, "kubeinit", "token", "create", "--control-plane"))...)
+	n3.Sh(t, n1.Run(t, "kubeadm", "token", "create", "--print-join-command"))
+	awaitHealthy(t, hosts...)
+	wantNoDrift(t, hosts...)
+	stop := keepServing(t, n1, n3)
+	apply := []string{"kubeinit", "upgrade", "apply", "-y", lab.KubernetesVersion}
+	images := func() string {
+		return n1.Run(t, "kubectl", "-n", "kube-system", "get", "daemonset/kube-proxy", "deployment/coredns", "-o", "jsonpath={..image}")
+	}
+	etcdVersions := func(h *lab.Host) []string {
+		return []string{"curl", "-sf", "--cacert", "/etc/kubernetes/pki/etcd/ca.crt", "--cert", "/etc/kubernetes/pki/etcd/peer.crt", "--key", "/etc/kubernetes/pki/etcd/peer.key", "https://" + h.IP + ":2379/version"}
+	}
+	steps(t,
+		step{"plan, diff and refusals change nothing", func(t *testing.T) {
+			before := hostState(t, n1)
+			installCurrent(t, n1, "kubeadm")
+			plan := func(tool string) (rows []string) {
+				listing := n1.Run(t, tool, "upgrade", "plan", lab.KubernetesVersion, "--ignore-preflight-errors=all", "-o",
+					`jsonpath={.apiVersion} {.kind} {.configVersions}{"\n"}{range .availableUpgrades[*].components[*]}{.name} {.nodeName} {.currentVersion} {.newVersion}{"\n"}{end}`)
+				return slices.DeleteFunc(slices.Sorted(strings.Lines(listing)), func(row string) bool { return strings.HasPrefix(row, "kubeadm ") })
+			}
+			wantSame(t, "the plans", plan("kubeadm"), plan("kubeinit"))
+			wantText(t, n1.Run(t, "kubeinit", "upgrade", "diff", lab.KubernetesVersion, "-c", "0"), "+    image: registry.k8s.io/etcd:3.6.5-0", "+    image: registry.k8s.io/kube-apiserver:v1.34.3")
+			wantText(t, n1.Try(t, append(apply, "--dry-run")...).Stderr, "would pull the image", "would restart etcd")
+			wantRefusal(t, n1.Try(t, "kubeinit", "upgrade", "apply", "-f", "v1.35.0"), "one minor at a time")
+			wantRefusal(t, n1.Try(t, "kubeinit", "upgrade", "apply", "-y", "v1.34.0-rc.1"), "--allow-release-candidate-upgrades")
+			wantRefusal(t, n1.Try(t, apply...), "[ERROR ImagePull]")
+			wantUnchanged(t, n1, before)
+			wantText(t, n1.Run(t, etcdVersions(n1)...), `"etcdcluster":"3.5.0"`)
+		}},
+		step{"the first control plane, killed three times", func(t *testing.T) {
+			registry := n3.Listen(t, ":5000")
+			go func() { _ = http.Serve(registry, lab.Registry()) }()
+			for _, h := range hosts {
+				h.WriteFile(t, "/etc/containerd/certs.d/registry.k8s.io/hosts.toml", "[host.\"http://n3:5000\"]\n")
+				h.Run(t, "kubeinit", "config", "images", "pull", "--kubernetes-version", lab.KubernetesVersion)
+			}
+			certificate := n1.ReadFile(t, "/etc/kubernetes/pki/apiserver.crt")
+			killAfter(t, n1, "update /etc/kubernetes/pki/apiserver-etcd-client.key", apply...)
+			killAfter(t, n1, "restart etcd", apply...)
+			killAfter(t, n1, "restart kube-apiserver", apply...)
+			wantText(t, n1.Run(t, apply...), "still need `kubeinit upgrade node`: n2")
+			wantText(t, images(), "kube-proxy:"+formerVersion)
+			wantText(t, n1.Sh(t, "kubeinit backup verify $(ls /etc/kubernetes/tmp/kubeinit-before-* | head -n 1)"), "a snapshot by etcd 3.5.21-0", formerVersion)
+			if flags := n1.ReadFile(t, "/var/lib/kubelet/kubeadm-flags.env"); strings.Contains(flags, "register-schedulable") || certificate == n1.ReadFile(t, "/etc/kubernetes/pki/apiserver.crt") {
+				t.Errorf("the certificate is the old one, or a removed flag is left: %s", flags)
+			}
+			before := hostState(t, n1)
+			n1.Run(t, apply...)
+			wantUnchanged(t, n1, before)
+		}},
+		step{"the others", func(t *testing.T) {
+			wantRefusal(t, n2.Try(t, "kubeinit", "apply", "-y"), "finish the upgrade first")
+			n2.Run(t, "kubeinit", "upgrade", "node")
+			wantText(t, images(), "kube-proxy:"+lab.KubernetesVersion, "coredns:v1.12.1")
+			n3.Run(t, "kubeinit", "upgrade", "node")
+			for _, h := range hosts {
+				installCurrent(t, h, "kubelet")
+				h.Run(t, "systemctl", "restart", "kubelet")
+				awaitCommand(t, n1, "kubectl", "wait", "--for=jsonpath={.status.nodeInfo.kubeletVersion}="+lab.KubernetesVersion, "node/"+h.Name)
+			}
+			awaitCommand(t, n1, "kubectl", "-n", "kube-system", "rollout", "status", "daemonset/kube-proxy", "deployment/coredns")
+			stop()
+			wantText(t, awaitCommand(t, n1, etcdVersions(n1)...), `"etcdcluster":"3.6.0"`)
+			checkTraffic(t, n1, n2, n3)
+			awaitHealthy(t, hosts...)
+			wantNoDrift(t, hosts...)
+			// kubeadm finds nothing to change in what kubeinit has written.
+			wantSame(t, "kubeadm's changes", "", strings.Join(regexp.MustCompile(`(?m)^[+-] .*`).FindAllString(
+				regexp.MustCompile(`(?m)^.*(manifest-hash|annotations:).*$`).ReplaceAllString(n1.Run(t, "kubeadm", "upgrade", "diff", lab.KubernetesVersion), ""), -1), "\n"))
+		}},
+	)
+}
