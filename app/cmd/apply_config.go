@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
@@ -36,7 +38,7 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 	if version := &file.Cluster.KubernetesVersion; *version == "" || release.IsLabel(strings.TrimPrefix(*version, "release/")) {
 		*version = r.stored.Cluster.KubernetesVersion
 	}
-	if err := check(ctx, file, slices.DeleteFunc(file.Documents(), func(kind string) bool { return kind == v1beta4.KindJoin })...); err != nil {
+	if err := check(ctx, file, slices.DeleteFunc(file.Documents(), func(kind string) bool { return kind == v1beta4.KindJoin || kind == v1beta4.KindInit })...); err != nil {
 		return nil, err
 	}
 	config.Normalise(&file.Cluster)
@@ -69,18 +71,17 @@ func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.P
 	for _, document := range []struct {
 		kind     string
 		fields   nodeFields
-		address  string
-		timeouts *v1beta4.Timeouts
+		endpoint v1beta4.APIEndpoint
 	}{
-		{v1beta4.KindInit, initFields(file), file.Init.LocalAPIEndpoint.AdvertiseAddress, file.Init.Timeouts},
-		{v1beta4.KindJoin, joinFields(file), cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{}).LocalAPIEndpoint.AdvertiseAddress, file.Join.Timeouts},
+		{v1beta4.KindInit, initFields(file), file.Init.LocalAPIEndpoint},
+		{v1beta4.KindJoin, joinFields(file), cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{}).LocalAPIEndpoint},
 	} {
 		node := document.fields.registration
 		if !file.Has(document.kind) {
 			continue
 		}
 		mine := state.Joined == (document.kind == v1beta4.KindJoin)
-		if address, err := netip.ParseAddr(document.address); node.Name != "" {
+		if address, err := netip.ParseAddr(document.endpoint.AdvertiseAddress); node.Name != "" {
 			mine = strings.EqualFold(node.Name, r.cfg.Node.Name)
 		} else if err == nil && !address.IsUnspecified() {
 			mine = address == r.cfg.AdvertiseAddress()
@@ -91,6 +92,18 @@ func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.P
 		}
 		if node.KubeletExtraArgs != nil {
 			r.cfg.Node.KubeletExtraArgs = withIdentity(node.KubeletExtraArgs, r.cfg.Node.KubeletExtraArgs)
+		}
+		if name, err := config.NodeName(r.host, r.cfg.Node); err != nil || name != r.cfg.Node.Name {
+			return nil, cmp.Or(err, fmt.Errorf("hostname-override cannot rename the node %s, whose certificate names it; run reset, and join again", r.cfg.Node.Name))
+		}
+		r.cfg.Node.ImagePullPolicy, r.cfg.Node.ImagePullSerial = cmp.Or(node.ImagePullPolicy, corev1.PullIfNotPresent), node.ImagePullSerial
+		// /var/run leads to /run.
+		socket := func(text string) string { return strings.TrimPrefix(strings.TrimPrefix(text, "unix://"), "/var") }
+		if node.CRISocket != "" && socket(node.CRISocket) != socket(r.cfg.Node.CRISocket) {
+			event.Warn(ctx, "the file's criSocket is not used: this node keeps %s", r.cfg.Node.CRISocket)
+		}
+		if port := document.endpoint.BindPort; port != 0 && r.isControlPlane() && port != r.cfg.LocalAPIEndpoint.BindPort {
+			event.Warn(ctx, "the file's bindPort is not used: this node keeps %d", r.cfg.LocalAPIEndpoint.BindPort)
 		}
 		r.ignored = slices.Concat(r.ignored, node.IgnorePreflightErrors)
 		return *document.fields.patches, nil
@@ -112,7 +125,7 @@ func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
 
 // checks refuse what cannot be applied safely.
 func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
-	checks, err := r.manifestChecks()
+	checks, err := r.manifestChecks(true)
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +152,7 @@ func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
 	if etcd := r.cfg.Cluster.Etcd.Local; etcd != nil && etcd.ImageTag != "" {
 		checks = append(checks, preflight.EtcdUpgrade(r.host, r.dialEtcd, etcd.ImageTag))
 	}
-	return append(checks, preflight.EtcdData(r.host, r.cfg, nodestate.State{Stage: nodestate.Established, ControlPlane: true})...), nil
+	return checks, nil
 }
 
 func (r *applyRun) gainsEndpoint() bool {

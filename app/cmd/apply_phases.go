@@ -117,7 +117,7 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 		return r.patches.Has(target) && (r.storesCluster || r.patchesDir != r.record.Inputs.PatchesDir)
 	}
 	if r.stored.KubeProxy != nil && (r.gainsEndpoint() || r.stored.KubeProxy.Meaning() != r.cfg.KubeProxy.Meaning()) {
-		if err := r.replacer().KubeProxy(ctx); err != nil {
+		if err := r.replacer().KubeProxy(ctx, r.stored.Endpoint()); err != nil {
 			return err
 		}
 	}

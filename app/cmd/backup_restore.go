@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
@@ -34,8 +36,6 @@ type restoration struct {
 	archive  *backup.Archive
 	recovery nodestate.Recovery
 	move     readdress.Move
-	// resuming means that an earlier run has stopped the cluster that was here.
-	resuming bool
 }
 
 type restoreOptions struct {
@@ -99,7 +99,7 @@ func (p *program) runRestore(command *cobra.Command, s *restoration, options res
 		return err
 	}
 	checked.patches = base.patches
-	if err := checked.preflight(ctx, nil, append(checked.basicChecks(base.cfg.Node.CRISocket), s.clusterIsDown(in(p.realWorld(0))))...); err != nil {
+	if err := checked.preflight(ctx, nil, append(checked.basicChecks(base.cfg.Node.CRISocket), s.clusterIsDown(in(p.realWorld(0))), backup.CheckDataDir(base.cfg, base.patches))...); err != nil {
 		return err
 	}
 	proceed, err := p.propose(ctx, options.askFlags, func(ctx context.Context) error {
@@ -137,7 +137,7 @@ func (s *restoration) prepare(ctx context.Context, p *program, options restoreOp
 	if r.state, err = nodestate.Classify(p.host); err != nil {
 		return nil, err
 	}
-	if s.resuming = record.Unfinished == nodestate.Restore; s.resuming {
+	if record.Unfinished == nodestate.Restore {
 		s.recovery = record.Recovery
 	}
 	if len(s.archive.Patches) > 0 {
@@ -147,21 +147,28 @@ func (s *restoration) prepare(ctx context.Context, p *program, options restoreOp
 		return nil, err
 	}
 	saved := s.archive.Config
-	s.move = readdress.Move{From: saved.AdvertiseAddress(), To: r.cfg.AdvertiseAddress(), FromEndpoint: saved.Endpoint()}
-	s.move.ToEndpoint = readdress.Endpoint(s.move.From, s.move.To, saved.Endpoint(), cmp.Or(options.endpoint, s.recovery.Endpoint))
+	s.move = readdress.NewMove(saved.AdvertiseAddress(), r.cfg.AdvertiseAddress(), saved.Endpoint(), cmp.Or(options.endpoint, s.recovery.Endpoint))
+	s.move.OtherHost = true
 	if r.cfg.Cluster, err = s.move.Rewritten(saved.Cluster, s.archive.Port); err != nil {
 		return nil, err
 	}
 	if local := r.cfg.Cluster.Etcd.Local; local != nil {
 		// Only the etcd that wrote the data is sure to read it.
 		local.ImageTag = cmp.Or(s.archive.EtcdTag, local.ImageTag)
+		local.ExtraArgs = slices.DeleteFunc(local.ExtraArgs, func(arg v1beta4.Arg) bool {
+			placesData := arg.Name == "wal-dir" || arg.Name == "data-dir" && arg.Value != local.DataDir
+			if placesData {
+				event.Warn(ctx, "etcd's --%s is left out, since all of the data is restored into %s; take it out of the stored configuration", arg.Name, local.DataDir)
+			}
+			return placesData
+		})
 		// The data has its member's name and address in it.
 		if !etcd.HasData(p.host, local.DataDir) || s.recovery.Node != r.cfg.Node.Name || s.recovery.Address != s.move.To.String() {
 			s.recovery.Restored = ""
 		}
 	}
 	s.recovery.Aside, s.recovery.Node = cmp.Or(s.recovery.Aside, asideFor(p.host, "restore")), r.cfg.Node.Name
-	s.recovery.Address, s.recovery.Endpoint = s.move.To.String(), s.move.ToEndpoint
+	s.recovery.Address, s.recovery.Endpoint = s.move.To.String(), s.move.Given
 	return r, nil
 }
 
@@ -207,7 +214,8 @@ func (s *restoration) nodeConfig(ctx context.Context, h *host.Host, options rest
 // clusterIsDown refuses to start a second copy of a cluster that lives on elsewhere.
 func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
 	return preflight.Check{Name: "ClusterAlive", Run: func(ctx context.Context) error {
-		if s.resuming || r.cfg.Cluster.Etcd.Local == nil {
+		// What answers once the data is back is this host.
+		if s.recovery.Restored != "" || r.cfg.Cluster.Etcd.Local == nil {
 			return nil
 		}
 		const cure = "a restore would split the cluster in two. To replace one control plane, use `kubeinit node remove` and join; to go back in time, stop the others first"
@@ -222,7 +230,13 @@ func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
 		}
 		for _, endpoint := range []string{s.archive.Config.Endpoint(), s.archive.Config.LocalEndpoint()} {
 			err := r.host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
-			if status, ok := errors.AsType[*host.StatusError](err); err == nil || ok && status.Code == http.StatusUnauthorized && !r.state.ControlPlane {
+			if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusUnauthorized {
+				// It tells nothing to an anonymous client. Without a credential, it is taken to be ready.
+				if err = nil; r.host.Exists(kubeinit.AdminKubeconfig) {
+					_, err = r.connect(r.kubeconfigFor(kubeinit.AdminKubeconfig, endpoint)).Get(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
+				}
+			}
+			if err == nil {
 				return fmt.Errorf("an API server is ready at %s, and %s", endpoint, cure)
 			}
 		}
@@ -288,5 +302,6 @@ func (s *restoration) takeOver(ctx context.Context, r *initRun) error {
 	if err := s.archive.TakeOver(ctx, r.admin, r.cfg); err != nil {
 		return err
 	}
-	return s.move.Cluster(ctx, r.admin, r.cfg, r.host.Machine.Now())
+	_, err := s.move.Cluster(ctx, r.admin, r.cfg, r.host.Machine.Now())
+	return err
 }

@@ -8,12 +8,16 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -53,6 +57,7 @@ type renewRun struct {
 	algorithm pki.Algorithm
 	// What the run has come across.
 	found, renewed, expired bool
+	kubeletSteps            []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
 }
 
 func (p *program) renewCommand(name, short string, leaves ...renewal.Cert) *cobra.Command {
@@ -90,16 +95,10 @@ func (r *renewRun) run(command *cobra.Command, leaves []renewal.Cert) (err error
 	if all && !worker && !r.found {
 		return cmp.Or(errors.Join(faults...), errNoCertificates(r.cfg))
 	}
-	kubeletChange := func(context.Context, *host.Host) error { return nil }
 	if all {
-		kubeletChange, err = r.kubeletRenewal()
-		faults = append(faults, err)
+		faults = append(faults, r.planKubelet())
 	}
-	if r.restart {
-		faults = append(faults, r.restartHolders(ctx, kubeletChange))
-	} else {
-		faults = append(faults, kubeletChange(ctx, r.host))
-	}
+	faults = append(faults, r.restartHolders(ctx))
 	switch err := errors.Join(faults...); {
 	case err != nil || !all:
 		return err
@@ -140,57 +139,88 @@ func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
 	return r.printf("certificate %s renewed\n", leaf.Name)
 }
 
-// kubeletRenewal returns what there is to do for the kubelet, and why the rest cannot be done here.
-func (r *renewRun) kubeletRenewal() (replace.Change, error) {
-	var steps []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
+// planKubelet notes what there is to do for the kubelet, and says why the rest cannot be done here.
+func (r *renewRun) planKubelet() error {
 	var faults []error
 	now := r.host.Machine.Now()
 	for _, cert := range renewal.KubeletCerts(r.host, r.cfg) {
 		switch {
 		case !cert.DueBy(now, now.Add(r.within.Duration)):
 		case cert.IsClient() && r.host.Exists(r.cfg.CertPath("ca.key")):
-			steps = append(steps, renewal.RenewKubeletClient)
+			r.kubeletSteps = append(r.kubeletSteps, renewal.RenewKubeletClient)
 		case cert.IsClient() && now.After(cert.Expires):
 			faults = append(faults, errors.New("the kubelet's certificate has expired, and only the cluster can issue another: "+
 				"run the command that `kubeinit token create --print-join-command` prints on a control plane here, with no reset"))
 		case cert.IsClient() || cert.Rotates:
 			faults = append(faults, fmt.Errorf("%s expires on %s, and the kubelet has not got another; `kubectl get csr` shows its request", cert.Name, cert.Expires.UTC().Format(time.DateOnly)))
 		case r.restart:
-			steps = append(steps, renewal.DropKubeletServer)
+			r.kubeletSteps = append(r.kubeletSteps, renewal.DropKubeletServer)
 		}
 	}
-	r.renewed = r.renewed || len(steps) > 0
-	return func(ctx context.Context, h *host.Host) error {
-		for _, step := range steps {
-			if err := step(ctx, h, r.cfg); err != nil {
-				return err
-			}
-		}
-		return nil
-	}, errors.Join(faults...)
+	r.renewed = r.renewed || len(r.kubeletSteps) > 0
+	return errors.Join(faults...)
 }
 
-func (r *renewRun) restartHolders(ctx context.Context, kubeletChange replace.Change) (err error) {
+func (r *renewRun) renewKubelet(ctx context.Context, h *host.Host) error {
+	for _, step := range r.kubeletSteps {
+		if err := step(ctx, h, r.cfg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// restartHolders restarts a kubelet that gets a new identity even without --restart: it has none that works.
+func (r *renewRun) restartHolders(ctx context.Context) (err error) {
+	if !r.restart && r.kubeletSteps == nil {
+		return nil
+	}
 	if r.cfg.Node.CRISocket, err = config.CRISocket(ctx, r.host, ""); err != nil {
 		return err
 	}
 	timeouts := defaultTimeouts()
 	w := r.realWorld(timeouts.KubernetesAPICall.Duration)
-	replacer := replace.Replacer{Host: w.host, Config: r.cfg, Dial: w.dialEtcd, Timeout: timeouts.ControlPlaneComponentHealthCheck.Duration}
-	if !r.cfg.IsControlPlane() {
-		return errors.Join(replacer.Kubelet(ctx, kubeletChange), replacer.Settle(ctx))
+	replacer := replace.Replacer{Host: w.host, Config: r.cfg, Dial: w.dialEtcd, Timeout: timeouts.ControlPlaneComponentHealthCheck.Duration, Only: renewal.Paths(r.cfg)}
+	// A timer has no business with a node that is as it was, however that is.
+	if !r.renewed && r.within.given() && !replacer.HasWork(ctx) {
+		return nil
 	}
-	watch := health.NewWatch(w.host, r.cfg)
-	if !r.expired && watch.Diagnose(ctx, kubeinit.APIServer) == nil {
-		replacer.Cluster = w.connect(w.kubeconfigAt(*r.source.kubeconfig))
-		return inOrder(ctx, func(ctx context.Context) error { return replacer.Kubelet(ctx, kubeletChange) }, replacer.Settle, replacer.RefreshAll)
+	state, _ := nodestate.Classify(r.host)
+	if unit, err := r.host.Services.Status(ctx, kubelet.Unit); err != nil || state.Command != "" || !unit.Running && !unit.Crashed {
+		event.Warn(ctx, "nothing is restarted: the kubelet has been stopped, or another command has not finished on this host")
+		return r.renewKubelet(ctx, r.host)
 	}
-	// There is no Lease to take, and nothing that is up to protect.
-	err = inOrder(ctx, func(ctx context.Context) error { return kubeletChange(ctx, w.host) }, replacer.StopOutdated, replacer.RestartKubelet)
-	if err != nil {
+	if err := replacer.Kubelet(ctx, r.renewKubelet); err != nil || !r.restart {
 		return err
 	}
-	err = watch.Component(ctx, kubeinit.Etcd, loneEtcdPatience)
+	if !r.cfg.IsControlPlane() {
+		return replacer.Settle(ctx)
+	}
+	watch := health.NewWatch(w.host, r.cfg)
+	down := watch.Diagnose(ctx, kubeinit.APIServer) != nil
+	patience := timeouts.KubernetesAPICall.Duration
+	if down || r.expired {
+		patience = storedConfigPatience
+	}
+	admin := w.kubeconfigAt(*r.source.kubeconfig)
+	if _, err := r.realWorld(patience).connect(admin).Get(event.Silent(ctx), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.cfg.Node.Name}}); err == nil {
+		replacer.Cluster = w.connect(admin)
+		if err := inOrder(ctx, replacer.Settle, replacer.RefreshAll); err != nil || !down {
+			return err
+		}
+	} else if err := replacer.StopOutdated(ctx); err != nil {
+		// There was no Lease to take, and nothing that is up to protect.
+		return err
+	}
+	return revive(ctx, replacer, watch)
+}
+
+// revive ends the back-offs of a control plane that has been failing, and waits for it.
+func revive(ctx context.Context, replacer replace.Replacer, watch *health.Watch) error {
+	if err := replacer.RestartKubelet(ctx); err != nil {
+		return err
+	}
+	err := watch.Component(ctx, kubeinit.Etcd, loneEtcdPatience)
 	if running, _ := watch.Running(ctx, kubeinit.Etcd); err != nil && running != nil {
 		event.Warn(ctx, "this node is ready, but etcd has no quorum yet: run the same command on the other control planes")
 		return nil

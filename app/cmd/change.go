@@ -43,8 +43,8 @@ type changeRun struct {
 	record      nodestate.Record
 	// pending is what this Node is marked as having yet to apply.
 	pending []string
-	// behind means that the stored configuration has moved on since this node's files were written.
-	behind     bool
+	// written is stored, at the version for which this node's files were written.
+	written    *kubeinit.ClusterRuntimeConfig
 	kubeconfig string
 	// admin is the cluster as its administrator, or on a worker as its kubelet.
 	admin      *kube.Cluster
@@ -118,7 +118,7 @@ func (p *program) openNode(ctx context.Context, kubeconfig string, timeouts *v1b
 		return nil, err
 	}
 	r.cfg, r.pending, r.patchesDir = r.stored, marknode.Pending(node), r.record.Inputs.PatchesDir
-	r.behind = len(r.pending) > 0
+	r.written = r.stored
 	r.startup = nodeconfig.Startup(p.host, timeouts.ControlPlaneComponentHealthCheck.Duration)
 	return r.in(r.world), nil
 }
@@ -188,12 +188,16 @@ func (r *changeRun) configureKubelet(ctx context.Context, h *host.Host) error {
 }
 
 // manifestChecks are those of the static pods that cfg gives.
-func (r *changeRun) manifestChecks() ([]preflight.Check, error) {
+func (r *changeRun) manifestChecks(withEtcd bool) ([]preflight.Check, error) {
 	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.startup)
 	if err != nil || len(pods) == 0 {
 		return nil, err
 	}
-	return []preflight.Check{preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0])}, nil
+	checks := []preflight.Check{preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0])}
+	if withEtcd && r.runs(kubeinit.Etcd) {
+		checks = append(checks, preflight.EtcdPlace(r.host, pods[len(pods)-1]))
+	}
+	return checks, nil
 }
 
 // awaitHealthy is needed after restarts: with one API server, the other components lose their leases and restart too.

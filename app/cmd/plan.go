@@ -81,7 +81,7 @@ func (p *program) planApply(ctx context.Context, r *applyRun) (changePlan, error
 // lostEdits finds the lines of a plan that are also the node's drift from the stored configuration.
 func (p *program) lostEdits(ctx context.Context, r *changeRun, plan changePlan) ([]lostEdit, error) {
 	stored := r.in(p.planWorld(false))
-	stored.cfg = r.stored
+	stored.cfg = r.written
 	// New patches are no drift, and the earlier ones may be gone.
 	if r.patchesDir != r.record.Inputs.PatchesDir {
 		stored.patches, _ = patches.Load(event.Silent(ctx), r.host.Files, r.record.Inputs.PatchesDir)
@@ -99,7 +99,7 @@ func (p *program) lostEdits(ctx context.Context, r *changeRun, plan changePlan) 
 		// A node that is behind the stored configuration differs from it with no edit, and only a manifest's hash can tell.
 		unedited, known := nodeconfig.Unedited(r.host, drifted.What)
 		i := slices.IndexFunc(plan.Changes, func(c plannedChange) bool { return c.What == drifted.What })
-		if i < 0 || drifted.Action != "update" || known && unedited || !known && r.behind {
+		if i < 0 || drifted.Action != "update" || known && unedited || !known && len(r.pending) > 0 {
 			continue
 		}
 		undone := changedLines(plan.Changes[i].Diff)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -60,6 +61,10 @@ func (p *program) readdressCommand() *cobra.Command {
 			return err
 		}
 		if r.move.From == r.move.To && r.move.FromEndpoint == r.move.ToEndpoint {
+			if replacer := r.replacer(); !flags.dryRun && !r.cfg.IsControlPlane() && replacer.HasWork(ctx) {
+				// A killed run has rewritten the kubelet's files, and not restarted it.
+				return replacer.Settle(ctx)
+			}
 			return p.printf("This node already has the right address and endpoint. Nothing was changed.\n")
 		}
 		serial := workflow.Selection{Serial: true}
@@ -115,8 +120,8 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 	from, former := cfg.AdvertiseAddress(), kubeconfig.Endpoint(p.host, ownKubeconfig(cfg))
 	if earlier := record.Recovery; record.Unfinished == nodestate.Readdress {
 		from, _ = netip.ParseAddr(earlier.FormerAddress)
-		if to.IsValid() && to.String() != earlier.Address || endpoint != "" && readdress.Endpoint(from, to, earlier.FormerEndpoint, endpoint) != earlier.Endpoint {
-			return nil, fmt.Errorf("a move to %s, with the endpoint %s, has not finished; run `kubeinit node readdress` alone to finish it first", earlier.Address, earlier.Endpoint)
+		if to.IsValid() && to.String() != earlier.Address || endpoint != "" && endpoint != earlier.Endpoint {
+			return nil, fmt.Errorf("another move, to %s, has not finished; run `kubeinit node readdress` alone to finish it first", earlier.Address)
 		}
 		to, _ = netip.ParseAddr(earlier.Address)
 		former, endpoint, r.aside = earlier.FormerEndpoint, earlier.Endpoint, earlier.Aside
@@ -134,7 +139,7 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 	if to, err = newAddress(p.host, from, to); err != nil {
 		return nil, err
 	}
-	r.move = readdress.Move{From: from, To: to, FromEndpoint: former, ToEndpoint: readdress.Endpoint(from, to, former, endpoint)}
+	r.move = readdress.NewMove(from, to, former, endpoint)
 	return r, r.checkEndpoint(ctx, record.Unfinished == "")
 }
 
@@ -207,7 +212,7 @@ func (r *readdressRun) moveFiles(ctx context.Context) error {
 	m, replacer := r.move, r.replacer()
 	err := nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) {
 		record.Unfinished = nodestate.Readdress
-		record.Recovery = nodestate.Recovery{Aside: r.aside, FormerAddress: m.From.String(), Address: m.To.String(), FormerEndpoint: m.FromEndpoint, Endpoint: m.ToEndpoint}
+		record.Recovery = nodestate.Recovery{Aside: r.aside, FormerAddress: m.From.String(), Address: m.To.String(), FormerEndpoint: m.FromEndpoint, Endpoint: m.Given}
 	})
 	if err == nil && m.From != m.To {
 		err = replacer.Halt(ctx)
@@ -220,6 +225,14 @@ func (r *readdressRun) moveFiles(ctx context.Context) error {
 }
 
 func (r *readdressRun) moveMember(ctx context.Context) error {
+	// A member that has fallen far behind becomes ready only once the leader can reach it. Where no other answers, it is told itself.
+	if local, _ := etcd.ReadLocal(r.host); local != nil && !r.planning {
+		asked, cancel := context.WithTimeout(event.Silent(ctx), storedConfigPatience)
+		others, _ := etcd.Endpoints(asked, r.connect(r.kubeconfigAt(kubeinit.AdminKubeconfig)))
+		if cancel(); len(others) > 1 || len(local.Endpoints) > 1 {
+			_ = r.move.Member(event.Silent(ctx), r.host, r.dialEtcd, storedConfigPatience, others...)
+		}
+	}
 	if err := health.NewWatch(r.host, r.cfg).Component(ctx, kubeinit.Etcd, r.replacer().Timeout); err != nil {
 		return err
 	}
@@ -237,7 +250,8 @@ func (r *readdressRun) moveCluster(ctx context.Context) error {
 	if r.planning && !r.host.Machine.OwnsAddress(own) {
 		return fmt.Errorf("the ConfigMaps %w", event.ErrUnknown)
 	}
-	if err := r.move.Cluster(ctx, admin, r.cfg, r.host.Machine.Now()); err != nil {
+	var err error
+	if r.move, err = r.move.Cluster(ctx, admin, r.cfg, r.host.Machine.Now()); err != nil {
 		return err
 	}
 	return nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) { record.Unfinished, record.Recovery = "", nodestate.Recovery{} })

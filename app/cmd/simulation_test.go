@@ -29,6 +29,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -48,6 +49,8 @@ type simulatedHost struct {
 	*fake.Host
 	cluster *simulatedCluster
 	serial  bool
+	// mirrors has the kubelet publish its API server's pod.
+	mirrors bool
 	// turn lets the simulated kubelet act for one phase at a time.
 	turn sync.Mutex
 }
@@ -65,7 +68,12 @@ func (c *simulatedCluster) newHost(name, address string) *simulatedHost {
 	h.Wait = func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error {
 		return await.Until(ctx, what, timeout, func(ctx context.Context) error {
 			h.playKubelet(ctx)
-			return probe(ctx)
+			err := probe(ctx)
+			if err != nil {
+				// Fewer rounds of the simulation make up a wait.
+				time.Sleep(time.Second)
+			}
+			return err
 		})
 	}
 	return h
@@ -84,7 +92,7 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 		if yaml.Unmarshal([]byte(h.Disk.Text(kubeinit.ManifestPath(component))), &pod) != nil || pod.Name == "" {
 			continue
 		}
-		h.CRI.SetPod(fake.StaticPod(component, pod.Annotations), host.Container{Name: component, Running: true})
+		h.playPod(ctx, component, &pod)
 		if component == kubeinit.Etcd {
 			if h.Disk.Put("/var/lib/etcd/member/wal", ""); len(h.cluster.etcd.List()) == 0 {
 				h.cluster.etcd.AddVoter(name, address)
@@ -98,6 +106,24 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 	h.cluster.publish(&discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.11"}}},
 	})
+}
+
+// playPod starts a container unless one runs for this manifest. One with the flag --broken crashes.
+func (h *simulatedHost) playPod(ctx context.Context, component string, manifest *corev1.Pod) {
+	id := fmt.Sprint(component, manifest.Annotations)
+	if present, _ := h.CRI.Containers(ctx, component); len(present) > 0 && present[0].ID == id && present[0].Running {
+		return
+	}
+	container := host.Container{ID: id, Name: component, Running: true, Created: time.Now()}
+	if slices.Contains(manifest.Spec.Containers[0].Command, "--broken=true") {
+		container.Running, container.Finished, container.ExitCode, container.Log = false, time.Now(), 1, []string{"Error: unknown flag: --broken"}
+	}
+	h.CRI.SetPod(fake.StaticPod(component, manifest.Annotations), container)
+	if h.mirrors && component == kubeinit.APIServer {
+		mirror := &corev1.Pod{ObjectMeta: kube.System(component + "-" + h.Facts.Name), Spec: corev1.PodSpec{NodeName: h.Facts.Name, Containers: manifest.Spec.Containers[:1]}}
+		mirror.Labels = manifest.Labels
+		expect.NoError(h.cluster.t, h.cluster.api.Ensure(context.Background(), mirror))
+	}
 }
 
 func (c *simulatedCluster) publish(object kube.Object) {
@@ -175,7 +201,7 @@ type outcome struct {
 	stdout, stderr string
 }
 
-// try runs a command line with a configuration on stdin. fault, if not nil, is asked before each of its writes.
+// try runs a command line with a configuration, if any, on stdin. fault, if not nil, is asked before each of its writes.
 func (h *simulatedHost) try(fault func() error, config string, args ...string) outcome {
 	var stdout, stderr bytes.Buffer
 	hook := func(op fake.Op, _ string) error {
@@ -190,7 +216,13 @@ func (h *simulatedHost) try(fault func() error, config string, args ...string) o
 		host:      h.Host.Host, dialEtcd: h.cluster.etcd.Dial, serial: h.serial,
 		store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook} },
 	}
-	code := p.execute(context.Background(), slices.Concat([]string{"kubeinit"}, args, []string{"--config", "-"}))
+	p.restoreEtcd = func(r etcd.Restoration) error { return h.Files.WriteFile(r.Dir+"/member/wal", nil, 0o644) }
+	if config != "" {
+		args = slices.Concat(args, []string{"--config", "-"})
+	}
+	// What this run writes is newer than what the last has started.
+	time.Sleep(time.Second)
+	code := p.execute(context.Background(), append([]string{"kubeinit"}, args...))
 	return outcome{code, stdout.String(), stderr.String()}
 }
 
@@ -212,6 +244,8 @@ func (h *simulatedHost) exact() string {
 
 var (
 	encoded     = regexp.MustCompile(`[A-Za-z0-9+/]{60,}=*|eyJ[\w.-]+`)
+	instant     = regexp.MustCompile(`\d{4}-?\d\d-?\d\d[Tt][\d:]+[Zz]`)
+	certificate = regexp.MustCompile(`(?s)-----BEGIN.*?-----END`)
 	randomToken = regexp.MustCompile(`bootstrap-token-[a-z0-9]{6}`)
 )
 
@@ -219,8 +253,9 @@ var (
 func (h *simulatedHost) meaning() map[string]string {
 	state := map[string]string{}
 	for path, file := range h.Disk.Snapshot() {
-		if !file.Mode.IsDir() {
-			state[path] = file.Mode.String() + " " + describeFile(file.Data)
+		// A run that goes on may set more aside.
+		if !file.Mode.IsDir() && !instant.MatchString(path) {
+			state[path] = file.Mode.String() + " " + instant.ReplaceAllString(describeFile(file.Data), "INSTANT")
 		}
 	}
 	for name, object := range h.cluster.store.Snapshot() {
@@ -231,13 +266,20 @@ func (h *simulatedHost) meaning() map[string]string {
 		expect.NoError(h.cluster.t, err)
 		// Two tokens share a key, so that a surplus one shows.
 		key := randomToken.ReplaceAllString(name, "bootstrap-token")
-		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(encoded.ReplaceAllString(string(text), "ENCODED"), "bootstrap-token"))
+		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(instant.ReplaceAllString(encoded.ReplaceAllString(certificate.ReplaceAllString(string(text), "PEM"), "ENCODED"), "INSTANT"), "bootstrap-token"))
 		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
 	}
+	// A turn that could not be given up runs out.
+	delete(state, "Lease kube-system/kubeinit-restart")
 	for _, member := range h.cluster.etcd.List() {
 		state["etcd member "+member.Name] = fmt.Sprint(member.PeerURLs, member.Learner)
 	}
 	unit, _ := h.Systemd.Status(context.Background(), "kubelet")
+	for _, component := range kubeinit.StaticPods() {
+		if containers, _ := h.CRI.Containers(context.Background(), component); len(containers) > 0 {
+			state[component+" runs"] = fmt.Sprint(containers[0].ID, containers[0].Running)
+		}
+	}
 	state["kubelet runs"] = fmt.Sprint(unit.Running)
 	return state
 }
@@ -245,6 +287,9 @@ func (h *simulatedHost) meaning() map[string]string {
 func describeFile(text string) string {
 	if chain, err := certutil.ParseCertsPEM([]byte(text)); err == nil {
 		return describeCertificate(chain[0])
+	}
+	if strings.HasPrefix(text, "\x1f\x8b") {
+		return "an archive"
 	}
 	if kind, isPEM := strings.CutPrefix(text, "-----BEGIN "); isPEM {
 		return kind[:strings.Index(kind, "-")]

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
@@ -53,7 +54,7 @@ type upgradePhase = workflow.Phase[*upgradeRun]
 func upgradePhases(first bool) []upgradePhase {
 	preflight := upgradePhase{Name: "preflight", Short: "Check the skew rules and the cluster, and pull the images", Run: step((*upgradeRun).pullImages), Flags: names{"ignore-preflight-errors"}}
 	pods := []upgradePhase{
-		{Name: "snapshot", Hidden: true, Run: step((*upgradeRun).saveEtcd)},
+		{Name: "snapshot", Hidden: true, Run: step((*upgradeRun).save)},
 		{Name: "certs", Hidden: true, Run: step((*upgradeRun).renewCertificates)},
 	}
 	for _, component := range kubeinit.StaticPods() {
@@ -94,8 +95,12 @@ func (r *upgradeRun) aim(ctx context.Context, base *changeRun, target release.Ku
 	if own, err := release.OfImage(nodeconfig.Image(r.host, kubeinit.APIServer)); err == nil {
 		r.from = own
 	}
-	// A worker's files do not say which version they were written for.
-	r.behind = r.behind || r.from != r.stored.Release() || !r.isControlPlane()
+	written := r.from
+	if installed, err := release.Parse(config.InstalledVersion(ctx, r.host)); err == nil && !r.isControlPlane() {
+		written = installed
+	}
+	r.written = new(*r.stored)
+	r.written.Cluster.KubernetesVersion = written.String()
 	r.cfg, r.dropped = upgrade.Target(r.stored, target)
 	r.cfg.Node.ImagePullPolicy, r.cfg.Node.ImagePullSerial = r.settings.ImagePullPolicy, r.settings.ImagePullSerial
 	r.ignored = r.settings.IgnorePreflightErrors
@@ -130,7 +135,7 @@ func (r *upgradeRun) check(ctx context.Context) error {
 	if target.Minor() > release.NewestMinor {
 		event.Warn(ctx, "%s is newer than this kubeinit knows, and is set up like 1.%d", target, release.NewestMinor)
 	}
-	checks, err := r.manifestChecks()
+	checks, err := r.manifestChecks(r.upgradesEtcd())
 	if err != nil {
 		return err
 	}
@@ -175,21 +180,32 @@ func (r *upgradeRun) writeFiles(ctx context.Context) error {
 	return r.configureKubelet(ctx, r.host)
 }
 
-// saveEtcd does so only before a change of version, so that a run that goes on past it makes no second copy.
-func (r *upgradeRun) saveEtcd(ctx context.Context) error {
+// aside is the folder for this node's files from before the upgrade, and the start of its backups' names.
+func (r *upgradeRun) aside() string {
+	return kubeinit.TmpDir + "/kubeinit-before-" + r.cfg.Release().String()
+}
+
+// save makes a backup before a change of version. A run that goes on within a day makes no second one, of a cluster that is half upgraded.
+func (r *upgradeRun) save(ctx context.Context) error {
+	if err := r.host.KeepCopies(r.aside(), kubeinit.ManifestsDir); err != nil {
+		return err
+	}
+	names, err := r.host.List(kubeinit.TmpDir)
+	recent := slices.ContainsFunc(names, func(name string) bool {
+		file := kubeinit.TmpDir + "/" + name
+		made, _ := r.host.Files.ModTime(file)
+		return strings.HasPrefix(file, r.aside()+"-2") && time.Since(made) < 24*time.Hour
+	})
 	etcdChanges := r.upgradesEtcd() && !r.keepsEtcdTag() && nodeconfig.Image(r.host, kubeinit.Etcd) != r.cfg.EtcdImage()
 	switch {
-	case r.from == r.cfg.Release() && !etcdChanges:
-		return nil
+	case err != nil || recent || r.from == r.cfg.Release() && !etcdChanges:
+		return err
 	case !r.runs(kubeinit.Etcd):
 		event.Note(ctx, "etcd is external, so no snapshot is taken")
 		return nil
 	}
-	file := fmt.Sprintf("%s/kubeinit-before-%s-%s.tar.gz", kubeinit.TmpDir, r.cfg.Release(), r.host.Timestamp())
-	if err := r.host.EnsureDir(kubeinit.TmpDir, 0o700); err != nil {
-		return err
-	}
-	_, err := backup.Create(ctx, r.host, r.dialEtcd, r.stored, backup.Options{Path: file, PatchesDir: r.patchesDir, Environ: r.host.Machine.Environ()})
+	options := backup.Options{Path: r.aside() + "-" + r.host.Timestamp() + ".tar.gz", PatchesDir: r.patchesDir, Environ: r.host.Machine.Environ()}
+	_, err = backup.Create(ctx, r.host, r.dialEtcd, r.stored, options)
 	return err
 }
 
@@ -237,6 +253,9 @@ func (r *upgradeRun) awaitPublished(ctx context.Context) error {
 func (r *upgradeRun) writeKubeletFiles(ctx context.Context) error {
 	for _, flag := range r.dropped {
 		event.Note(ctx, "the kubelet's --%s is dropped: %s no longer has it", flag, r.cfg.Release())
+	}
+	if err := r.host.KeepCopies(r.aside(), kubeinit.KubeletConfigFile, kubeinit.KubeletFlagsFile); err != nil {
+		return err
 	}
 	if err := r.configureKubelet(ctx, r.host); err != nil {
 		return err

@@ -99,25 +99,33 @@ func joinedControlPlane(t *testing.T) *simulatedHost {
 	return h
 }
 
-func forEachScenario(t *testing.T, test func(*testing.T, scenario)) {
-	for _, s := range []scenario{
+func scenarios() []scenario {
+	return []scenario{
 		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases(staged)), freshHost},
 		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
 		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
 		{"reset", simulatedReset, []string{"reset"}, phaseArguments(resetPhases()), joinedControlPlane},
-	} {
-		t.Run(s.name, func(t *testing.T) {
-			t.Parallel()
-			synctest.Test(t, func(t *testing.T) { test(t, s) })
-		})
 	}
 }
 
-var changeLine = regexp.MustCompile(`(?m)^(\[[\w-]+\]) (?:would )?((?:create|update|delete|start|stop|restart|pull|add|promote|remove|unmount) [^\n]*?)(?:: .*)?$`)
+func (s scenario) test(t *testing.T, test func(*testing.T, scenario)) {
+	t.Run(s.name, func(t *testing.T) {
+		t.Parallel()
+		synctest.Test(t, func(t *testing.T) { test(t, s) })
+	})
+}
+
+func forEachScenario(t *testing.T, test func(*testing.T, scenario)) {
+	for _, s := range scenarios() {
+		s.test(t, test)
+	}
+}
+
+var changeLine = regexp.MustCompile(`(?m)^(\[[\w-]+\] )?(?:would )?((?:create|update|delete|start|stop|restart|pull|add|promote|remove|unmount) [^\n]*?)(?:: .*)?$`)
 
 func (o outcome) changes() (changes []string) {
 	for _, match := range changeLine.FindAllStringSubmatch(o.stderr, -1) {
-		changes = append(changes, match[1]+" "+match[2])
+		changes = append(changes, match[1]+match[2])
 	}
 	return changes
 }
@@ -148,31 +156,35 @@ func TestDryRunChangesNothingAndListsTheRealRun(t *testing.T) {
 
 // From the nth on, every write fails, as if the process had died there.
 func TestFailureAfterAnyWriteConverges(t *testing.T) {
-	forEachScenario(t, func(t *testing.T, s scenario) {
-		want := s.result(t)
-		for n := int32(1); !t.Failed(); n++ {
-			h := s.host(t)
-			h.serial = true
-			var writes atomic.Int32
-			first := h.try(func() error {
-				if writes.Add(1) >= n {
-					return errors.New("injected failure")
-				}
-				return nil
-			}, s.config, s.command...)
-			if writes.Load() < n {
-				if n < 5 || first.code != 0 {
-					t.Errorf("the run has only %d writes:\n%s", n-1, first.stderr)
-				}
-				return
+	for _, s := range append(scenarios(), changeScenarios()...) {
+		s.test(t, failAfterEachWrite)
+	}
+}
+
+func failAfterEachWrite(t *testing.T, s scenario) {
+	want := s.result(t)
+	for n := int32(1); !t.Failed(); n++ {
+		h := s.host(t)
+		h.serial = true
+		var writes atomic.Int32
+		first := h.try(func() error {
+			if writes.Add(1) >= n {
+				return errors.New("injected failure")
 			}
-			second := h.try(nil, s.config, s.command...)
-			expect.Equal(t, h.meaning(), want)
-			if t.Failed() || second.code != 0 {
-				t.Errorf("after a failure at write %d:\n%s\nthe second run says:\n%s", n, first.stderr, second.stderr)
+			return nil
+		}, s.config, s.command...)
+		if writes.Load() < n {
+			if n < 5 || first.code != 0 {
+				t.Errorf("the run has only %d writes:\n%s", n-1, first.stderr)
 			}
+			return
 		}
-	})
+		second := h.try(nil, s.config, s.command...)
+		expect.Equal(t, h.meaning(), want)
+		if t.Failed() || second.code != 0 {
+			t.Errorf("after a failure at write %d:\n%s\nthe second run says:\n%s", n, first.stderr, second.stderr)
+		}
+	}
 }
 
 func TestPhaseByPhaseEqualsWholeRun(t *testing.T) {

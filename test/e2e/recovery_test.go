@@ -35,7 +35,7 @@ func TestRestore(t *testing.T) {
 	n1, n2, n3 := hosts[0], hosts[1], hosts[2]
 	const takeEndpoint, password = "ip address add 192.0.2.100/24 dev eth0", "correct-horse-battery"
 	n1.Sh(t, takeEndpoint)
-	n1.WriteFile(t, "/etc/audit/policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}")
+	n1.WriteFile(t, "/etc/audit/policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n")
 	n1.WriteFile(t, "/root/patches/kube-scheduler.yaml", "metadata: {labels: {patched: 'yes'}}")
 	c := config{proxy: kubeletDocument("maxPods: 77"), cluster: quickKeys + `controlPlaneEndpoint: 192.0.2.100
 apiServer:

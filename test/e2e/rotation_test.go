@@ -74,7 +74,7 @@ func TestRotation(t *testing.T) {
 				t.Errorf("want one CA of each kind in:\n%s", published)
 			}
 			// A pod from before the rotation has the new CA, and a token that works.
-			awaitCommand(t, n1, "bash", "-c", `read() { kubectl exec client -- cat /run/secrets/kubernetes.io/serviceaccount/$1; }
+			awaitCommand(t, n1, "bash", "-c", `read() { kubectl exec client -- cat /var/run/secrets/kubernetes.io/serviceaccount/$1; }
 read ca.crt | cmp - /etc/kubernetes/pki/ca.crt && curl -sfk -H "Authorization: Bearer $(read token)" https://192.0.2.19:6443/api`)
 			stop()
 			wantSame(t, "the Nodes' readiness", since, readySince())

@@ -53,19 +53,25 @@ func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 	return cluster.Ensure(ctx, objects...)
 }
 
-// EnsureKubeProxySettings stores kube-proxy's configuration and kubeconfig, which its pods read as they start.
-func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+// EnsureKubeProxySettings stores what kube-proxy's pods read as they start. Its kubeconfig changes only if that leads to the former endpoint.
+func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, formerEndpoint string) error {
 	configMap, _, err := kubeProxyObjects(cfg, nil, patches.Set{})
 	if err != nil {
 		return err
 	}
+	live := configMap.DeepCopy()
+	if _, err := cluster.Get(ctx, live); err != nil {
+		return err
+	}
+	configMap.Data[proxyKubeconfigKey] = strings.ReplaceAll(live.Data[proxyKubeconfigKey], server(formerEndpoint), server(cfg.Endpoint()))
 	return cluster.EnsureSettings(ctx, configMap, proxySettingMeaning)
 }
+
+func server(endpoint string) string { return "server: https://" + endpoint + "\n" }
 
 // RepointKubeProxy moves kube-proxy from one host:port of the API to another, if it uses that.
 func RepointKubeProxy(ctx context.Context, cluster *kube.Cluster, from, to string, now time.Time) error {
 	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(KubeProxy)}
-	server := func(endpoint string) string { return "server: https://" + endpoint + "\n" }
 	if found, err := cluster.Get(ctx, configMap); !found {
 		return err
 	}

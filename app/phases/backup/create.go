@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
@@ -83,7 +85,7 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	if err != nil {
 		return err
 	}
-	if err := checkUnlisted(ctx, h, pods); err != nil {
+	if err := checkLeftOut(ctx, h, a.Config, pods); err != nil {
 		return err
 	}
 	for _, shared := range certs.Shared(a.Config) {
@@ -112,19 +114,33 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	return cmp.Or(problems...)
 }
 
-// checkUnlisted looks for files that only a hand edit names. Without its encryption keys, a backup is of no use.
-func checkUnlisted(ctx context.Context, h *host.Host, pods []*corev1.Pod) error {
+// checkLeftOut says what a restore would lack. Without its encryption keys, a backup is of no use.
+func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) error {
+	const cure = "put that in the configuration or a patch, with `kubeinit apply`"
 	for _, pod := range pods {
 		running, _ := staticpod.Read(h, pod.Name)
-		for _, file := range staticpod.NamedFiles(running) {
-			const cure = "put that flag and its volume in the configuration with `kubeinit apply`"
-			switch {
-			case slices.Contains(staticpod.NamedFiles(pod), file):
-			case file.Name == kubeinit.EncryptionFlag:
-				return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", file.Name, cure)
-			default:
-				event.Warn(ctx, "%s is left out: %s's --%s is not in the stored configuration; %s", file.Value, pod.Name, file.Name, cure)
+		if file := staticpod.Flag(running, kubeinit.EncryptionFlag); file != "" && !slices.Contains(staticpod.NamedFiles(pod), v1beta4.Arg{Name: kubeinit.EncryptionFlag, Value: staticpod.HostPath(running, file)}) {
+			return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", kubeinit.EncryptionFlag, cure)
+		}
+		for _, arg := range staticpod.Args(running) {
+			// Another release has other defaults, and a restore makes a cluster of its own.
+			if staticpod.Image(running) == staticpod.Image(pod) && !strings.HasPrefix(arg.Name, "initial-cluster") && !slices.Contains(staticpod.Args(pod), arg) {
+				event.Warn(ctx, "%s's --%s is not as the stored configuration has it, and a restore would lose it; %s", pod.Name, arg.Name, cure)
 			}
+		}
+		for _, file := range staticpod.NamedFiles(pod) {
+			switch {
+			case h.Exists(file.Value) || file.Value == controlplane.SignerPath(cfg):
+			case file.Name == kubeinit.EncryptionFlag:
+				return fmt.Errorf("%s is missing, so a restore could read no Secret; get it back before the API server restarts", file.Value)
+			default:
+				event.Warn(ctx, "%s, which %s's --%s names, is missing", file.Value, pod.Name, file.Name)
+			}
+		}
+	}
+	for _, arg := range cfg.Node.KubeletExtraArgs {
+		if mode, err := h.Files.Mode(arg.Value); path.IsAbs(arg.Value) && err == nil && mode.IsRegular() {
+			event.Warn(ctx, "%s is not saved, and the kubelet's --%s will need it on a fresh host", arg.Value, arg.Name)
 		}
 	}
 	return nil

@@ -16,8 +16,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -48,6 +50,20 @@ func (a *Archive) RestoreFiles(ctx context.Context, h *host.Host) (patches.Set, 
 		}
 	}
 	return patches.Load(ctx, h.Files, RestoredPatchesDir)
+}
+
+// CheckDataDir refuses patches that would have etcd look for its data anywhere but where RestoreData puts it.
+func CheckDataDir(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) preflight.Check {
+	return preflight.Check{Name: "EtcdData", Run: func(context.Context) error {
+		if cfg.Cluster.Etcd.Local == nil {
+			return nil
+		}
+		pod, err := etcd.Pod(cfg, etcd.Options{Patches: set})
+		if dir := path.Clean(cfg.Cluster.Etcd.Local.DataDir); err == nil && (staticpod.HostPath(pod, staticpod.Flag(pod, "data-dir")) != dir || staticpod.Flag(pod, "wal-dir") != "") {
+			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that place a link to this one", dir)
+		}
+		return err
+	}}
 }
 
 // Holds reports whether the archive has a file for this path.

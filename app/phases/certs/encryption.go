@@ -40,7 +40,12 @@ func EnsureEncryptionKey(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 		event.Emit(ctx, event.Event{Kind: event.Kept, Text: path})
 		return nil
 	}
-	if apiServer, _ := staticpod.Read(h, kubeinit.APIServer); staticpod.Flag(apiServer, kubeinit.EncryptionFlag) == path {
+	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)
+	inUse := staticpod.Flag(apiServer, kubeinit.EncryptionFlag) == path
+	if inUse && cfg.Cluster.Etcd.External != nil {
+		return fmt.Errorf("%s is missing, and the API server has encrypted Secrets with it; restore it from a backup or another control plane", path)
+	}
+	if inUse || apiServer == nil {
 		if err := refuseBesideEtcdData(h, cfg, path); err != nil {
 			return err
 		}

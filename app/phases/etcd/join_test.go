@@ -140,7 +140,7 @@ func TestALearnerIsRemovedOnlyOnceItsLeaseHasRunOut(t *testing.T) {
 		go func() { joined <- next.Join(t.Context()) }()
 
 		expect.Error(t, <-killed, "deadline exceeded")
-		time.Sleep(leaseDuration - renewInterval)
+		time.Sleep(leaseDuration - 3*time.Second)
 		expect.Equal(t, w.roles(), "first 2?")
 
 		expect.NoError(t, <-joined)
@@ -276,7 +276,7 @@ func TestAJoinerWhoseLeaseIsGoneStops(t *testing.T) {
 		result := make(chan error)
 		go func() { result <- n.Join(t.Context()) }()
 		synctest.Wait()
-		expect.NoError(t, endTurn(t.Context(), w.cluster, "second"))
+		expect.NoError(t, joinTurn("second", "", w.members).End(t.Context(), w.cluster))
 		expect.Error(t, <-result, turn.ErrLost.Error())
 	})
 }

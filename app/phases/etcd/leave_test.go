@@ -36,7 +36,7 @@ func TestCheckQuorumWithout(t *testing.T) {
 		expect.NoError(t, err)
 		cluster.Start("learner", "https://192.0.2.99:2380")
 		cluster.Down = strings.Fields(c.down)
-		members := cluster.Snapshot()
+		members := cluster.List()
 		leaving := members[slices.IndexFunc(members, func(m etcdutil.Member) bool { return m.Name == c.leaving })]
 		expect.Error(t, CheckQuorumWithout(t.Context(), cluster, members, leaving), c.want)
 	}

@@ -86,3 +86,19 @@ func TestFlagsMeaningHeedsOnlyTheOrderOfRepeats(t *testing.T) {
 	expect.Equal(t, meaning("--a=1\n"), meaning("--a=1"))
 	expect.Lacks(t, meaning("--a=2", "--a=1"), meaning("--a=1", "--a=2"))
 }
+
+func TestArgsAreReadBack(t *testing.T) {
+	h := fake.NewHost()
+	awkward := []v1beta4.Arg{{Name: "a", Value: `two "words" $HOME \ 'x' ` + "`y`"}, {Name: "b", Value: "memory<5%,k=v"}, {Name: "c"}}
+	for text, want := range map[string][]v1beta4.Arg{
+		string(environmentFile(kubeinit.Flags(nil, awkward))):            awkward,
+		"# by hand\r\nKUBELET_KUBEADM_ARGS=\"--v 2 --on --n='a b'\"\r\n": {{Name: "v", Value: "2"}, {Name: "on", Value: "true"}, {Name: "n", Value: "a b"}},
+		"KUBELET_KUBEADM_ARGS=--v=2\n":                                   {{Name: "v", Value: "2"}},
+		"KUBELET_KUBEADM_ARGS=\"\"\n":                                    nil,
+	} {
+		h.Disk.Put(kubeinit.KubeletFlagsFile, text)
+		got, err := Args(h.Host)
+		expect.NoError(t, err)
+		expect.Equal(t, got, want)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -83,7 +84,8 @@ func Configure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCo
 	if err != nil {
 		return err
 	}
-	for _, file := range inputs {
+	// The flags go last: until the other files have the CRI socket, only they do.
+	for _, file := range slices.Backward(inputs) {
 		if err := h.EnsureFile(ctx, file); err != nil {
 			return err
 		}

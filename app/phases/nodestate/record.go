@@ -51,7 +51,7 @@ type Recovery struct {
 	// Node and Address are what the node is to become.
 	Node    string `json:"node,omitempty"`
 	Address string `json:"address,omitempty"`
-	// FormerAddress and FormerEndpoint are those that a readdress moves from, and Endpoint the one that it moves to.
+	// FormerAddress and FormerEndpoint are those that a readdress moves from, and Endpoint the one that the user has named.
 	FormerAddress  string `json:"formerAddress,omitempty"`
 	FormerEndpoint string `json:"formerEndpoint,omitempty"`
 	Endpoint       string `json:"endpoint,omitempty"`

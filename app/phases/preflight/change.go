@@ -29,6 +29,11 @@ func Immutable(stored, wanted *kubeinit.ClusterRuntimeConfig) Check {
 			}
 		}
 		refuse("networking.serviceSubnet", was.Networking.ServiceSubnet, is.Networking.ServiceSubnet, "every Service keeps its address, and pods reach the API and DNS at theirs")
+		rangeFlag := func(c v1beta4.ClusterConfiguration) string {
+			value, _ := kubeinit.ArgValue(c.APIServer.ExtraArgs, "service-cluster-ip-range")
+			return cmp.Or(value, was.Networking.ServiceSubnet)
+		}
+		refuse("the API server's service-cluster-ip-range", rangeFlag(was), rangeFlag(is), "every Service keeps its address")
 		refuse("networking.dnsDomain", was.Networking.DNSDomain, is.Networking.DNSDomain, "running pods search the old domain, and their tokens name it as their issuer")
 		refuse("networking.podSubnet", was.Networking.PodSubnet, is.Networking.PodSubnet, "each Node keeps the part of it that it was given")
 		refuse("certificatesDir", was.CertificatesDir, is.CertificatesDir, "the keys are there, and every kubelet reads its CA from there")
@@ -54,6 +59,26 @@ func Encryption(h *host.Host, apiServer *corev1.Pod) Check {
 			return fmt.Errorf("the API server would lose --%s=%s, and with it all that is encrypted; keep that flag in apiServer.extraArgs", kubeinit.EncryptionFlag, file)
 		}
 		return err
+	}}
+}
+
+// EtcdPlace checks that etcd's next pod finds its data, and its peers find it, where they are now. A lone member would come up healthy on an empty folder.
+func EtcdPlace(h *host.Host, pod *corev1.Pod) Check {
+	return Check{Name: "EtcdData", Run: func(context.Context) error {
+		present, err := staticpod.Read(h, kubeinit.Etcd)
+		if staticpod.Image(present) == "" {
+			return err
+		}
+		for _, flag := range []string{"data-dir", "wal-dir", "initial-advertise-peer-urls"} {
+			place := func(pod *corev1.Pod) string {
+				value := staticpod.Flag(pod, flag)
+				return cmp.Or(staticpod.HostPath(pod, value), value, "unset")
+			}
+			if place(present) != place(pod) {
+				return fmt.Errorf("etcd's --%s is %s on this host, and cannot become %s; have the configuration say what is there now", flag, place(present), place(pod))
+			}
+		}
+		return nil
 	}}
 }
 

@@ -35,10 +35,22 @@ type Move struct {
 	From, To netip.Addr
 	// These are the host:port at which the cluster's clients reach the API.
 	FromEndpoint, ToEndpoint string
+	// Given is the endpoint that the user has named, or "".
+	Given string
+	// OtherHost means that To is not the same host at a new address, so an external etcd that was there has not come along.
+	OtherHost bool
 }
 
+// NewMove works out the new endpoint from the former one.
+func NewMove(from, to netip.Addr, formerEndpoint, given string) Move {
+	return Move{From: from, To: to, FromEndpoint: formerEndpoint, ToEndpoint: Endpoint(from, to, formerEndpoint, given), Given: given}
+}
+
+// tokenNames are flags whose address is only a name, which every token that has been issued carries.
+const tokenNames = `(?:service-account-issuer|api-audiences)(?:=|\n *value: ).*|`
+
 // addressLike finds whole addresses, so that 10.0.0.1 is not taken for a part of 10.0.0.12.
-var addressLike = map[bool]*regexp.Regexp{true: regexp.MustCompile(`[\w.]+(/\d+)?`), false: regexp.MustCompile(`[\w:]+(/\d+)?`)}
+var addressLike = map[bool]*regexp.Regexp{true: regexp.MustCompile(tokenNames + `[\w.]+(/\d+)?`), false: regexp.MustCompile(tokenNames + `[\w:]+(/\d+)?`)}
 
 func (m Move) rewrite(text string) string {
 	return addressLike[m.From.Is4()].ReplaceAllStringFunc(text, func(word string) string {
@@ -116,12 +128,13 @@ func (m Move) WarnOfOthers(ctx context.Context, h *host.Host, more ...string) {
 	}
 }
 
-// Member tells etcd where this node's member is now. That must be running.
-func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, patience time.Duration) error {
+// Member tells etcd where this node's member is now. It asks that member, those that it joined, and any more.
+func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, patience time.Duration, more ...string) error {
 	local, err := etcd.ReadLocal(h)
 	if local == nil || m.From == m.To {
 		return err
 	}
+	local.Endpoints = append(local.Endpoints, more...)
 	membership, err := local.Dial(h, dial, patience)
 	if err != nil {
 		return err
@@ -141,23 +154,34 @@ func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, pa
 	return err
 }
 
-// Cluster rewrites the ConfigMaps, and restarts kube-proxy if the endpoint has moved.
-func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterRuntimeConfig, now time.Time) error {
+// Cluster rewrites the ConfigMaps, and restarts kube-proxy if the endpoint has moved. It returns the
+// move as the cluster has made it: the endpoint is the stored one, wherever this node's admin.conf leads.
+func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterRuntimeConfig, now time.Time) (Move, error) {
 	stored, err := uploadconfig.FetchCluster(ctx, cluster)
 	if err != nil {
-		return err
+		return m, err
 	}
-	moved, err := m.Rewritten(stored, local.LocalAPIEndpoint.BindPort)
+	port := local.LocalAPIEndpoint.BindPort
+	former := (&kubeinit.ClusterRuntimeConfig{Cluster: stored, LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: m.From.String(), BindPort: port}}).Endpoint()
+	made := NewMove(m.From, m.To, former, m.Given)
+	if made.OtherHost = m.OtherHost; made.FromEndpoint != made.ToEndpoint {
+		err = master.RepointClusterInfo(ctx, cluster, made.ToEndpoint)
+		if err == nil {
+			err = addons.RepointKubeProxy(ctx, cluster, made.FromEndpoint, made.ToEndpoint, now)
+		}
+	}
+	if err == nil {
+		stored, err = made.Rewritten(stored, port)
+	}
 	if err != nil {
-		return err
+		return m, err
 	}
-	if err := uploadconfig.Cluster(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Cluster: moved}); err != nil || m.FromEndpoint == m.ToEndpoint {
-		return err
+	// An earlier run, or another control plane, may have got this far.
+	if made.ToEndpoint == m.ToEndpoint {
+		made.FromEndpoint = m.FromEndpoint
 	}
-	if err := master.RepointClusterInfo(ctx, cluster, m.ToEndpoint); err != nil {
-		return err
-	}
-	return addons.RepointKubeProxy(ctx, cluster, m.FromEndpoint, m.ToEndpoint, now)
+	// This goes last, since it is what says where the endpoint was.
+	return made, uploadconfig.Cluster(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Cluster: stored})
 }
 
 // Endpoint returns where the API is after a control plane's move: at the given endpoint, or else where it was, unless that was the node itself.
@@ -182,6 +206,9 @@ func (m Move) Rewritten(cluster v1beta4.ClusterConfiguration, port int32) (v1bet
 	cfg := &kubeinit.ClusterRuntimeConfig{LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: m.To.String(), BindPort: port}}
 	if err := yaml.Unmarshal([]byte(m.rewrite(string(data))), &cfg.Cluster); err != nil {
 		return cluster, err
+	}
+	if m.OtherHost {
+		cfg.Cluster.Etcd.External = cluster.Etcd.External
 	}
 	switch {
 	case m.FromEndpoint == m.ToEndpoint && cluster.ControlPlaneEndpoint != "":

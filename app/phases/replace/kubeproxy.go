@@ -3,6 +3,7 @@ package replace
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,14 +19,16 @@ import (
 
 // KubeProxy stores kube-proxy's settings if they differ, and tries them on this node's pod. Only
 // then are the others restarted: a rollout would not stop for a pod that crashes, since it has no readiness probe.
-func (r Replacer) KubeProxy(ctx context.Context) error {
+func (r Replacer) KubeProxy(ctx context.Context, formerEndpoint string) error {
 	events, err := event.Collect(ctx, func(ctx context.Context) error {
-		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config)
+		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config, formerEndpoint)
 	})
 	if err != nil || !slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }) {
 		return err
 	}
-	return r.attempt(ctx, r.kubeProxy(), func(ctx context.Context) error { return addons.EnsureKubeProxySettings(ctx, r.Cluster, r.Config) })
+	return r.attempt(ctx, r.kubeProxy(), func(ctx context.Context) error {
+		return addons.EnsureKubeProxySettings(ctx, r.Cluster, r.Config, formerEndpoint)
+	})
 }
 
 func (r Replacer) kubeProxy() subject {
@@ -36,7 +39,7 @@ func (r Replacer) kubeProxy() subject {
 		name: addons.KubeProxy,
 		read: func(ctx context.Context) (map[string]string, error) {
 			_, err := r.Cluster.Get(ctx, settings)
-			return settings.Data, err
+			return maps.Clone(settings.Data), err
 		},
 		write: func(ctx context.Context, data map[string]string) error {
 			restored = true

@@ -3,26 +3,15 @@ package replace
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
-	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/event"
-)
-
-const (
-	restartLease = "kubeinit-restart"
-	// restartLeaseDuration outlasts a restart during which its holder cannot reach any API server.
-	restartLeaseDuration = time.Minute
-	// quorumPatience lets a member that has just been restarted elsewhere come back.
-	quorumPatience = 20 * time.Second
 )
 
 // Pod makes a change to a static pod. It restarts the pod if its manifest changes, and otherwise as Refresh does.
@@ -44,17 +33,30 @@ func (r Replacer) Pod(ctx context.Context, component string, change Change) erro
 
 // Refresh restarts a static pod if a file that it reads only as it starts has changed since.
 func (r Replacer) Refresh(ctx context.Context, component string) error {
-	container, err := r.watch().Running(ctx, component)
-	if err != nil || container == nil {
+	file, err := r.outdatedBy(ctx, component)
+	if file == "" {
 		return err
-	}
-	file, changed := r.newest(r.heldFiles(component))
-	if !changed.After(container.Created) {
-		return nil
 	}
 	return r.inTurn(ctx, component, func() error {
 		event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
 		return r.startPod(ctx, component)
+	})
+}
+
+func (r Replacer) outdatedBy(ctx context.Context, component string) (file string, err error) {
+	container, err := r.watch().Running(ctx, component)
+	if file, changed := r.newest(r.heldFiles(component)); container != nil && changed.After(container.Created) {
+		return file, nil
+	}
+	return "", err
+}
+
+// HasWork reports whether Settle or RefreshAll would do anything.
+func (r Replacer) HasWork(ctx context.Context) bool {
+	pending, _ := r.Host.List(nodestate.RollbackDir)
+	return len(pending) > 0 || slices.ContainsFunc(kubeinit.StaticPods(), func(component string) bool {
+		file, _ := r.outdatedBy(ctx, component)
+		return file != ""
 	})
 }
 
@@ -114,7 +116,7 @@ func (r Replacer) pod(component string) subject {
 
 func (r Replacer) heldFiles(component string) []string {
 	manifest, _ := staticpod.Read(r.Host, component)
-	return staticpod.HeldFiles(manifest)
+	return slices.DeleteFunc(staticpod.HeldFiles(manifest), func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
 }
 
 // newest passes over a file from the future, which no restart would catch up with.
@@ -171,49 +173,4 @@ func (r Replacer) grace(component string) time.Duration {
 		grace += asked
 	}
 	return min(grace, 90*time.Second)
-}
-
-// inTurn restarts a pod while no other control plane does. One that is down already need not wait.
-func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
-	if r.Cluster == nil {
-		return restart()
-	}
-	if container, _ := r.watch().Running(ctx, component); container == nil {
-		return restart()
-	}
-	t := turn.Turn{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
-	var began bool
-	var outcome error
-	// The restart does not end with the turn: a rollback must not be cut short.
-	err := t.Run(ctx, r.Host, r.Cluster, func(context.Context) error {
-		if began, outcome = true, r.awaitQuorum(ctx, component); outcome != nil {
-			return nil
-		}
-		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*RolledBack)) {
-			return outcome
-		}
-		return nil
-	})
-	if began {
-		// A Lease that could not be given up runs out.
-		return outcome
-	}
-	return err
-}
-
-func (r Replacer) awaitQuorum(ctx context.Context, component string) error {
-	if component != kubeinit.Etcd {
-		return nil
-	}
-	local, err := etcd.ReadLocal(r.Host)
-	if local == nil {
-		return err
-	}
-	membership, err := local.Dial(r.Host, r.Dial, 0)
-	if err != nil {
-		return err
-	}
-	return r.Host.Wait(ctx, "the other etcd members", quorumPatience, func(ctx context.Context) error {
-		return etcd.CheckQuorumDuringRestart(ctx, membership, local.PeerURL)
-	})
 }

@@ -32,6 +32,8 @@ type Replacer struct {
 	Dial    etcdutil.Dialer
 	// Timeout bounds the wait for one component.
 	Timeout time.Duration
+	// Only, if set, lists the files whose change calls for a restart. Otherwise all that flags name do.
+	Only []string
 }
 
 // Change writes a component's files. It is also run on a plan, to learn whether it would change any.
@@ -112,10 +114,19 @@ func (r Replacer) restore(ctx context.Context, s subject) error {
 		return fmt.Errorf("%s is damaged, or a later release wrote it", savedPath(s.name))
 	}
 	event.Act(ctx, "put the earlier settings of %s back", s.name)
+	tried, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
 	if err := s.write(event.Quiet(ctx), old.Settings); err != nil {
 		return err
 	}
-	return s.start(ctx)
+	if err = s.start(ctx); err != nil && s.name == kubeinit.Etcd && ctx.Err() == nil {
+		// A newer etcd that has run may have left data that only it can read.
+		event.Act(ctx, "go on with the new settings of %s", s.name)
+		return errors.Join(err, s.write(event.Quiet(ctx), tried))
+	}
+	return err
 }
 
 // Settle concludes the changes that an interrupted run left in the air. It needs the cluster only
@@ -139,6 +150,12 @@ func (r Replacer) Settle(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
+	}
+	if r.Cluster != nil && r.Config.IsControlPlane() {
+		// A turn that a killed run has held runs out by itself, if this fails.
+		asked, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		_ = r.turn("").End(event.Silent(asked), r.Cluster)
 	}
 	return nil
 }

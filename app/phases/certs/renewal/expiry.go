@@ -50,6 +50,16 @@ func Table() []Cert {
 // Leaves is Table without the CAs.
 func Leaves() []Cert { return slices.DeleteFunc(Table(), func(c Cert) bool { return c.Issuer == "" }) }
 
+// Paths returns the files that renewing the leaves writes.
+func Paths(cfg *kubeinit.ClusterRuntimeConfig) (paths []string) {
+	for _, leaf := range Leaves() {
+		if paths = append(paths, leaf.path(cfg)); !leaf.inKubeconfig() {
+			paths = append(paths, cfg.CertPath(leaf.pair.File+".key"))
+		}
+	}
+	return paths
+}
+
 // Needed reports whether a cluster with this configuration uses the certificate.
 func (c Cert) Needed(cfg *kubeinit.ClusterRuntimeConfig) bool { return c.pair.Needed(cfg) }
 

@@ -40,7 +40,7 @@ func (n Node) Aside() string { return kubeinit.TmpDir + "/kubeinit-rotation-" + 
 // Files changes a control plane's bundles, keys and certificates.
 func (n Node) Files(ctx context.Context) error {
 	h, cfg := n.Host, n.Config
-	kept := kubeconfig.Paths()
+	kept := append(renewal.Paths(cfg), kubeinit.ManifestPath(kubeinit.ControllerManager))
 	for _, authority := range n.Names() {
 		bundle, key := paths(cfg, authority)
 		kept = append(kept, bundle, key)
@@ -64,12 +64,10 @@ func (n Node) Files(ctx context.Context) error {
 // prepareClusterCA must come before ca.crt holds two CAs, and before the API server serves the new one's certificate.
 func (n Node) prepareClusterCA(ctx context.Context) error {
 	h, cfg, replacement := n.Host, n.Config, n.Replacements[clusterCA]
-	if n.Pass < Drop && !h.Exists(controlplane.SignerPath(cfg)) {
+	if n.Pass < Drop {
 		if err := n.writeSigner(ctx); err != nil {
 			return err
 		}
-	}
-	if n.Pass < Drop {
 		if err := n.signFrom(ctx, cfg.CertPath("ca.crt"), controlplane.SignerPath(cfg)); err != nil {
 			return err
 		}

@@ -23,21 +23,29 @@ func UnmountedFiles(pod *corev1.Pod) []v1beta4.Arg {
 	})
 }
 
+// sniFlag has the form CERT,KEY[:NAMES].
+const sniFlag = "tls-sni-cert-key"
+
 // reread holds the flags whose files a component reads again by itself: the API server watches
 // these, and etcd loads its own certificates for each connection.
 var reread = map[string][]string{
-	kubeinit.APIServer: {"tls-cert-file", "tls-private-key-file", "client-ca-file", "requestheader-client-ca-file", "authentication-config", "authorization-config"},
+	kubeinit.APIServer: {sniFlag, "tls-cert-file", "tls-private-key-file", "client-ca-file", "requestheader-client-ca-file", "authentication-config", "authorization-config"},
 	kubeinit.Etcd:      {"cert-file", "key-file", "peer-cert-file", "peer-key-file"},
 }
 
 // NamedFiles returns the flags of a pod that name a file of the host to read, each with that file's path on the host.
 func NamedFiles(pod *corev1.Pod) (files []v1beta4.Arg) {
 	for _, arg := range Args(pod) {
-		if !readsFile.MatchString(arg.Name) || arg.Name == "log-file" || !path.IsAbs(arg.Value) {
+		named := []string{arg.Value}
+		if pair, _, _ := strings.Cut(arg.Value, ":"); arg.Name == sniFlag {
+			named = strings.Split(pair, ",")
+		} else if !readsFile.MatchString(arg.Name) || arg.Name == "log-file" {
 			continue
 		}
-		if arg.Value = HostPath(pod, arg.Value); arg.Value != "" {
-			files = append(files, arg)
+		for _, file := range named {
+			if onHost := HostPath(pod, file); path.IsAbs(file) && onHost != "" {
+				files = append(files, v1beta4.Arg{Name: arg.Name, Value: onHost})
+			}
 		}
 	}
 	return files

@@ -1,0 +1,102 @@
+package replace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/controlplane"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+const (
+	restartLease = "kubeinit-restart"
+	// restartLeaseDuration outlasts a restart during which its holder cannot reach any API server.
+	restartLeaseDuration = time.Minute
+	// quorumPatience lets a member that has just been restarted elsewhere come back.
+	quorumPatience = 20 * time.Second
+)
+
+// inTurn restarts a pod while no other control plane does. One that is down already need not wait.
+func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
+	if container, _ := r.watch().Running(ctx, component); container == nil || r.Cluster == nil {
+		return restart()
+	}
+	var began bool
+	var outcome error
+	// The restart does not end with the turn: a rollback must not be cut short.
+	err := r.turn(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
+		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
+			return nil
+		}
+		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*RolledBack)) {
+			return outcome
+		}
+		return nil
+	})
+	if began {
+		// A Lease that could not be given up runs out.
+		return outcome
+	}
+	return err
+}
+
+func (r Replacer) turn(component string) turn.Turn {
+	return turn.Turn{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
+}
+
+// awaitOthers covers what the Lease cannot: a holder that could not renew it, or whose restart has failed.
+func (r Replacer) awaitOthers(ctx context.Context, component string) error {
+	switch {
+	case component == kubeinit.Etcd:
+		return r.awaitQuorum(ctx)
+	case component == kubeinit.APIServer && r.watch().Diagnose(ctx, component) == nil:
+		return r.awaitAPIServers(ctx)
+	}
+	return nil
+}
+
+// awaitAPIServers passes over a host that is silent: no change has done that, and it may be gone for good.
+func (r Replacer) awaitAPIServers(ctx context.Context) error {
+	pods, err := kube.List[corev1.Pod](ctx, r.Cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + kubeinit.APIServer})
+	if err != nil {
+		return err
+	}
+	return r.Host.Wait(ctx, "the other API servers", restartLeaseDuration, func(ctx context.Context) error {
+		for _, pod := range pods {
+			endpoint := pod.Annotations[controlplane.EndpointAnnotation]
+			if pod.Spec.NodeName == r.Config.Node.Name || endpoint == "" {
+				continue
+			}
+			err := r.Host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
+			if status, ok := errors.AsType[*host.StatusError](err); errors.Is(err, syscall.ECONNREFUSED) || ok && status.Code >= http.StatusInternalServerError {
+				return fmt.Errorf("the one on %s is down, and what has stopped it may stop this one; mend that first, or clear it with `kubeinit node remove %[1]s`", pod.Spec.NodeName)
+			}
+		}
+		return nil
+	})
+}
+
+func (r Replacer) awaitQuorum(ctx context.Context) error {
+	local, err := etcd.ReadLocal(r.Host)
+	if local == nil {
+		return err
+	}
+	membership, err := local.Dial(r.Host, r.Dial, 0)
+	if err != nil {
+		return err
+	}
+	return r.Host.Wait(ctx, "the other etcd members", quorumPatience, func(ctx context.Context) error {
+		return etcd.CheckQuorumDuringRestart(ctx, membership, local.PeerURL)
+	})
+}
