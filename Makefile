@@ -3,9 +3,11 @@
 RELEASE := github.com/kubeinit/kubeinit/app/util/release
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null)
 COMMIT ?= $(shell git rev-parse --verify --quiet HEAD 2>/dev/null)
-LDFLAGS := $(if $(VERSION),-X $(RELEASE).version=$(VERSION)) $(if $(COMMIT),-X $(RELEASE).commit=$(COMMIT))
+LDFLAGS = $(if $(VERSION),-X $(RELEASE).version=$(VERSION)) $(if $(COMMIT),-X $(RELEASE).commit=$(COMMIT))
 
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+DIST ?= dist
+ARCHES ?= amd64 arm64
 TIMEOUT ?= 45m
 # This test makes hundreds of serial runs, which the race detector would only slow.
 SERIAL := TestFailureAfterAnyWriteConverges
@@ -17,10 +19,14 @@ export RUN
 export CGO_ENABLED := 0
 
 .NOTPARALLEL:
-.PHONY: build cross lint test test-unit test-cluster test-full bench lab demo demo-down
+.PHONY: build dist cross lint test test-unit test-cluster test-full bench lab demo demo-down
 
 build:
 	go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
+
+dist: VERSION := $(or $(VERSION),v0.0.0-dev)
+dist:
+	VERSION=$(VERSION) LDFLAGS='$(strip $(LDFLAGS))' hack/dist '$(DIST)' $(ARCHES)
 
 cross:
 	@set -e; for platform in $(PLATFORMS); do \

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
@@ -17,6 +18,7 @@ type applyOptions struct {
 	flags               *configFlags
 	kubeconfig, patches string
 	ignored             []string
+	agent               kubeinit.AgentOptions
 	askFlags
 	output resultFormat
 }
@@ -28,6 +30,7 @@ func newApplyOptions(command *cobra.Command) *applyOptions {
 	o.flags.offer(flags, "config")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", ownKubeconfigUsage)
 	flags.StringVar(&o.patches, "patches", "", "A folder of patches (default: the one that this node was last given)")
+	addAgentFlags(flags, &o.agent)
 	o.output.addFlag(flags)
 	return o
 }
@@ -159,6 +162,9 @@ func (p *program) runApply(command *cobra.Command, options *applyOptions) error 
 	if len(plan.PendingNodes) > 0 {
 		text += "These nodes still need `" + p.name + " apply`: " + strings.Join(plan.PendingNodes, ", ") + "\n"
 	}
+	if r.isControlPlane() && r.cfg.Agent != (kubeinit.AgentOptions{}) && !r.agentEverywhere {
+		text += "After them, run it once more on a control plane, which finishes turning the agent's options on.\n"
+	}
 	return p.printf("%s", text)
 }
 
@@ -188,6 +194,14 @@ func (p *program) openApply(command *cobra.Command, options *applyOptions, look 
 	r.ignored = options.ignored
 	given, err := r.adopt(ctx, file)
 	if err != nil {
+		return nil, err
+	}
+	for _, flag := range agentFlags() {
+		if on, _ := command.Flags().GetBool(flag); command.Flags().Changed(flag) && !on {
+			return nil, fmt.Errorf("--%s can be turned on, and not off", flag)
+		}
+	}
+	if err := r.adoptAgent(ctx, options.agent); err != nil {
 		return nil, err
 	}
 	if command.Flags().Changed("patches") {

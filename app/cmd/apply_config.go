@@ -133,9 +133,10 @@ func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
 		return nil, err
 	}
 	checks = append(checks, preflight.Immutable(r.stored, r.cfg), preflight.NodeIP(r.host, r.cfg))
+	checks = append(checks, preflight.Agent(r.host, r.cfg)...)
 	if !r.isControlPlane() {
 		if parts := r.changedParts(); len(parts) > 0 {
-			return nil, errors.New("the file differs from the stored configuration, which a worker cannot change; apply it on a control plane first")
+			return nil, errors.New("that differs from the stored configuration, which a worker cannot change; apply it on a control plane first")
 		}
 		return checks, nil
 	}
@@ -191,6 +192,9 @@ func (r *applyRun) changedParts() (parts []string) {
 	}
 	if r.gainsEndpoint() {
 		parts = append(parts, marknode.PendingEndpoint)
+	}
+	if r.cfg.Agent != r.stored.Agent {
+		parts = append(parts, marknode.PendingAgent)
 	}
 	return parts
 }

@@ -27,6 +27,8 @@ type applyRun struct {
 	changeRun
 	// These say which documents the file has for the cluster to store.
 	storesCluster, storesKubelet bool
+	// agentEverywhere means that every other node has followed the cluster's options for the agent.
+	agentEverywhere bool
 }
 
 func (r applyRun) in(w world) *applyRun {
@@ -50,6 +52,7 @@ func applyPhases() []applyPhase {
 		{Name: "certs", Short: "Add names to the certificates", When: onControlPlane, Run: step((*applyRun).ensureCertificates)},
 		{Name: "control-plane", Short: "Replace the static pods that differ", When: onControlPlane, Phases: pods},
 		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: (*applyRun).gainsEndpoint, Run: step((*applyRun).adoptEndpoint)},
+		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.cfg.Agent != kubeinit.AgentOptions{} }, Run: step((*applyRun).installAgent)},
 		{Name: "kubelet", Short: "Configure the kubelet", Run: step((*applyRun).replaceKubelet)},
 		{Name: "wait", Short: "Wait for this node to be healthy", Run: step((*applyRun).awaitHealthy)},
 		{Name: "addon", Short: "Change kube-proxy and CoreDNS", When: onControlPlane, Run: step((*applyRun).changeAddons)},
@@ -97,8 +100,14 @@ func (r *applyRun) adoptEndpoint(ctx context.Context) error {
 func (r *applyRun) replaceKubelet(ctx context.Context) error {
 	from := kubeconfig.Endpoint(r.host, kubeinit.KubeletKubeconfig)
 	to := from
-	if slices.Contains(r.pending, marknode.PendingEndpoint) && !r.isControlPlane() {
+	switch {
+	case r.isControlPlane() && from == r.cfg.LocalEndpoint():
+	case r.cfg.Agent.LocalLoadBalancer:
+		to = r.cfg.NodeEndpoint()
+	case slices.Contains(r.pending, marknode.PendingEndpoint):
 		to = readdress.Endpoint(netip.Addr{}, netip.Addr{}, from, r.cfg.Cluster.ControlPlaneEndpoint)
+	}
+	if to != from {
 		if err := r.awaitEndpoint(ctx, kubeinit.KubeletKubeconfig, to, r.cfg.Node.Name); err != nil {
 			return err
 		}
@@ -116,8 +125,17 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 	repatched := func(target string) bool {
 		return r.patches.Has(target) && (r.storesCluster || r.patchesDir != r.record.Inputs.PatchesDir)
 	}
-	if r.stored.KubeProxy != nil && (r.gainsEndpoint() || r.stored.KubeProxy.Meaning() != r.cfg.KubeProxy.Meaning()) {
-		if err := r.replacer().KubeProxy(ctx, r.stored.Endpoint()); err != nil {
+	repoint := func(endpoint string) string {
+		switch {
+		case r.cfg.Agent.LocalLoadBalancer && r.agentEverywhere:
+			return r.cfg.NodeEndpoint()
+		case endpoint == r.stored.Endpoint():
+			return r.cfg.Endpoint()
+		}
+		return endpoint
+	}
+	if r.stored.KubeProxy != nil {
+		if err := r.replacer().KubeProxy(ctx, repoint); err != nil {
 			return err
 		}
 	}

@@ -142,7 +142,7 @@ func (p *program) configToSave(ctx context.Context) (*kubeinit.ClusterRuntimeCon
 	asked, cancel := context.WithTimeout(ctx, 2*storedConfigPatience)
 	defer cancel()
 	w := p.realWorld(0)
-	cfg, unanswered := nodeconfig.Stored(asked, w.connect(w.kubeconfigAt(kubeinit.AdminKubeconfig)), local)
+	cfg, unanswered := nodeconfig.Stored(asked, w.connect(w.balanced(kubeinit.AdminKubeconfig)), local)
 	member, _ := etcd.ReadLocal(p.host)
 	if unanswered == nil || member == nil {
 		return cfg, record, unanswered

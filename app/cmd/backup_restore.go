@@ -18,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
@@ -228,7 +229,7 @@ func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
 				}
 			}
 		}
-		for _, endpoint := range []string{s.archive.Config.Endpoint(), s.archive.Config.LocalEndpoint()} {
+		for _, endpoint := range slices.Compact(slices.Sorted(slices.Values(append(names{s.archive.Config.Endpoint(), s.archive.Config.LocalEndpoint()}, s.archive.Servers...)))) {
 			err := r.host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
 			if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusUnauthorized {
 				// It tells nothing to an anonymous client. Without a credential, it is taken to be ready.
@@ -280,6 +281,9 @@ func (s *restoration) putBack(ctx context.Context, r *initRun) error {
 		return err
 	}
 	if _, err := s.archive.RestoreFiles(ctx, r.host); err != nil {
+		return err
+	}
+	if err := agent.AddServer(ctx, r.host, r.cfg.LocalEndpoint()); err != nil {
 		return err
 	}
 	if err := s.archive.RestoreData(ctx, r.host, r.cfg, s.source, r.restoreEtcd); err != nil {

@@ -81,7 +81,7 @@ func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kub
 		asked, cancel := context.WithTimeout(ctx, storedConfigPatience)
 		defer cancel()
 		w := p.realWorld(0)
-		stored, err := uploadconfig.FetchCluster(asked, w.connect(w.kubeconfigAt(*source.kubeconfig)))
+		stored, err := uploadconfig.FetchCluster(asked, w.connect(w.balanced(*source.kubeconfig)))
 		if known = err == nil; !known {
 			event.Warn(ctx, "the cluster's configuration cannot be read, so the defaults apply: %v", err)
 			stored = v1beta4.ClusterConfiguration{CertificatesDir: reset.CertificatesDirInUse(p.host), Etcd: cfg.Cluster.Etcd}

@@ -61,7 +61,7 @@ type renewRun struct {
 }
 
 func (p *program) renewCommand(name, short string, leaves ...renewal.Cert) *cobra.Command {
-	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
+	command := &cobra.Command{Use: name, Short: short, Example: p.example("kubeinit certs renew " + name + " --if-expiring 30d --restart"), Args: cobra.NoArgs}
 	r := &renewRun{program: p, source: newCertsSource(command)}
 	command.Flags().Var(&r.within, "if-expiring", "Renew only what expires within this time, such as 30d")
 	command.Flags().BoolVar(&r.restart, "restart", false, "Restart the components that hold a changed file, and wait for them")
@@ -202,7 +202,7 @@ func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 	if down || r.expired {
 		patience = storedConfigPatience
 	}
-	admin := w.kubeconfigAt(*r.source.kubeconfig)
+	admin := w.balanced(*r.source.kubeconfig)
 	if _, err := r.realWorld(patience).connect(admin).Get(event.Silent(ctx), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.cfg.Node.Name}}); err == nil {
 		replacer.Cluster = w.connect(admin)
 		if err := inOrder(ctx, replacer.Settle, replacer.RefreshAll); err != nil || !down {

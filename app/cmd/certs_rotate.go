@@ -118,15 +118,6 @@ func (p *program) runRotation(command *cobra.Command, r *rotateRun) (err error) 
 	return p.printRotated(ctx, r)
 }
 
-func (r *changeRun) nodes(ctx context.Context) ([]corev1.Node, error) {
-	if r.isControlPlane() {
-		return kube.List[corev1.Node](ctx, r.admin, "", metav1.ListOptions{})
-	}
-	own := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.cfg.Node.Name}}
-	_, err := r.admin.Get(ctx, &own)
-	return []corev1.Node{own}, err
-}
-
 // locate finds where the rotation stands, and refuses a pass whose time has not come.
 func (r *rotateRun) locate(ctx context.Context) (err error) {
 	if r.state, err = rotation.Load(ctx, r.admin); err != nil {

@@ -128,7 +128,9 @@ func (r changeRun) in(w world) *changeRun {
 	if r.world = w; r.stored != nil {
 		r.host = w.host.WithEnviron(nodeconfig.Environ(w.host, r.stored))
 	}
-	r.admin = w.connect(w.kubeconfigAt(r.kubeconfig))
+	if r.admin = w.connect(w.kubeconfigAt(r.kubeconfig)); r.kubeconfig == kubeinit.AdminKubeconfig {
+		r.admin = w.connect(w.balanced(r.kubeconfig))
+	}
 	return &r
 }
 
@@ -212,4 +214,14 @@ func (w world) awaitEndpoint(ctx context.Context, kubeconfig, endpoint, node str
 		_, err := w.connect(w.kubeconfigFor(kubeconfig, endpoint)).Get(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}})
 		return err
 	})
+}
+
+// nodes returns all the Nodes, or on a worker its own.
+func (r *changeRun) nodes(ctx context.Context) ([]corev1.Node, error) {
+	if r.isControlPlane() {
+		return kube.List[corev1.Node](ctx, r.admin, "", metav1.ListOptions{})
+	}
+	own := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.cfg.Node.Name}}
+	_, err := r.admin.Get(ctx, &own)
+	return []corev1.Node{own}, err
 }

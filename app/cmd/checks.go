@@ -8,6 +8,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // basicChecks need no configuration from the cluster, so a join makes them before it waits for one.
@@ -47,13 +48,20 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 	if err != nil {
 		return err
 	}
-	checks := slices.Concat(more, r.identityChecks(), preflight.Host(r.host, r.cfg, settings), preflight.Ports(r.host, r.cfg, settings))
+	checks := slices.Concat(more, r.identityChecks(), preflight.Host(r.host, r.cfg, settings), preflight.Ports(r.host, r.cfg, settings), preflight.Agent(r.host, r.cfg))
 	checks = append(checks, preflight.NodeIP(r.host, r.cfg), preflight.AddressPlan(r.host, r.cfg))
 	if r.cfg.IsControlPlane() {
 		checks = append(checks, preflight.AdvertiseAddress(r.host, r.cfg), preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]))
 	}
 	if err := preflight.Run(ctx, r.ignored, checks...); err != nil {
 		return err
+	}
+	if err := preflight.Run(ctx, r.ignored, preflight.Archives(r.host, r.cfg.Node.CRISocket, r.archives)); err != nil {
+		return err
+	}
+	if r.planning && len(r.archives) > 0 {
+		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would look for the images once the archives are imported"})
+		return nil
 	}
 	return preflight.Run(ctx, r.ignored, preflight.Images(r.host, r.cfg.Node, images))
 }

@@ -2,17 +2,18 @@ package cmd
 
 import (
 	"context"
+	"path"
 	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
-	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
@@ -36,14 +37,6 @@ func imageFlags(command *cobra.Command, more ...string) *configFlags {
 	return f
 }
 
-func (p *program) imageConfig(ctx context.Context, flags *configFlags) (*kubeinit.ClusterRuntimeConfig, error) {
-	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
-	if err != nil {
-		return nil, err
-	}
-	return file.ClusterRuntime(ctx, p.host)
-}
-
 func (p *program) imagesListCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "list",
@@ -57,7 +50,11 @@ func (p *program) imagesListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cfg, err := p.imageConfig(command.Context(), flags)
+		file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
+		if err != nil {
+			return err
+		}
+		cfg, err := file.ClusterRuntime(command.Context(), p.host)
 		if err != nil {
 			return err
 		}
@@ -72,14 +69,20 @@ func (p *program) imagesListCommand() *cobra.Command {
 func (p *program) imagesPullCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "pull",
-		Short:   "Pull the images, whether or not the host has them",
+		Short:   "Pull the images side by side, whether or not the host has them",
 		Example: p.example(`kubeinit config images pull --config cluster.yaml`),
 		Args:    cobra.NoArgs,
 	}
 	flags := imageFlags(command, "cri-socket")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
-		cfg, err := p.imageConfig(ctx, flags)
+		file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
+		if err != nil {
+			return err
+		}
+		// Before the defaults are set, this is only what the file says.
+		serial := ptr.Deref(file.Init.NodeRegistration.ImagePullSerial, false)
+		cfg, err := file.ClusterRuntime(ctx, p.host)
 		if err != nil {
 			return err
 		}
@@ -90,15 +93,17 @@ func (p *program) imagesPullCommand() *cobra.Command {
 		if err := preflight.Runtime(p.host, node.CRISocket).Run(ctx); err != nil {
 			return err
 		}
+		// The lines of the result keep the order of the list, whichever pull ends first.
+		var pulls []workflow.Phase[struct{}]
 		for _, image := range cfg.Images() {
-			if err := preflight.Images(p.host, node, names{image}).Run(event.Quiet(ctx)); err != nil {
-				return err
-			}
-			if err := p.printf("[config/images] Pulled %s\n", image); err != nil {
-				return err
-			}
+			pulls = append(pulls, workflow.Phase[struct{}]{Name: strings.ReplaceAll(path.Base(image), ":", " "), Short: image, Run: func(ctx context.Context, _ struct{}) error {
+				return preflight.Images(p.host, node, names{image}).Run(ctx)
+			}})
 		}
-		return nil
+		if _, err := runWorkflow(ctx, p, pulls, struct{}{}, workflow.Selection{Serial: serial}); err != nil {
+			return err
+		}
+		return p.printf("[config/images] Pulled %s\n", strings.Join(cfg.Images(), "\n[config/images] Pulled "))
 	}
 	return command
 }

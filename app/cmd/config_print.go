@@ -39,6 +39,7 @@ func (p *program) configPrintCommand() *cobra.Command {
 // defaultsCommand prints the documents whose kinds fill returns, after it has set their placeholders.
 func (p *program) defaultsCommand(of string, fill func(context.Context, *config.File) ([]string, error)) *cobra.Command {
 	return &cobra.Command{Use: of + "-defaults", Short: "Print the default configuration of " + of, Args: cobra.NoArgs,
+		Example: p.example("kubeinit config print " + of + "-defaults > " + of + ".yaml"),
 		RunE: func(command *cobra.Command, _ []string) error {
 			file := &config.File{}
 			kinds, err := fill(command.Context(), file)

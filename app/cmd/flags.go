@@ -25,6 +25,8 @@ type configFlags struct {
 	overrides []func(*config.File)
 	// settings names --config and the flags that stand for its fields.
 	settings []string
+	// archives is --image-archive.
+	archives []string
 }
 
 func newConfigFlags() *configFlags {
@@ -187,6 +189,7 @@ func (f *configFlags) addNodeFlags(kind string, of func(*config.File) nodeFields
 	f.text("node-name", "", kind, "nodeRegistration.name", "The Node's name (default: the host name)",
 		func(c *config.File, v string) { of(c).registration.Name = v })
 	f.addNodeIPFlag(kind, of)
+	f.StringArrayVar(&f.archives, "image-archive", nil, "A tar file of images to import into containerd first, for a host with no registry; may repeat")
 	f.list("ignore-preflight-errors", kind, "nodeRegistration.ignorePreflightErrors", ignoreUsage,
 		func(c *config.File, v []string) {
 			of(c).registration.IgnorePreflightErrors = append(of(c).registration.IgnorePreflightErrors, v...)

@@ -12,6 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
@@ -24,6 +25,7 @@ type initOptions struct {
 	skipTokenPrint, skipKeyPrint bool
 	output                       resultFormat
 	addonPaths                   []string
+	agent                        kubeinit.AgentOptions
 }
 
 func (p *program) initCommand() *cobra.Command {
@@ -94,6 +96,7 @@ func initFlags(options *initOptions) *configFlags {
 	f.StringVar(&options.kubeconfig, "kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to reach the cluster")
 	f.StringVar(&options.kubeconfigDir, "kubeconfig-dir", kubeinit.KubernetesDir, "The folder to write kubeconfigs to")
 	f.StringArrayVar(&options.addonPaths, "addon", nil, "A file, folder or kustomization of manifests to install, such as a pod network; may repeat")
+	addAgentFlags(f.FlagSet, &options.agent)
 	addFileFlags(f.FlagSet, "token", "certificate-key")
 	options.output.addFlag(f.FlagSet)
 	return f
@@ -120,6 +123,10 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 			return errors.New("--encrypt-secrets cannot go with the configuration's own " + kubeinit.EncryptionFlag)
 		}
 	}
+	installed, _ := agent.ReadConfig(p.host) // The agent reports a damaged one, and this run replaces it.
+	if cfg.UseAgent(options.agent.Or(installed.AgentOptions)); cfg.Agent.KubeletServingCerts {
+		cfg.VerifyKubelets()
+	}
 	if only == "" && !options.uploadCerts {
 		warnUnused(command, "without --upload-certs", "certificate-key", "skip-certificate-key-print")
 	}
@@ -139,6 +146,9 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		return err
 	}
 	base.cfg = cfg
+	if err := base.useArchives(ctx, p.host, flags.archives); err != nil {
+		return err
+	}
 	if err := base.readAddons(p.realWorld(0).kubeconfigAt(options.kubeconfig)); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -53,7 +54,7 @@ func initPhases(order startOrder) []initPhase {
 	endpoint := names{"apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"}
 	return []initPhase{
 		{Name: "preflight", Short: "Check the host and pull the images", Run: step((*initRun).checkHost),
-			Flags: names{"cri-socket", "ignore-preflight-errors", "image-repository", "node-ip"}},
+			Flags: names{"cri-socket", "ignore-preflight-errors", "image-archive", "image-repository", "node-ip"}},
 		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: step((*initRun).begin)},
 		{Name: "certs", Short: "Make the CAs, certificates and keys", Needs: names{"begin"}, Phases: certPhases(afterKubelet),
 			Flags: names{"cert-dir", "kubernetes-version"}},
@@ -68,15 +69,16 @@ func initPhases(order startOrder) []initPhase {
 		{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"certs"},
 			Flags: names{"cert-dir", "image-repository", "kubernetes-version", "patches"}, Phases: []initPhase{
 				{Name: "apiserver", Short: "Write the API server's static pod", Run: forComponent((*initRun).writeManifest, kubeinit.APIServer),
-					Flags: append(names{"apiserver-extra-args", "feature-gates", "service-cidr"}, endpoint...)},
+					Flags: append(names{"apiserver-extra-args", "feature-gates", "kubelet-serving-certs", "service-cidr"}, endpoint...)},
 				{Name: "controller-manager", Short: "Write the controller manager's static pod", Flags: names{"controller-manager-extra-args", "pod-network-cidr"},
 					Needs: append(names{"kubeconfig/controller-manager"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.ControllerManager)},
 				{Name: "scheduler", Short: "Write the scheduler's static pod", Flags: names{"scheduler-extra-args"},
 					Needs: append(names{"kubeconfig/scheduler"}, held...), Run: forComponent((*initRun).writeManifest, kubeinit.Scheduler)},
 			}},
+		{Name: "agent", Short: "Install the agent, if an option needs it", Needs: names{"certs/ca"}, Run: step((*initRun).installAgent), Flags: append(agentFlags(), endpoint...)},
 		{Name: "kubelet-start", Short: "Configure and start the kubelet", Run: step((*initRun).startKubelet),
 			Needs: order.needs(names{"kubeconfig/kubelet"}, names{"kubeconfig", "etcd", "control-plane"}),
-			Flags: names{"cri-socket", "image-repository", "node-ip", "node-name", "patches"}},
+			Flags: append(agentFlags(), "cri-socket", "image-repository", "node-ip", "node-name", "patches")},
 		{Name: "wait-control-plane", Short: "Wait for the control plane, and name what keeps it from starting", Phases: []initPhase{
 			{Name: "apiserver", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver"}, Run: step((*initRun).awaitAPIServer)},
 			{Name: "roles", Hidden: true, Needs: names{"kubelet-start", "etcd", "control-plane/apiserver", "kubeconfig"}, Run: step((*initRun).awaitRoles)},
@@ -87,8 +89,11 @@ func initPhases(order startOrder) []initPhase {
 			{Name: "endpoint", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: step((*initRun).awaitEndpoint)},
 		}},
 		{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: step((*initRun).ensureAdminAccess)},
-		{Name: "upload-config", Short: "Store the configuration in the cluster", Needs: names{"admin-access"}, Flags: names{"cri-socket", "kubeconfig"}, Phases: []initPhase{
+		{Name: "upload-config", Short: "Store the configuration in the cluster", Needs: names{"admin-access"}, Flags: append(agentFlags(), "cri-socket", "kubeconfig"), Phases: []initPhase{
 			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: func(ctx context.Context, r *initRun) error {
+				if err := agent.EnsureAccess(ctx, r.admin, r.cfg.Agent); err != nil {
+					return err
+				}
 				return uploadconfig.Cluster(ctx, r.admin, r.cfg)
 			}},
 			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: step((*initRun).uploadKubeletConfig)},
@@ -108,7 +113,7 @@ func initPhases(order startOrder) []initPhase {
 				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
 				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health"}, Run: step((*initRun).installCoreDNS),
 					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
-				{Name: "kube-proxy", Short: "Install kube-proxy", Run: step((*initRun).installKubeProxy),
+				{Name: "kube-proxy", Short: "Install kube-proxy", Needs: names{"agent"}, Run: step((*initRun).installKubeProxy),
 					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpoint...)},
 				// Once in place, the user's webhooks may hold up every later write.
 				{Name: "manifests", Short: "Install what --addon names", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
@@ -131,7 +136,7 @@ func certPhases(leafNeeds names) []initPhase {
 			phase.Needs = append(names{"certs/" + cert.Issuer}, leafNeeds...)
 		}
 		if cert.Name == "apiserver" {
-			phase.Flags = names{"apiserver-advertise-address", "apiserver-cert-extra-sans", "control-plane-endpoint", "service-cidr", "service-dns-domain"}
+			phase.Flags = names{"apiserver-advertise-address", "apiserver-cert-extra-sans", "control-plane-endpoint", "local-load-balancer", "service-cidr", "service-dns-domain"}
 		}
 		phases = append(phases, phase)
 	}
@@ -149,7 +154,7 @@ func kubeconfigPhases(otherNeeds names) []initPhase {
 			return file.Ensure(ctx, r.host, r.cfg, r.kubeconfigDir)
 		}}
 		if file.Name == "kubelet" {
-			phase.Flags = names{"node-name"}
+			phase.Flags = names{"local-load-balancer", "node-name"}
 		} else {
 			phase.Needs = otherNeeds
 		}

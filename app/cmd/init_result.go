@@ -39,7 +39,7 @@ func (p *program) printInitResult(ctx context.Context, r *initRun, report runRep
 	result.Endpoint, result.CACertHashes = target.endpoint, target.pins
 	var worker, controlPlane []string
 	if token != "" && target.endpoint != "" {
-		if worker = target.command(p.name, token); r.cfg.Cluster.ControlPlaneEndpoint != "" {
+		if worker = target.command(p.name, token); r.cfg.TakesControlPlanes() {
 			controlPlane = target.controlPlaneCommand(p.name, token, key)
 		}
 	}

@@ -171,6 +171,9 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Join, only, joinFields(file), file.Join.Timeouts); err != nil {
 		return err
 	}
+	if err := base.useArchives(ctx, p.host, flags.archives); err != nil {
+		return err
+	}
 	patience := file.Join.Timeouts.KubernetesAPICall.Duration
 	base.read = p.realWorld(patience).connect
 	r := base.in(p.world(dryRun, patience))

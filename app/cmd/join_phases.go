@@ -20,7 +20,7 @@ func joinPhases(order startOrder) []joinPhase {
 	member := names{"apiserver-advertise-address", "control-plane", "node-name", "patches"}
 	return []joinPhase{
 		{Name: "preflight", Short: "Check the host and the cluster, and pull the images",
-			Flags: discovery("apiserver-advertise-address", "apiserver-bind-port", "certificate-key", "control-plane", "cri-socket", "ignore-preflight-errors", "node-name"),
+			Flags: discovery("apiserver-advertise-address", "apiserver-bind-port", "certificate-key", "control-plane", "cri-socket", "ignore-preflight-errors", "image-archive", "node-name"),
 			Phases: []joinPhase{
 				{Name: "host", Hidden: true, Run: step((*joinRun).checkHost)},
 				{Name: "node", Hidden: true, Needs: names{"discovery"}, Run: step((*joinRun).checkNode)},
@@ -41,8 +41,9 @@ func joinPhases(order startOrder) []joinPhase {
 					{Name: "scheduler", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
 				}},
 		}}),
+		{Name: "agent", Implied: true, Needs: names{"begin", "discovery", "control-plane-prepare/download-certs"}, Run: step((*joinRun).installAgent)},
 		{Name: "kubelet-start", Short: "Configure and start the kubelet; on a worker, wait for its Node",
-			Needs: append(names{"begin", "discovery"}, order.needs(names{"control-plane-prepare/download-certs"}, names{"control-plane-prepare"})...),
+			Needs: append(names{"begin", "discovery", "agent"}, order.needs(names{"control-plane-prepare/download-certs"}, names{"control-plane-prepare"})...),
 			Run:   step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-ip", "node-name", "patches")},
 		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
 			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: step((*joinRun).joinEtcdEarly)}),

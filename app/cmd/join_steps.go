@@ -55,7 +55,7 @@ type joinRun struct {
 // in returns a copy of the run that acts on a world.
 func (r joinRun) in(w world) *joinRun {
 	r.world = w
-	r.admin = w.connect(r.kubeconfigAt(kubeinit.AdminKubeconfig))
+	r.admin = w.connect(w.balanced(kubeinit.AdminKubeconfig))
 	if r.cfg != nil {
 		r.watch = health.NewWatch(w.host, r.cfg)
 	}
@@ -108,7 +108,7 @@ func (r *joinRun) findCredentials(ctx context.Context) error {
 		r.identified, r.state.Stage = false, nodestate.Unfinished
 	}
 	// A control plane's kubelet may talk to an API server that is not up yet.
-	if admin, err := r.kubeconfigAt(kubeinit.AdminKubeconfig)(); err == nil && r.settings.ControlPlane != nil && (r.identified || !hasDiscovery(settings)) {
+	if admin, err := r.balanced(kubeinit.AdminKubeconfig)(); err == nil && r.settings.ControlPlane != nil && (r.identified || !hasDiscovery(settings)) {
 		own = admin
 	}
 	switch {
@@ -145,7 +145,7 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 	var cfg *kubeinit.ClusterRuntimeConfig
 	start := time.Now()
 	err = await.Until(ctx, "the cluster's configuration", r.timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
-		if err = r.tradeBoundToken(ctx); err == nil {
+		if err = inOrder(ctx, r.preferDiscoveryEndpoint, r.tradeBoundToken); err == nil {
 			cfg, err = uploadconfig.Fetch(ctx, r.reader)
 		}
 		switch {

@@ -33,7 +33,7 @@ func (p *program) nodeCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			w := p.world(flags.dryRun, adminPatience)
-			if err := removeNode(command.Context(), w, w.connect(findKubeconfig(w, flags.kubeconfig)), args[0], ignored); err != nil {
+			if err := removeNode(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), args[0], ignored); err != nil {
 				return err
 			}
 			if w.planning {

@@ -29,7 +29,7 @@ func (t phaseTree[T]) attach(command *cobra.Command) *cobra.Command {
 	command.Args = t.args
 	command.RunE = func(command *cobra.Command, args []string) error { return t.run(command, args, "") }
 	command.Long += "\n\nIts phases, each of which `" + command.Name() + " phase` runs alone:\n\n" + strings.TrimRight(listPhases(t.phases, "  "), "\n")
-	parent := &cobra.Command{Use: "phase", Short: "Run one phase of " + command.Name()}
+	parent := &cobra.Command{Use: "phase", Short: "Run one phase of " + command.Name(), Annotations: map[string]string{exampleArguments: " --config " + command.Name() + ".yaml"}}
 	command.AddCommand(group(parent, t.commands(t.phases, "", t.common)...))
 	return command
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -139,6 +140,10 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 	if to, err = newAddress(p.host, from, to); err != nil {
 		return nil, err
 	}
+	if endpoint != "" && former == kubeinit.LocalProxyEndpoint {
+		// The port of this node's load balancer is not the API's.
+		endpoint = readdress.Endpoint(from, to, ":6443", endpoint)
+	}
 	r.move = readdress.NewMove(from, to, former, endpoint)
 	return r, r.checkEndpoint(ctx, record.Unfinished == "")
 }
@@ -199,6 +204,13 @@ func (r *readdressRun) moveWorker(ctx context.Context) error {
 	if err := r.awaitEndpoint(ctx, kubeinit.KubeletKubeconfig, m.ToEndpoint, r.cfg.Node.Name); err != nil {
 		return err
 	}
+	// The kubelet stays with its own load balancer, which learns the other servers from this one.
+	if m.FromEndpoint == kubeinit.LocalProxyEndpoint && m.ToEndpoint != m.FromEndpoint {
+		if err := agent.AddServer(ctx, r.host, m.ToEndpoint); err != nil {
+			return err
+		}
+		m.ToEndpoint = m.FromEndpoint
+	}
 	if err := r.host.KeepCopies(r.aside, kubeinit.KubeletKubeconfig, kubeinit.KubeletFlagsFile, kubeinit.KubeletConfigFile); err != nil {
 		return err
 	}
@@ -221,6 +233,9 @@ func (r *readdressRun) moveFiles(ctx context.Context) error {
 		return err
 	}
 	m.WarnOfOthers(ctx, r.host)
+	if err := agent.AddServer(ctx, r.host, netip.AddrPortFrom(m.To, uint16(r.cfg.LocalAPIEndpoint.BindPort)).String()); err != nil {
+		return err
+	}
 	return inOrder(ctx, func(ctx context.Context) error { return m.Host(ctx, r.host, r.cfg, r.aside) }, replacer.RestartKubelet, replacer.RefreshAll)
 }
 

@@ -168,7 +168,7 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	}
 	asked, cancel := context.WithTimeout(ctx, 2*brokenClusterPatience)
 	defer cancel()
-	others, _ := etcd.Endpoints(asked, r.connect(r.kubeconfigAt(r.kubeconfig)))
+	others, _ := etcd.Endpoints(asked, r.connect(r.balanced(r.kubeconfig)))
 	endpoints := slices.Compact(slices.Sorted(slices.Values(append(others, local.Endpoints...))))
 	credentials, err := local.TLS(r.host)
 	var members []etcdutil.Member

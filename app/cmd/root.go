@@ -130,7 +130,7 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand())
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand(), p.agentCommand())
 	root.AddCommand(absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
@@ -142,8 +142,9 @@ func (p *program) rootCommand() *cobra.Command {
 	// cobra's own group would exit 0 on an unknown shell.
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		group(completion)
+		group(completion).Annotations = map[string]string{exampleArguments: " > " + p.name + ".completion"}
 	}
+	completeExamples(root, "")
 	return root
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
@@ -37,7 +38,9 @@ type nodeRun struct {
 	timeouts   *v1beta4.Timeouts
 	patches    patches.Set
 	patchesDir string
-	watch      *health.Watch
+	// archives are tar files of images, which preflight imports.
+	archives []string
+	watch    *health.Watch
 	// admin is the cluster as its administrator.
 	admin *kube.Cluster
 	// superAdmin bypasses RBAC. Only init has it.
@@ -73,6 +76,25 @@ func (p *program) prepare(ctx context.Context, command, only string, fields node
 	}
 	r.state, err = nodestate.Classify(p.host)
 	return r, err
+}
+
+// useArchives refuses an archive that is not there, or that no phase of this run would import.
+func (r *nodeRun) useArchives(ctx context.Context, h *host.Host, archives []string) error {
+	for _, archive := range archives {
+		absolute, err := filepath.Abs(archive)
+		if mode, _ := h.Files.Mode(absolute); err != nil || !h.Exists(absolute) || !mode.IsRegular() {
+			return fmt.Errorf("--image-archive: %s is not a file", archive)
+		}
+		r.archives = append(r.archives, absolute)
+	}
+	switch {
+	case len(archives) == 0:
+	case !r.selection.Includes("preflight"):
+		return errors.New("--image-archive needs the phase preflight, which is skipped")
+	case r.whole() && r.state.Stage == nodestate.Established:
+		event.Warn(ctx, "--image-archive has no effect on a finished node; `kubeinit %s phase preflight` imports it", r.command)
+	}
+	return nil
 }
 
 // currentPhaseNames translates the names that kubeadm takes in a list of phases to skip, and does not show.

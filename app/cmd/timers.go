@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -46,7 +45,7 @@ func (p *program) timerCommands(name string, enable *cobra.Command, job func(arg
 		if err != nil {
 			return err
 		}
-		self, err := os.Executable()
+		self, err := h.Machine.Executable()
 		if err != nil {
 			return err
 		}

@@ -136,7 +136,7 @@ func (p *program) tokenListCommand(flags *clusterFlags) *cobra.Command {
 		}
 		warnUnused(command, "here: list changes nothing", "dry-run")
 		w := p.world(flags.dryRun, adminPatience)
-		grants, err := node.List(command.Context(), w.connect(findKubeconfig(w, flags.kubeconfig)), "")
+		grants, err := node.List(command.Context(), w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), "")
 		if err != nil {
 			return err
 		}
@@ -193,7 +193,7 @@ func (p *program) tokenDeleteCommand(flags *clusterFlags) *cobra.Command {
 				}
 			}
 			w := p.world(flags.dryRun, adminPatience)
-			return p.deleteTokens(command.Context(), w, w.connect(findKubeconfig(w, flags.kubeconfig)), ids)
+			return p.deleteTokens(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), ids)
 		},
 	}
 }

@@ -100,7 +100,7 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 		ctx = event.Quiet(ctx)
 	}
 	load := findKubeconfig(w, o.kubeconfig)
-	cluster := w.connect(load)
+	cluster := w.connect(w.balance(load))
 	var join joinOffer
 	if o.printJoinCommand || o.controlPlane {
 		if join, err = prepareJoin(ctx, w, cluster, load, o, file.Init); err != nil {
@@ -109,7 +109,7 @@ func (p *program) createTokens(ctx context.Context, o *tokenCreateOptions, args 
 	}
 	var created []token.Grant
 	for _, spec := range file.Init.BootstrapTokens {
-		grant, err := p.createToken(ctx, w, load, cluster, spec, o.node)
+		grant, err := p.createToken(ctx, w, w.balance(load), cluster, spec, o.node)
 		if err != nil {
 			return err
 		}

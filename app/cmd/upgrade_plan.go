@@ -198,8 +198,12 @@ func (r *upgradeRun) components(ctx context.Context) (rows []componentUpgrade, e
 		if err != nil {
 			return nil, err
 		}
+		current := release.TagOf(image)
+		if addon.name == addons.KubeProxy {
+			current = strings.TrimPrefix(current, "v") // As scripts know it from kubeadm.
+		}
 		if image != "" {
-			rows = append(rows, componentUpgrade{Name: addon.title, CurrentVersion: release.TagOf(image), NewVersion: addon.next})
+			rows = append(rows, componentUpgrade{Name: addon.title, CurrentVersion: current, NewVersion: addon.next})
 		}
 	}
 	onNodes(kubeinit.Etcd, func(current string) string {

@@ -104,6 +104,7 @@ func scenarios() []scenario {
 		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases(staged)), freshHost},
 		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
 		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
+		{"init with the agent", simulatedInit, []string{"init", "--local-load-balancer", "--kubelet-serving-certs"}, nil, freshHost},
 		{"reset", simulatedReset, []string{"reset"}, phaseArguments(resetPhases()), joinedControlPlane},
 	}
 }
@@ -189,6 +190,9 @@ func failAfterEachWrite(t *testing.T, s scenario) {
 
 func TestPhaseByPhaseEqualsWholeRun(t *testing.T) {
 	forEachScenario(t, func(t *testing.T, s scenario) {
+		if s.phases == nil {
+			t.Skip("its flags go with only some of the phases")
+		}
 		h := s.host(t)
 		for _, phase := range s.phases {
 			h.run(s.config, slices.Concat([]string{s.command[0], "phase"}, phase)...)

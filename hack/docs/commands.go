@@ -61,7 +61,7 @@ func writeCommand(page *strings.Builder, command *cobra.Command, heading string)
 	if command.Use != command.Name() {
 		fmt.Fprintf(page, "\nUsage: `%s %s`\n", command.Parent().CommandPath(), command.Use)
 	}
-	if command.Example != "" {
+	if command.Example != "" && (!command.HasSubCommands() || command.Long != "") {
 		fmt.Fprintf(page, "\n```sh\n%s\n```\n", dedent.Dedent(command.Example))
 	}
 	writeFlags(page, flagsOf(command))

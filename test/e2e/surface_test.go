@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,15 +18,8 @@ func eachKubeadm(t *testing.T, h *lab.Host, test func(t *testing.T, kubeadm, ver
 	for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {
 		t.Run(version, func(t *testing.T) {
 			lab.Full(t)
-			program, err := os.Open(filepath.Join(lab.Programs(t, version), "kubeadm"))
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer func() { _ = program.Close() }()
 			path := "/opt/" + version + "/kubeadm"
-			if err := h.Put(t.Context(), path, program); err != nil {
-				t.Fatal(err)
-			}
+			putFile(t, h, filepath.Join(lab.Programs(t, version), "kubeadm"), path)
 			h.Run(t, "chmod", "+x", path)
 			test(t, path, version)
 		})

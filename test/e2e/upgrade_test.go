@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -57,9 +56,7 @@ func keepServing(t *testing.T, controlPlane, node *lab.Host) (stop func()) {
 // installCurrent puts one of the current release's programs in /usr/bin.
 func installCurrent(t *testing.T, h *lab.Host, name string) {
 	t.Helper()
-	program, err := os.Open(filepath.Join(lab.Programs(t, lab.KubernetesVersion), name))
-	orFatal(t, err)
-	orFatal(t, errors.Join(h.Put(t.Context(), "/root/"+name, program), program.Close()))
+	putFile(t, h, filepath.Join(lab.Programs(t, lab.KubernetesVersion), name), "/root/"+name)
 	h.Sh(t, "chmod +x /root/"+name+"; mv /root/"+name+" /usr/bin/")
 }
 

@@ -1,11 +1,5 @@
 package kubeinit
 
-import (
-	"slices"
-
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-)
-
 // EncryptionFlag is the API server's flag that names its keys for encryption at rest.
 const EncryptionFlag = "encryption-provider-config"
 
@@ -22,8 +16,5 @@ func (c *ClusterRuntimeConfig) EncryptsSecrets() bool {
 
 // EncryptSecrets has the API server use that file, unless the configuration names another.
 func (c *ClusterRuntimeConfig) EncryptSecrets() {
-	args := &c.Cluster.APIServer.ExtraArgs
-	if _, given := ArgValue(*args, EncryptionFlag); !given {
-		*args = append(slices.Clone(*args), v1beta4.Arg{Name: EncryptionFlag, Value: c.EncryptionKeyPath()})
-	}
+	c.addAPIServerArg(EncryptionFlag, c.EncryptionKeyPath())
 }

@@ -49,3 +49,8 @@ func (c *ClusterRuntimeConfig) KubeletClientCertPath() string {
 	}
 	return path.Join(dir, "kubelet-client-current.pem")
 }
+
+// KubeletServerCertPath is the same for the certificate that it serves, where the cluster signs that.
+func (c *ClusterRuntimeConfig) KubeletServerCertPath() string {
+	return path.Join(path.Dir(c.KubeletClientCertPath()), "kubelet-server-current.pem")
+}

@@ -17,6 +17,7 @@ type ClusterRuntimeConfig struct {
 	Cluster   v1beta4.ClusterConfiguration
 	Kubelet   Document
 	KubeProxy Document
+	Agent     AgentOptions
 	Node      v1beta4.NodeRegistrationOptions
 	// LocalAPIEndpoint is the zero value on a worker.
 	LocalAPIEndpoint v1beta4.APIEndpoint

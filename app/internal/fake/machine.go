@@ -79,3 +79,6 @@ func (m *Machine) Now() time.Time { return time.Now().Add(m.Skew) }
 
 // OwnsAddress implements host.Machine.
 func (m *Machine) OwnsAddress(address netip.Addr) bool { return m.HasAddress(address) }
+
+// Executable implements host.Machine.
+func (m *Machine) Executable() (string, error) { return "/usr/bin/kubeinit", nil }

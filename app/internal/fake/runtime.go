@@ -74,6 +74,11 @@ func (r *Runtime) PullImage(_ context.Context, image string) error {
 	return nil
 }
 
+// ImportImages implements host.Runtime. The archive's path stands for its one image.
+func (r *Runtime) ImportImages(ctx context.Context, archive string) error {
+	return r.PullImage(ctx, archive)
+}
+
 // Pods implements host.Runtime.
 func (r *Runtime) Pods(context.Context) ([]host.Pod, error) {
 	if err := r.Fail.check(Read, ""); err != nil {

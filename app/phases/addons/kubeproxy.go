@@ -3,6 +3,7 @@ package addons
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -53,8 +54,8 @@ func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 	return cluster.Ensure(ctx, objects...)
 }
 
-// EnsureKubeProxySettings stores what kube-proxy's pods read as they start. Its kubeconfig changes only if that leads to the former endpoint.
-func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, formerEndpoint string) error {
+// EnsureKubeProxySettings stores what kube-proxy's pods read as they start. repoint is given the host:port of the API in their kubeconfig, and returns the one to have there.
+func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, repoint func(endpoint string) string) error {
 	configMap, _, err := kubeProxyObjects(cfg, nil, patches.Set{})
 	if err != nil {
 		return err
@@ -63,9 +64,13 @@ func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *ku
 	if _, err := cluster.Get(ctx, live); err != nil {
 		return err
 	}
-	configMap.Data[proxyKubeconfigKey] = strings.ReplaceAll(live.Data[proxyKubeconfigKey], server(formerEndpoint), server(cfg.Endpoint()))
+	configMap.Data[proxyKubeconfigKey] = serverLine.ReplaceAllStringFunc(live.Data[proxyKubeconfigKey], func(line string) string {
+		return server(repoint(serverLine.FindStringSubmatch(line)[1]))
+	})
 	return cluster.EnsureSettings(ctx, configMap, proxySettingMeaning)
 }
+
+var serverLine = regexp.MustCompile(`server: https://(\S+)\n`)
 
 func server(endpoint string) string { return "server: https://" + endpoint + "\n" }
 
@@ -120,7 +125,7 @@ func kubeProxyObjects(cfg *kubeinit.ClusterRuntimeConfig, environ []string, set 
 	}
 	// kube-proxy cannot use the kubernetes Service, which it has yet to set up.
 	kubeconfig, err := clientcmd.Write(*kube.NewKubeconfig(
-		"default", &clientcmdapi.Cluster{Server: "https://" + cfg.Endpoint(), CertificateAuthority: serviceAccountDir + "/ca.crt"},
+		"default", &clientcmdapi.Cluster{Server: "https://" + cfg.NodeEndpoint(), CertificateAuthority: serviceAccountDir + "/ca.crt"},
 		"default", &clientcmdapi.AuthInfo{TokenFile: serviceAccountDir + "/token"}))
 	if err != nil {
 		return nil, nil, fmt.Errorf("encode kube-proxy's kubeconfig: %w", err)

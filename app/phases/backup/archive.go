@@ -54,7 +54,10 @@ type Index struct {
 	Port        int32         `json:"port"`
 	KubeletArgs []v1beta4.Arg `json:"kubeletArgs,omitempty"`
 	// Environ holds the proxy settings of its components.
-	Environ []string `json:"environ,omitempty"`
+	Environ []string              `json:"environ,omitempty"`
+	Agent   kubeinit.AgentOptions `json:"agent,omitzero"`
+	// Servers are the API servers that its agent knew.
+	Servers []string `json:"servers,omitempty"`
 }
 
 // Archive is all of a backup but the bytes of its snapshot.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
@@ -45,9 +46,10 @@ type Options struct {
 // Create saves this control plane, whose stored configuration is cfg. It needs no quorum and no API server.
 func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubeinit.ClusterRuntimeConfig, options Options) (*Archive, error) {
 	a := &Archive{Config: cfg, Index: Index{
-		Version: formatVersion, Created: h.Machine.Now().UTC().Truncate(time.Second), KubernetesVersion: cfg.Cluster.KubernetesVersion, Environ: options.Environ,
+		Version: formatVersion, Created: h.Machine.Now().UTC().Truncate(time.Second), KubernetesVersion: cfg.Cluster.KubernetesVersion, Environ: options.Environ, Agent: cfg.Agent,
 		Node: cfg.Node.Name, Address: cfg.LocalAPIEndpoint.AdvertiseAddress, Port: cfg.LocalAPIEndpoint.BindPort, KubeletArgs: cfg.Node.KubeletExtraArgs,
 	}}
+	a.Servers, _ = agent.Servers(h) // A backup is worth more than this list.
 	if err := a.gather(ctx, h, options.PatchesDir); err != nil {
 		return nil, err
 	}

@@ -196,7 +196,7 @@ func (r *reader) finish() error {
 	}
 	a := &r.archive
 	a.Config = &kubeinit.ClusterRuntimeConfig{
-		Cluster: file.Cluster, Kubelet: file.Kubelet, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
+		Cluster: file.Cluster, Kubelet: file.Kubelet, Agent: a.Agent, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
 		LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: a.Address, BindPort: a.Port},
 	}
 	if a.Config.Release().Minor() == 0 || !a.Config.IsControlPlane() || !a.Config.AdvertiseAddress().IsValid() || (file.Cluster.Etcd.Local != nil) != (a.SnapshotSize > 0) {

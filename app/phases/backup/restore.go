@@ -80,7 +80,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 	}
 	if a.Holds(cfg.CertPath("ca.key")) {
 		// The kubelet would prefer its own certificate, which may be of another CA or for another name.
-		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath())
+		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath(), cfg.KubeletServerCertPath())
 	}
 	for _, shared := range certs.Shared(cfg) {
 		if !a.Holds(shared.Path) {

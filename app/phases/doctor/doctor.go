@@ -24,7 +24,7 @@ const (
 
 // Finding is the result of one check. It holds no secret.
 type Finding struct {
-	// Area is host, runtime, kubelet, components, etcd, certificates, tokens or versions.
+	// Area is host, runtime, kubelet, components, etcd, certificates, tokens, versions or agent.
 	Area   string `json:"area"`
 	Name   string `json:"name"`
 	Status Status `json:"status"`
@@ -65,6 +65,7 @@ func (n *Node) Examine(ctx context.Context) []Finding {
 	}{
 		{"host", n.examineHost}, {"runtime", n.examineRuntime}, {"kubelet", n.examineKubelet}, {"components", n.examineComponents},
 		{"etcd", n.examineEtcd}, {"certificates", n.examineCertificates}, {"tokens", n.examineTokens}, {"versions", n.examineVersions},
+		{"agent", n.examineAgent},
 	}
 	if !n.isNode() {
 		areas = areas[:3]

@@ -83,7 +83,7 @@ func (n *Node) readCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	n.cfg.Cluster = stored.Cluster
+	n.cfg.Cluster, n.cfg.Agent = stored.Cluster, stored.Agent
 	// A worker may read this only while kube-proxy runs on it.
 	if proxy, _ := addons.FetchKubeProxy(ctx, n.cluster); proxy != nil {
 		n.cfg.KubeProxy = proxy

@@ -66,6 +66,8 @@ func (f File) identity(cfg *kubeinit.ClusterRuntimeConfig) pki.Identity {
 func (f File) servers(cfg *kubeinit.ClusterRuntimeConfig) []string {
 	local, shared := "https://"+cfg.LocalEndpoint(), "https://"+cfg.Endpoint()
 	switch {
+	case f.Name == kubeletName && cfg.Agent.LocalLoadBalancer && !cfg.GateEnabled(release.ControlPlaneKubeletLocalMode):
+		return []string{"https://" + cfg.NodeEndpoint(), local}
 	case f.Name == kubeletName && cfg.GateEnabled(release.ControlPlaneKubeletLocalMode):
 		return []string{local, shared}
 	case f.Name == kubeletName:

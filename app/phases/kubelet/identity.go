@@ -88,6 +88,8 @@ func PrepareBootstrap(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRu
 	}
 	if cfg.IsControlPlane() && cfg.GateEnabled(release.ControlPlaneKubeletLocalMode) {
 		cluster.Server = "https://" + cfg.LocalEndpoint()
+	} else if cfg.Agent.LocalLoadBalancer {
+		cluster.Server = "https://" + cfg.NodeEndpoint()
 	}
 	return kubeconfig.Write(ctx, h, kubeinit.BootstrapKubeconfig, bootstrap, "the token or the server differs")
 }

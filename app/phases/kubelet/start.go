@@ -68,10 +68,10 @@ func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 		return nil
 	case err != nil:
 		return err
-	case unit.Running && running == wanted && !options.Restart:
+	case unit.Running && running == wanted && !options.Restart && !NeedsDropIn(unit):
 		return nil
 	}
-	if err := h.Services.Restart(ctx, Unit); err != nil {
+	if err := Restart(ctx, h); err != nil {
 		return fmt.Errorf("start the kubelet: %w", err)
 	}
 	event.Act(ctx, "start the kubelet")

@@ -21,6 +21,7 @@ const (
 	PendingControlPlane = "control-plane"
 	PendingKubelet      = "kubelet"
 	PendingEndpoint     = "endpoint"
+	PendingAgent        = "agent"
 )
 
 // Pending returns the parts of the stored configuration that a Node has yet to apply.

@@ -55,7 +55,10 @@ func KubeletUnit(h *host.Host) Check {
 		if failure := health.UnitFailure(unit); failure != nil {
 			return failure
 		}
-		if !unit.Enabled {
+		if kubelet.NeedsDropIn(unit) && h.Exists(kubeinit.KubeletKubeconfig) {
+			return Warning(errors.New("the kubelet's unit has no drop-in, so it would start with no configuration; `kubeinit apply` provides one"))
+		}
+		if !unit.Enabled && !kubelet.NeedsDropIn(unit) {
 			return Warning(errors.New("the kubelet will not start at boot; run `systemctl enable kubelet`"))
 		}
 		return nil

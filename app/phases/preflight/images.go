@@ -47,6 +47,27 @@ func Images(h *host.Host, node v1beta4.NodeRegistrationOptions, images []string)
 	}}
 }
 
+// Archives imports the images in tar files. Like Images it changes the host.
+func Archives(h *host.Host, socket string, archives []string) Check {
+	return Check{Name: "ImageArchive", Run: func(ctx context.Context) error {
+		runtime := h.Runtime(socket)
+		for _, archive := range archives {
+			info, err := runtime.Info(ctx)
+			if err == nil && (info.Name != "containerd" || !h.Machine.HasProgram("ctr")) {
+				err = fmt.Errorf("that needs containerd with its ctr, and this host has %s; import it with the runtime's own tool", info.Name)
+			}
+			if err == nil {
+				err = runtime.ImportImages(ctx, archive)
+			}
+			if err != nil {
+				return fmt.Errorf("import %s, which must be a tar file as `ctr images export` or `docker save` writes it: %w", archive, err)
+			}
+			event.Act(ctx, "import the images in %s", archive)
+		}
+		return nil
+	}}
+}
+
 func ensureImage(ctx context.Context, runtime host.Runtime, image string, policy corev1.PullPolicy) error {
 	present, err := runtime.HasImage(ctx, image)
 	switch {

@@ -35,10 +35,15 @@ func Ports(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.D
 }
 
 func port(h *host.Host, component string, number int32) Check {
-	return Check{Name: "Port-" + strconv.Itoa(int(number)), Run: func(context.Context) error {
+	return Check{Name: "Port-" + strconv.Itoa(int(number)), Run: func(ctx context.Context) error {
 		holder := h.Machine.PortHolder(int(number))
 		// A join that is resumed may have removed its etcd's manifest and not yet its pod.
 		configured := h.Exists(kubeinit.ManifestPath(component)) || h.Exists(kubeinit.KubeletConfigFile)
+		if holder != nil && holder.Name == kubelet.Unit && !configured {
+			// Its package may have started it, with no configuration.
+			unit, _ := h.Services.Status(ctx, kubelet.Unit)
+			configured = kubelet.NeedsDropIn(unit)
+		}
 		switch {
 		case holder == nil, configured && (holder.Name == component || holder.Name == "" && !h.Machine.Privileged()):
 			return nil

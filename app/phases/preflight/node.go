@@ -154,8 +154,8 @@ func IsReady(node *corev1.Node) bool {
 // StableEndpoint checks that the cluster can take a further control plane.
 func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "ControlPlaneEndpoint", Run: func(context.Context) error {
-		if cfg.Cluster.ControlPlaneEndpoint == "" {
-			return errors.New("the cluster was made without a controlPlaneEndpoint, so its nodes would never use a second control plane")
+		if !cfg.TakesControlPlanes() {
+			return errors.New("the cluster was made without a controlPlaneEndpoint or --local-load-balancer, so its nodes would never use a second control plane")
 		}
 		return nil
 	}}

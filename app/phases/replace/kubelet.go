@@ -13,10 +13,11 @@ import (
 // Kubelet makes a change to the kubelet's files, and restarts it if any differs. Its pods keep running.
 func (r Replacer) Kubelet(ctx context.Context, change Change) error {
 	changes, err := r.changes(ctx, change)
+	unit, _ := r.Host.Services.Status(ctx, kubelet.Unit)
 	switch {
 	case err != nil:
 		return err
-	case !changes:
+	case !changes && !kubelet.NeedsDropIn(unit):
 		return change(ctx, r.Host)
 	}
 	return r.attempt(ctx, r.kubelet(), func(ctx context.Context) error { return change(ctx, r.Host) })
@@ -33,7 +34,7 @@ func (r Replacer) kubelet() subject {
 }
 
 func (r Replacer) startKubelet(ctx context.Context) error {
-	if err := r.Host.Services.Restart(ctx, kubelet.Unit); err != nil {
+	if err := kubelet.Restart(ctx, r.Host); err != nil {
 		return fmt.Errorf("restart the kubelet: %w", err)
 	}
 	if err := kubelet.AssumeCurrent(ctx, r.Host); err != nil {

@@ -19,15 +19,15 @@ import (
 
 // KubeProxy stores kube-proxy's settings if they differ, and tries them on this node's pod. Only
 // then are the others restarted: a rollout would not stop for a pod that crashes, since it has no readiness probe.
-func (r Replacer) KubeProxy(ctx context.Context, formerEndpoint string) error {
+func (r Replacer) KubeProxy(ctx context.Context, repoint func(endpoint string) string) error {
 	events, err := event.Collect(ctx, func(ctx context.Context) error {
-		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config, formerEndpoint)
+		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config, repoint)
 	})
 	if err != nil || !slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }) {
 		return err
 	}
 	return r.attempt(ctx, r.kubeProxy(), func(ctx context.Context) error {
-		return addons.EnsureKubeProxySettings(ctx, r.Cluster, r.Config, formerEndpoint)
+		return addons.EnsureKubeProxySettings(ctx, r.Cluster, r.Config, repoint)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -73,7 +74,7 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	problems := []error{timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
+	problems := []error{agent.Remove(ctx, h), timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
 	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, kubeinit.KubeletDir, options.CertificatesDir}
 	if options.TmpDir {
 		dirs = append(dirs, kubeinit.TmpDir)

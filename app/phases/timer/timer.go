@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubeinit/kubeinit/app/phases/internal/systemdunit"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -20,8 +21,6 @@ const (
 	Renewal = "kubeinit-renew"
 	Backup  = "kubeinit-backup"
 )
-
-const unitDir = "/etc/systemd/system/"
 
 // Job is a command and when to run it.
 type Job struct {
@@ -88,8 +87,8 @@ func (j Job) Ensure(ctx context.Context, h *host.Host) error {
 	settled := unit.Running && unit.Enabled
 	var earlier []host.File
 	for _, file := range []host.File{
-		{Path: unitDir + j.Name + ".service", Mode: 0o644, Data: fmt.Appendf(nil, serviceFormat, j.Description, strings.Join(words, " "))},
-		{Path: unitDir + j.Name + ".timer", Mode: 0o644, Data: fmt.Appendf(nil, timerFormat, j.Description, j.Calendar, j.Spread/time.Second)},
+		{Path: systemdunit.Dir + j.Name + ".service", Mode: 0o644, Data: fmt.Appendf(nil, serviceFormat, j.Description, strings.Join(words, " "))},
+		{Path: systemdunit.Dir + j.Name + ".timer", Mode: 0o644, Data: fmt.Appendf(nil, timerFormat, j.Description, j.Calendar, j.Spread/time.Second)},
 	} {
 		old, _ := h.Read(file.Path)
 		if settled = settled && bytes.Equal(old, file.Data); old != nil {
@@ -118,12 +117,10 @@ func (j Job) putBack(ctx context.Context, h *host.Host, earlier []host.File) err
 
 // Remove stops a job's timer and deletes its units, if it has any.
 func Remove(ctx context.Context, h *host.Host, name string) error {
-	if h.Exists(unitDir + name + ".timer") {
-		if err := h.Services.Disable(ctx, name+".timer"); err != nil && !errors.Is(err, host.ErrNoServiceManager) {
-			return err
-		}
+	if err := systemdunit.Remove(ctx, h, name+".timer"); err != nil {
+		return err
 	}
-	return errors.Join(h.Remove(ctx, unitDir+name+".timer"), h.Remove(ctx, unitDir+name+".service"))
+	return h.Remove(ctx, systemdunit.Dir+name+".service")
 }
 
 // Status is how a job stands.
@@ -140,7 +137,7 @@ var execStart = regexp.MustCompile(`(?m)^ExecStart=(.*)$`)
 
 // Read returns how a job stands.
 func Read(ctx context.Context, h *host.Host, name string) (Status, error) {
-	data, err := h.Read(unitDir + name + ".service")
+	data, err := h.Read(systemdunit.Dir + name + ".service")
 	match := execStart.FindSubmatch(data)
 	if match == nil {
 		return Status{}, err

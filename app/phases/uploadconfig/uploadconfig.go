@@ -1,5 +1,5 @@
 // Package uploadconfig stores the cluster's configuration in the cluster, and reads it back for
-// nodes that join. What it stores has kubeadm's schema and nothing else, because other tools rewrite it.
+// nodes that join. What it stores in kubeadm's ConfigMaps has kubeadm's schema and nothing else, because other tools rewrite it.
 package uploadconfig
 
 import (
@@ -58,8 +58,11 @@ func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error)
 	return configMap.Data[s.key], nil
 }
 
-// Cluster stores the ClusterConfiguration in kubeadm-config.
+// Cluster stores the ClusterConfiguration in kubeadm-config. The agent's options go first, so that no node that can read the one misses the other.
 func Cluster(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
+	if err := writeAgent(ctx, cluster, cfg.Agent); err != nil {
+		return err
+	}
 	return clusterConfig().write(ctx, cluster, cfg.Cluster, clusterMeaning)
 }
 
@@ -132,10 +135,13 @@ func FetchCluster(ctx context.Context, cluster *kube.Cluster) (v1beta4.ClusterCo
 // InEtcd returns a cluster that holds only the stored configuration, as an etcd member has it. It is for when no API server answers.
 func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) {
 	cluster := &kube.Cluster{Store: (&kube.Plan{}).Over(nil)}
-	for _, s := range []stored{clusterConfig(), kubeletConfig()} {
+	for _, s := range []stored{clusterConfig(), kubeletConfig(), agentConfig()} {
 		value, err := member.Read(ctx, "/registry/configmaps/kube-system/"+s.name)
 		if err != nil {
 			return nil, err
+		}
+		if value == nil && s == agentConfig() {
+			continue
 		}
 		configMap := &corev1.ConfigMap{}
 		if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(value, nil, configMap); err != nil || configMap.Name == "" {
@@ -148,7 +154,7 @@ func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) 
 	return cluster, nil
 }
 
-// Fetch returns the cluster's part of a runtime configuration: Cluster and Kubelet.
+// Fetch returns the cluster's part of a runtime configuration: Cluster, Kubelet and Agent.
 func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntimeConfig, error) {
 	stored, err := FetchCluster(ctx, cluster)
 	if err != nil {
@@ -162,6 +168,9 @@ func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntime
 	if err != nil {
 		return nil, err
 	}
-	cfg.Kubelet, err = kubeinit.ParseDocument([]byte(text))
+	if cfg.Kubelet, err = kubeinit.ParseDocument([]byte(text)); err != nil {
+		return nil, err
+	}
+	cfg.Agent, err = FetchAgent(ctx, cluster)
 	return cfg, err
 }

@@ -128,6 +128,11 @@ func (c *cri) PullImage(ctx context.Context, image string) error {
 	return err
 }
 
+func (c *cri) ImportImages(ctx context.Context, archive string) error {
+	_, err := run(ctx, "ctr", "--address", strings.TrimPrefix(c.socket, "unix://"), "--namespace", "k8s.io", "images", "import", archive)
+	return err
+}
+
 func (c *cri) Pods(ctx context.Context) ([]Pod, error) {
 	reply, err := criapi.NewRuntimeServiceClient(c).ListPodSandbox(ctx, &criapi.ListPodSandboxRequest{})
 	if err != nil {

@@ -81,6 +81,8 @@ type Unit struct {
 	Crashed bool
 	// Invocation identifies its last start.
 	Invocation string
+	// Command is what it runs, before variables are expanded.
+	Command string
 	// NextRun is when a timer is due, in systemd's words.
 	NextRun string
 }
@@ -91,6 +93,8 @@ type Runtime interface {
 	Info(ctx context.Context) (RuntimeInfo, error)
 	HasImage(ctx context.Context, image string) (bool, error)
 	PullImage(ctx context.Context, image string) error
+	// ImportImages loads the images in a tar file. The CRI has no call for that, so it works with containerd alone.
+	ImportImages(ctx context.Context, archive string) error
 	// Pods returns the pod sandboxes, newest first.
 	Pods(ctx context.Context) ([]Pod, error)
 	// Containers returns the containers of a sandbox, newest first.
@@ -147,6 +151,8 @@ type Machine interface {
 	Privileged() bool
 	Environ() []string
 	HasProgram(name string) bool
+	// Executable is the path of this program, with symbolic links followed.
+	Executable() (string, error)
 	// KubeletVersion returns the version of the kubelet on PATH.
 	KubeletVersion(ctx context.Context) (string, error)
 	// Probe fails unless a health URL answers 200. It verifies no certificate and sends no credential.

@@ -147,3 +147,5 @@ func (m machine) Probe(ctx context.Context, address string) error {
 	}
 	return status
 }
+
+func (machine) Executable() (string, error) { return os.Executable() }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -51,4 +53,19 @@ func Chroot(dir string) error {
 		return fmt.Errorf("chroot to %s: %w", dir, err)
 	}
 	return os.Chdir("/")
+}
+
+// ShedMemory gives back what a long-lived process is not using: its free heap, and the read-only
+// pages of a large program, most of which it has needed only once. The kernel maps them again on use.
+func ShedMemory() {
+	debug.FreeOSMemory()
+	self, _ := os.Executable()
+	mappings, _ := os.ReadFile("/proc/self/maps")
+	for line := range strings.Lines(string(mappings)) {
+		var start, end uintptr
+		var access string
+		if _, err := fmt.Sscanf(line, "%x-%x %s", &start, &end, &access); err == nil && strings.HasSuffix(line, " "+self+"\n") && !strings.Contains(access, "w") {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
+		}
+	}
 }

@@ -5,6 +5,7 @@ package host
 import (
 	"errors"
 	"io/fs"
+	"runtime/debug"
 )
 
 var errLinuxOnly = errors.New("this works on Linux only")
@@ -19,3 +20,6 @@ func syncDir(string) error { return nil }
 func Chroot(string) error { return errLinuxOnly }
 
 func owner(fs.FileInfo) (uid, gid int) { return 0, 0 }
+
+// ShedMemory gives back what a long-lived process is not using.
+func ShedMemory() { debug.FreeOSMemory() }

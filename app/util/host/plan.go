@@ -58,8 +58,9 @@ type plannedRuntime struct {
 	machine Machine
 }
 
-func (plannedRuntime) PullImage(context.Context, string) error { return nil }
-func (plannedRuntime) RemovePod(context.Context, string) error { return nil }
+func (plannedRuntime) PullImage(context.Context, string) error    { return nil }
+func (plannedRuntime) ImportImages(context.Context, string) error { return nil }
+func (plannedRuntime) RemovePod(context.Context, string) error    { return nil }
 
 func (plannedRuntime) StopContainer(context.Context, string, time.Duration) error { return nil }
 

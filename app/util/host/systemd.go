@@ -16,7 +16,7 @@ var ErrNoServiceManager = errors.New("systemd is not running on this host")
 type systemd struct{}
 
 func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
-	output, err := s.systemctl(ctx, "show", "--property=LoadState,UnitFileState,ActiveState,SubState,InvocationID,NextElapseUSecRealtime", unit)
+	output, err := s.systemctl(ctx, "show", "--property=LoadState,UnitFileState,ActiveState,SubState,InvocationID,NextElapseUSecRealtime,ExecStart", unit)
 	if err != nil {
 		return Unit{}, err
 	}
@@ -25,7 +25,11 @@ func (s systemd) Status(ctx context.Context, unit string) (Unit, error) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		property[name] = value
 	}
+	// ExecStart has the form { path=... ; argv[]=COMMAND ; ... }.
+	_, command, _ := strings.Cut(property["ExecStart"], " argv[]=")
+	command, _, _ = strings.Cut(command, " ;")
 	return Unit{
+		Command:    command,
 		Missing:    property["LoadState"] == "not-found",
 		Masked:     property["LoadState"] == "masked" || strings.HasPrefix(property["UnitFileState"], "masked"),
 		Enabled:    property["UnitFileState"] != "disabled",

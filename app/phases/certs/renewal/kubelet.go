@@ -40,11 +40,11 @@ func KubeletCerts(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (found []Kub
 		found = append(found, KubeletCert{kubeletClient, cert.NotAfter, kubelet.Rotates(h, cfg), cert.NotBefore})
 	}
 	flag, _ := kubeinit.ArgValue(cfg.Node.KubeletExtraArgs, "rotate-server-certificates")
-	rotates, file := flag == "true" || cfg.Kubelet.Flag("serverTLSBootstrap", false), "kubelet.crt"
+	rotates, file := flag == "true" || cfg.Kubelet.Flag("serverTLSBootstrap", false), kubeletFile(cfg, "kubelet.crt")
 	if rotates {
-		file = "kubelet-server-current.pem"
+		file = cfg.KubeletServerCertPath()
 	}
-	data, _ := h.Read(kubeletFile(cfg, file))
+	data, _ := h.Read(file)
 	if chain, err := certutil.ParseCertsPEM(data); err == nil {
 		found = append(found, KubeletCert{kubeletServer, chain[0].NotAfter, rotates, chain[0].NotBefore})
 	}

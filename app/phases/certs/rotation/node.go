@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -15,6 +14,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
@@ -25,6 +25,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
@@ -193,6 +194,14 @@ func (n Node) Restart(ctx context.Context) error {
 func (n Node) ChangeKubelet(ctx context.Context, done Pass) error {
 	before, _ := n.Host.Services.Status(ctx, kubelet.Unit)
 	if n.has(clusterCA) {
+		own, err := kubelet.Credentials(n.Host)
+		if err != nil {
+			return err
+		}
+		trusted, _ := kube.Current(own)
+		if err := agent.Refresh(ctx, n.Host, n.Config, n.Replacements[clusterCA].arrange(trusted.CertificateAuthorityData, n.Pass)); err != nil {
+			return err
+		}
 		if err := n.changeKubeletCA(ctx); err != nil {
 			return err
 		}
@@ -211,7 +220,7 @@ func (n Node) changeKubeletCA(ctx context.Context) error {
 		return err
 	}
 	bundle := cmp.Or(cfg.Kubelet.Text("authentication", "x509", "clientCAFile"), cfg.CertPath("ca.crt"))
-	serving := path.Join(path.Dir(cfg.KubeletClientCertPath()), "kubelet-server-current.pem")
+	serving := cfg.KubeletServerCertPath()
 	if err := n.Host.KeepCopies(n.Aside(), bundle, serving, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath()); err != nil {
 		return err
 	}
@@ -227,7 +236,9 @@ func (n Node) changeKubeletCA(ctx context.Context) error {
 		}
 		data, _ := h.Read(serving)
 		if chain, _ := certutil.ParseCertsPEM(data); n.Pass > Trust && len(chain) > 0 && chain[0].CheckSignatureFrom(ca) != nil {
-			event.Warn(ctx, "the kubelet asks for a new serving certificate; until that is approved, `kubectl logs` and `exec` fail on this node")
+			if !cfg.Agent.KubeletServingCerts {
+				event.Warn(ctx, "the kubelet asks for a new serving certificate; until that is approved, `kubectl logs` and `exec` fail on this node")
+			}
 			return h.Remove(ctx, serving)
 		}
 		return nil

@@ -1,0 +1,103 @@
+// Package agent installs `kubeinit agent`, and is that program: a load balancer for one node, and
+// on control planes the approver of kubelets' serving certificates. docs/agent.md describes its files.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// Unit is the agent's systemd unit.
+const Unit = "kubeinit-agent.service"
+
+const (
+	formatVersion = 1
+
+	// configDir is all that the agent sees of /etc/kubernetes, and stateDir all that it can write.
+	configDir    = kubeinit.KubernetesDir + "/kubeinit-agent"
+	configPath   = configDir + "/config.json"
+	caPath       = configDir + "/ca.crt"
+	approverPath = configDir + "/approver.pem"
+	stateDir     = "/var/lib/kubeinit/agent"
+	serversPath  = stateDir + "/servers.json"
+)
+
+// Config is what the agent does on this node.
+type Config struct {
+	Version int `json:"version"`
+	kubeinit.AgentOptions
+	// Approves is set on control planes.
+	Approves bool `json:"approves,omitempty"`
+	// Endpoint is the cluster's controlPlaneEndpoint, which is tried when no API server answers at its own address.
+	Endpoint string `json:"endpoint,omitempty"`
+	// KubeletCertificate is the credential with which it learns the API servers.
+	KubeletCertificate string `json:"kubeletCertificate"`
+}
+
+// serverList is the API servers that the node knows, as host:port.
+type serverList struct {
+	Version int      `json:"version"`
+	Servers []string `json:"servers"`
+}
+
+func readJSON[T any](h *host.Host, path string) (value T, err error) {
+	data, err := h.Read(path)
+	if data == nil {
+		return value, err
+	}
+	var header struct{ Version int }
+	if json.Unmarshal(data, &header) != nil || header.Version != formatVersion || json.Unmarshal(data, &value) != nil {
+		return value, fmt.Errorf("%s is damaged, or a later release wrote it", path)
+	}
+	return value, nil
+}
+
+func jsonFile[T any](path string, value T) host.File {
+	data, _ := json.MarshalIndent(value, "", "  ") // These types always encode.
+	return host.File{Path: path, Data: append(data, '\n'), Mode: 0o644}
+}
+
+// ReadConfig returns the zero value on a node without the agent.
+func ReadConfig(h *host.Host) (Config, error) { return readJSON[Config](h, configPath) }
+
+// Servers returns the API servers that this node knows.
+func Servers(h *host.Host) ([]string, error) {
+	list, err := readJSON[serverList](h, serversPath)
+	return list.Servers, err
+}
+
+func writeServers(ctx context.Context, h *host.Host, servers []string) error {
+	return h.EnsureFile(ctx, jsonFile(serversPath, serverList{formatVersion, slices.Compact(slices.Sorted(slices.Values(servers)))}))
+}
+
+func serversSlice() *discoveryv1.EndpointSlice {
+	return &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}}
+}
+
+// serversIn returns the API servers that are up, which is what they publish in serversSlice.
+func serversIn(slice *discoveryv1.EndpointSlice) (servers []string) {
+	for _, endpoint := range slice.Endpoints {
+		if len(endpoint.Addresses) > 0 && len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
+			servers = append(servers, net.JoinHostPort(endpoint.Addresses[0], strconv.Itoa(int(*slice.Ports[0].Port))))
+		}
+	}
+	return servers
+}
+
+// FetchServers asks the cluster for its API servers. It returns none where that is not allowed yet.
+func FetchServers(ctx context.Context, cluster *kube.Cluster) []string {
+	slice := serversSlice()
+	_, _ = cluster.Get(ctx, slice)
+	return serversIn(slice)
+}

@@ -1,0 +1,238 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/internal/systemdunit"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/pki"
+)
+
+const unitPath = systemdunit.Dir + Unit
+
+// unitFormat runs as root only to read the kubelet's certificate. It has no capability, and sees no other key and no socket.
+const unitFormat = `[Unit]
+Description=kubeinit agent: this node's way to the API servers, and the approver of kubelets' certificates
+After=network.target
+Before=kubelet.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=%[1]s agent
+Restart=always
+RestartSec=1
+OOMScoreAdjust=-999
+CapabilityBoundingSet=
+NoNewPrivileges=yes
+ProtectSystem=strict
+ProtectHome=tmpfs
+PrivateTmp=yes
+PrivateDevices=yes
+ProtectKernelTunables=yes
+ProtectKernelModules=yes
+ProtectControlGroups=yes
+RestrictAddressFamilies=AF_INET AF_INET6
+RestrictNamespaces=yes
+RestrictRealtime=yes
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+TemporaryFileSystem=/etc/kubernetes:ro /var:ro /run:ro
+InaccessiblePaths=-/etc/shadow -/etc/ssh -/etc/ssl/private%[2]s
+BindReadOnlyPaths=%[1]s %[3]s -/run/systemd/resolve -/run/NetworkManager -/run/resolvconf -/run/netconfig
+BindPaths=%[4]s
+
+[Install]
+WantedBy=multi-user.target
+`
+
+// Options is what an installation needs besides the configuration.
+type Options struct {
+	CA []byte
+	// Seeds are API servers to begin with, on a node that knows none yet.
+	Seeds []string
+	// Endpoint is the cluster's controlPlaneEndpoint with its port, or "".
+	Endpoint string
+}
+
+// Ensure installs and starts the agent, if the cluster's options need it on this node.
+func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, options Options) error {
+	config := Config{formatVersion, cfg.Agent, cfg.Agent.KubeletServingCerts && cfg.IsControlPlane(), options.Endpoint, cfg.KubeletClientCertPath()}
+	if !Needed(cfg) {
+		return nil
+	}
+	kubeletDir := path.Dir(config.KubeletCertificate)
+	if err := cmp.Or(h.EnsureDir(configDir, 0o700), h.EnsureDir(stateDir, 0o700), h.EnsureDir(kubeinit.KubeletDir, 0o700), h.EnsureDir(kubeletDir, 0o755)); err != nil {
+		return err
+	}
+	if known, _ := Servers(h); len(known) == 0 {
+		if err := writeServers(event.Quiet(ctx), h, options.Seeds); err != nil {
+			return err
+		}
+	}
+	unit, err := unitFile(h, cfg, kubeletDir)
+	if err != nil {
+		return err
+	}
+	status, err := h.Services.Status(ctx, Unit)
+	if err != nil {
+		return fmt.Errorf("the agent needs systemd: %w", err)
+	}
+	// The agent rereads its configuration and credentials by itself, so only its unit calls for a restart.
+	present, _ := h.Read(unitPath)
+	if err := refresh(ctx, h, cfg, config, options.CA); err != nil {
+		return err
+	}
+	if err := cmp.Or(h.EnsureFile(ctx, jsonFile(configPath, config)), h.EnsureFile(ctx, unit)); err != nil {
+		return err
+	}
+	if status.Running && status.Enabled && bytes.Equal(present, unit.Data) {
+		return nil
+	}
+	if err := h.Services.Enable(ctx, Unit); err != nil {
+		return fmt.Errorf("start the agent: %w", err)
+	}
+	event.Act(ctx, "start the agent")
+	return nil
+}
+
+var (
+	execStart = regexp.MustCompile(`(?m)^ExecStart=(\S+) agent$`)
+	// plainPath needs no quoting, which differs among the settings that take it.
+	plainPath = regexp.MustCompile(`^/[\w/.+@-]+$`)
+)
+
+// Program returns the kubeinit that the unit runs, if that is still there, and otherwise this one.
+func Program(h *host.Host) (string, error) {
+	present, _ := h.Read(unitPath)
+	if match := execStart.FindSubmatch(present); match != nil && h.Exists(string(match[1])) {
+		return string(match[1]), nil
+	}
+	return h.Machine.Executable()
+}
+
+// Needed reports whether a node runs the agent.
+func Needed(cfg *kubeinit.ClusterRuntimeConfig) bool {
+	return cfg.Agent.LocalLoadBalancer || cfg.Agent.KubeletServingCerts && cfg.IsControlPlane()
+}
+
+func unitFile(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, kubeletDir string) (host.File, error) {
+	executable, err := Program(h)
+	if err != nil {
+		return host.File{}, err
+	}
+	for _, name := range []string{executable, kubeletDir, cfg.Cluster.CertificatesDir} {
+		if !plainPath.MatchString(name) {
+			return host.File{}, fmt.Errorf("the agent's unit cannot name %q; use a path of letters, digits and /.+@-_", name)
+		}
+	}
+	var hidden string
+	if dir := cfg.Cluster.CertificatesDir; !strings.HasPrefix(dir, kubeinit.KubernetesDir+"/") && !strings.HasPrefix(dir, "/var/") {
+		hidden = " -" + dir
+	}
+	return host.File{Path: unitPath, Mode: 0o644, Data: fmt.Appendf(nil, unitFormat, executable, hidden, configDir+" "+kubeletDir, stateDir)}, nil
+}
+
+// Refresh gives an agent that is installed the CAs to trust, and a credential from the one that signs.
+func Refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, bundle []byte) error {
+	config, err := ReadConfig(h)
+	if config.Version == 0 {
+		return err
+	}
+	return refresh(ctx, h, cfg, config, bundle)
+}
+
+// refresh issues the approver's certificate for as long as its CA lasts, since nothing else renews it. RBAC can take its access away.
+func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, config Config, bundle []byte) error {
+	if err := h.EnsureFile(ctx, certs.File(caPath, bundle, "the cluster's CAs have changed")); err != nil || !config.Approves {
+		return err
+	}
+	ca, err := certs.LoadCA(h, cfg, "ca")
+	if err != nil {
+		return err
+	}
+	present, _ := h.Read(approverPath)
+	identity, now := certs.ClientIdentity(approverUser), h.Machine.Now()
+	if (&pki.CA{PEM: pki.EncodeCert(ca.Cert)}).Check(present, present, identity, now) == nil {
+		return nil
+	}
+	key, err := pki.NewKey(pki.ECDSAP256)
+	if err != nil {
+		return err
+	}
+	cert, err := ca.Issue(identity, key, now, ca.Cert.NotAfter.Sub(now))
+	if err != nil {
+		return fmt.Errorf("kubelets' serving certificates need a CA that is not external: %w", err)
+	}
+	keyPEM, err := pki.EncodeKey(key)
+	if err != nil {
+		return err
+	}
+	return h.EnsureFile(ctx, host.File{Path: approverPath, Data: append(pki.EncodeCert(cert), keyPEM...), Mode: 0o600, Secret: true, Summary: pki.Describe, Reason: "another CA signs"})
+}
+
+// AddServer tells an agent that is installed of an API server that it could not learn of by itself.
+func AddServer(ctx context.Context, h *host.Host, server string) error {
+	known, _ := Servers(h)
+	if !h.Exists(configPath) || slices.Contains(known, server) {
+		return nil
+	}
+	return writeServers(ctx, h, append(known, server))
+}
+
+// Await waits until the node's load balancer, if it has one, leads to an API server.
+func Await(ctx context.Context, h *host.Host, timeout time.Duration) error {
+	if config, err := ReadConfig(h); !config.LocalLoadBalancer {
+		return err
+	}
+	return h.Wait(ctx, "this node's load balancer", timeout, func(ctx context.Context) error { return Diagnose(ctx, h) })
+}
+
+// Diagnose says why the agent does not do its job on this node, or returns nil.
+func Diagnose(ctx context.Context, h *host.Host) error {
+	config, err := ReadConfig(h)
+	if err != nil {
+		return err
+	}
+	unit, err := h.Services.Status(ctx, Unit)
+	if err == nil && !unit.Running {
+		log, _ := h.Services.Log(ctx, unit.Invocation)
+		return fmt.Errorf("%s is not running; `systemctl start %[1]s` starts it, and `journalctl -u %[1]s` has its log%s", Unit, strings.Join(append([]string{""}, log[max(len(log)-1, 0):]...), ": "))
+	}
+	if err != nil || !config.LocalLoadBalancer {
+		return err
+	}
+	if err := h.Machine.Probe(ctx, "https://"+kubeinit.LocalProxyEndpoint+"/readyz"); err != nil && !errors.As(err, new(*host.StatusError)) {
+		known, _ := Servers(h)
+		return fmt.Errorf("%w; the API servers that it knows are %s", err, strings.Join(known, ", "))
+	}
+	return nil
+}
+
+// Remove stops the agent and deletes its files, if it is installed.
+func Remove(ctx context.Context, h *host.Host) error {
+	if err := systemdunit.Remove(ctx, h, Unit); err != nil {
+		return err
+	}
+	return errors.Join(h.EmptyDir(ctx, configDir), h.EmptyDir(event.Quiet(ctx), stateDir))
+}
+
+// Balances reports whether this node's load balancer is listening, for the cluster that has one of these CAs.
+func Balances(h *host.Host, ca []byte) bool {
+	config, _ := ReadConfig(h)
+	trusted, _ := h.Read(caPath)
+	return config.LocalLoadBalancer && pki.SharesCert(trusted, ca) && h.Machine.PortHolder(kubeinit.LocalProxyPort) != nil
+}

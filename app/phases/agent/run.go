@@ -1,0 +1,201 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+const (
+	roundInterval = 2 * time.Second
+	learnInterval = 10 * time.Second
+	shedInterval  = 30 * time.Second
+	// forgetAfter is long because the cluster lists only the API servers that are up.
+	forgetAfter    = time.Hour
+	requestTimeout = 10 * time.Second
+)
+
+// agent is the running program.
+type agent struct {
+	host *host.Host
+	log  *log.Logger
+	pool *pool
+	// probes holds the *http.Client of the present credentials.
+	probes atomic.Pointer[http.Client]
+	api    *http.Client
+	// loaded is the content of the files behind those clients.
+	loaded   []byte
+	listener net.Listener
+	learnt   time.Time
+	// absent holds since when each known server has not been listed by the cluster.
+	absent  map[string]time.Time
+	lastErr string
+}
+
+// Run is `kubeinit agent`. It returns when ctx ends, or if it cannot start.
+func Run(ctx context.Context, h *host.Host, out io.Writer) error {
+	a := &agent{host: h, log: log.New(out, "", 0), absent: map[string]time.Time{}}
+	a.pool = &pool{probe: a.probe, dial: new(net.Dialer).DialContext, log: a.log, servers: map[string]*server{}}
+	config, err := a.configure(ctx)
+	if err != nil {
+		return err
+	}
+	host.ShedMemory()
+	for ticks, sheds := time.Tick(roundInterval), time.Tick(shedInterval); ; {
+		if err == nil {
+			err = a.round(ctx, config)
+		}
+		// An outage is logged once, and not with each round.
+		if text := fmt.Sprint(err); text != a.lastErr && ctx.Err() == nil {
+			if a.lastErr = text; err != nil {
+				a.log.Print(event.Redact(text))
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-sheds:
+			host.ShedMemory()
+		case <-ticks:
+		}
+		config, err = a.configure(ctx)
+	}
+}
+
+// configure follows the agent's files, which other commands change while it runs.
+func (a *agent) configure(ctx context.Context) (Config, error) {
+	config, err := ReadConfig(a.host)
+	if config.Version == 0 {
+		return config, cmp.Or(err, errors.New("the agent is not set up on this host; init, join and apply install it where the cluster needs it"))
+	}
+	if err := a.loadCredentials(config); err != nil {
+		return config, err
+	}
+	// A damaged list is learnt anew through the endpoint, if there is one.
+	servers, err := Servers(a.host)
+	if err != nil && config.Endpoint == "" {
+		return config, err
+	}
+	a.pool.set(ctx, servers, config.Endpoint)
+	if config.LocalLoadBalancer && a.listener == nil {
+		if a.listener, err = net.Listen("tcp", kubeinit.LocalProxyEndpoint); err != nil {
+			return config, err
+		}
+		context.AfterFunc(ctx, func() { _ = a.listener.Close() })
+		go a.pool.serve(ctx, a.listener)
+	}
+	return config, nil
+}
+
+func (a *agent) loadCredentials(config Config) error {
+	ca, err := a.host.Files.ReadFile(caPath)
+	if err != nil {
+		return err
+	}
+	// A joining kubelet has no certificate yet.
+	own, _ := a.host.Read(config.KubeletCertificate)
+	if config.Approves {
+		own, _ = a.host.Read(approverPath)
+	}
+	name := "kubernetes"
+	if config.LocalLoadBalancer {
+		// A server then counts only if it would satisfy the clients that come through the load balancer.
+		name = kubeinit.LocalProxyAddress
+	}
+	loaded := slices.Concat(ca, own, []byte(name))
+	if bytes.Equal(loaded, a.loaded) {
+		return nil
+	}
+	settings := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: name}
+	if !settings.RootCAs.AppendCertsFromPEM(ca) {
+		return fmt.Errorf("%s holds no certificate", caPath)
+	}
+	if pair, err := tls.X509KeyPair(own, own); err == nil {
+		settings.Certificates = []tls.Certificate{pair}
+	}
+	// Over HTTP/1.1 a request that times out takes its connection with it, so none outlives a silent server.
+	earlier := a.probes.Swap(&http.Client{Transport: &http.Transport{TLSClientConfig: settings, IdleConnTimeout: time.Minute}})
+	if earlier != nil {
+		earlier.CloseIdleConnections()
+		a.api.CloseIdleConnections()
+	}
+	a.loaded, a.api = loaded, &http.Client{Timeout: requestTimeout, Transport: &http.Transport{
+		TLSClientConfig: settings, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return a.pool.connect(ctx) },
+	}}
+	return nil
+}
+
+func (a *agent) probe(ctx context.Context, address string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	response, err := a.probes.Load().Do(request)
+	if err != nil {
+		return err
+	}
+	_, _ = io.CopyN(io.Discard, response.Body, 64<<10)
+	// A server that does not know the agent is up, and that is all that it will say.
+	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusUnauthorized {
+		return err
+	}
+	return fmt.Errorf("it answers %s", response.Status)
+}
+
+func (a *agent) round(ctx context.Context, config Config) error {
+	client, err := kubernetes.NewForConfigAndClient(&rest.Config{Host: "https://kubernetes", QPS: -1, WarningHandler: rest.NoWarnings{}}, a.api)
+	if err != nil {
+		return err
+	}
+	if time.Since(a.learnt) >= learnInterval {
+		if err := a.learn(ctx, client); err != nil {
+			return fmt.Errorf("learn the API servers: %w", err)
+		}
+	}
+	if config.Approves {
+		return review(ctx, client, a.log)
+	}
+	return nil
+}
+
+// learn keeps the API servers on disk, so that the node can boot while some are gone.
+func (a *agent) learn(ctx context.Context, client kubernetes.Interface) error {
+	slice, err := client.DiscoveryV1().EndpointSlices(serversSlice().Namespace).Get(ctx, serversSlice().Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	a.learnt = time.Now()
+	listed := serversIn(slice)
+	if len(listed) == 0 {
+		return nil
+	}
+	known, _ := Servers(a.host)
+	absent := map[string]time.Time{}
+	for _, address := range known {
+		if since := cmp.Or(a.absent[address], a.learnt); !slices.Contains(listed, address) && time.Since(since) < forgetAfter {
+			absent[address] = since
+		}
+	}
+	a.absent = absent
+	return writeServers(event.Silent(ctx), a.host, slices.AppendSeq(listed, maps.Keys(absent)))
+}

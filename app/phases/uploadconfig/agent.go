@@ -1,0 +1,46 @@
+package uploadconfig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+const agentVersion = 1
+
+// agentOptions is format 1 of the value that agentConfig stores.
+type agentOptions struct {
+	Version int `json:"version"`
+	kubeinit.AgentOptions
+}
+
+func agentConfig() stored {
+	return stored{kubeinit.AgentConfigMap, "options", "kubeinit:agent-options"}
+}
+
+// writeAgent stores nothing in a cluster that has no use for the agent.
+func writeAgent(ctx context.Context, cluster *kube.Cluster, options kubeinit.AgentOptions) error {
+	if options == (kubeinit.AgentOptions{}) {
+		return nil
+	}
+	return agentConfig().write(ctx, cluster, agentOptions{agentVersion, options}, func(text string) string { return text })
+}
+
+// FetchAgent returns the cluster's options for the agent. Nodes may read them only where there are some.
+func FetchAgent(ctx context.Context, cluster *kube.Cluster) (kubeinit.AgentOptions, error) {
+	text, err := agentConfig().read(ctx, cluster)
+	if errors.Is(err, ErrNotStored) || apierrors.IsForbidden(err) {
+		return kubeinit.AgentOptions{}, nil
+	}
+	var options agentOptions
+	if err == nil && (yaml.Unmarshal([]byte(text), &options) != nil || options.Version != agentVersion) {
+		err = fmt.Errorf("ConfigMap kube-system/%s is damaged, or a later release wrote it", agentConfig().name)
+	}
+	return options.AgentOptions, err
+}
