@@ -40,7 +40,7 @@ func (p *program) addonCommand() *cobra.Command {
 		}
 		// A new CRD may take a while to be served.
 		w := p.world(flags.dryRun, defaultTimeouts().KubernetesAPICall.Duration)
-		load := findKubeconfig(w, flags.kubeconfig)
+		load := w.balance(findKubeconfig(w, flags.kubeconfig))
 		bundle, err := readBundle(load, paths)
 		if err != nil {
 			return err

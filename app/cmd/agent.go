@@ -82,7 +82,7 @@ func (w world) balance(load kube.Loader) kube.Loader {
 func (w world) balanced(path string) kube.Loader { return w.balance(w.kubeconfigAt(path)) }
 
 func (r *initRun) installAgent(ctx context.Context) error {
-	if r.cfg.Agent == (kubeinit.AgentOptions{}) {
+	if !r.cfg.Agent.Any() {
 		return nil
 	}
 	ca, err := certs.LoadCA(r.host, r.cfg, "ca")
@@ -93,7 +93,7 @@ func (r *initRun) installAgent(ctx context.Context) error {
 }
 
 func (r *joinRun) installAgent(ctx context.Context) error {
-	if r.cfg.Agent == (kubeinit.AgentOptions{}) {
+	if !r.cfg.Agent.Any() {
 		return nil
 	}
 	if err := r.ensureAgent(ctx, r.cfg, r.info.CA, strings.TrimPrefix(r.info.Server, "https://"), agent.FetchServers(ctx, r.reader)...); err != nil {
@@ -127,7 +127,7 @@ func (r *applyRun) adoptAgent(ctx context.Context, asked kubeinit.AgentOptions) 
 	if _, verifying := kubeinit.ArgValue(r.stored.Cluster.APIServer.ExtraArgs, kubeinit.KubeletCAFlag); verifying && r.cfg.Agent.KubeletServingCerts {
 		r.cfg.VerifyKubelets()
 	}
-	if r.cfg.Agent == (kubeinit.AgentOptions{}) || !r.isControlPlane() {
+	if !r.cfg.Agent.Any() || !r.isControlPlane() {
 		return nil
 	}
 	nodes, err := r.nodes(ctx)

@@ -162,7 +162,7 @@ func (p *program) runApply(command *cobra.Command, options *applyOptions) error 
 	if len(plan.PendingNodes) > 0 {
 		text += "These nodes still need `" + p.name + " apply`: " + strings.Join(plan.PendingNodes, ", ") + "\n"
 	}
-	if r.isControlPlane() && r.cfg.Agent != (kubeinit.AgentOptions{}) && !r.agentEverywhere {
+	if r.isControlPlane() && r.cfg.Agent.Any() && !r.agentEverywhere {
 		text += "After them, run it once more on a control plane, which finishes turning the agent's options on.\n"
 	}
 	return p.printf("%s", text)

@@ -106,9 +106,15 @@ func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.P
 			event.Warn(ctx, "the file's bindPort is not used: this node keeps %d", r.cfg.LocalAPIEndpoint.BindPort)
 		}
 		r.ignored = slices.Concat(r.ignored, node.IgnorePreflightErrors)
-		return *document.fields.patches, nil
+		return *document.fields.patches, checkRegistration(file, document.kind)
 	}
 	return nil, nil
+}
+
+// checkRegistration passes over the rest of a document, which only a first run uses.
+func checkRegistration(file *config.File, kind string) error {
+	_, err := file.Check(false, kind)
+	return keepFaults(err, func(f config.Fault) bool { return strings.HasPrefix(f.Field, "nodeRegistration") })
 }
 
 // withIdentity adds to the kubelet's new flags those present ones that say which node it is, and that a file need not repeat.

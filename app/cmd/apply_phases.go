@@ -52,7 +52,7 @@ func applyPhases() []applyPhase {
 		{Name: "certs", Short: "Add names to the certificates", When: onControlPlane, Run: step((*applyRun).ensureCertificates)},
 		{Name: "control-plane", Short: "Replace the static pods that differ", When: onControlPlane, Phases: pods},
 		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: (*applyRun).gainsEndpoint, Run: step((*applyRun).adoptEndpoint)},
-		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.cfg.Agent != kubeinit.AgentOptions{} }, Run: step((*applyRun).installAgent)},
+		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.cfg.Agent.Any() }, Run: step((*applyRun).installAgent)},
 		{Name: "kubelet", Short: "Configure the kubelet", Run: step((*applyRun).replaceKubelet)},
 		{Name: "wait", Short: "Wait for this node to be healthy", Run: step((*applyRun).awaitHealthy)},
 		{Name: "addon", Short: "Change kube-proxy and CoreDNS", When: onControlPlane, Run: step((*applyRun).changeAddons)},

@@ -270,7 +270,11 @@ func (s *restoration) putBack(ctx context.Context, r *initRun) error {
 		})
 	}
 	done := s.recovery.Restored == s.archive.Digest
-	if err := mark(map[bool]string{true: s.archive.Digest}[done]); err != nil {
+	restored := ""
+	if done {
+		restored = s.archive.Digest
+	}
+	if err := mark(restored); err != nil {
 		return err
 	}
 	r.began = !r.planning

@@ -150,7 +150,11 @@ func expiryTable(header string, rows []certificateOutput) string {
 		if row.CAName != "" {
 			cells = append(cells, row.CAName)
 		}
-		fmt.Fprintf(table, "%s\t%-8s\n", strings.Join(cells, "\t"), map[bool]string{true: "yes", false: "no"}[row.ExternallyManaged || row.Rotates])
+		managed := "no"
+		if row.ExternallyManaged || row.Rotates {
+			managed = "yes"
+		}
+		fmt.Fprintf(table, "%s\t%-8s\n", strings.Join(cells, "\t"), managed)
 	}
 	_ = table.Flush() // A strings.Builder takes everything.
 	return text.String()

@@ -113,7 +113,7 @@ func (p *program) runRotation(command *cobra.Command, r *rotateRun) (err error) 
 		return err
 	}
 	if _, err := runWorkflow(ctx, p, rotatePhases(), r, serial); err != nil {
-		return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here", err)
+		return resumable(err)
 	}
 	return p.printRotated(ctx, r)
 }

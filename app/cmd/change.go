@@ -225,3 +225,13 @@ func (r *changeRun) nodes(ctx context.Context) ([]corev1.Node, error) {
 	_, err := r.admin.Get(ctx, &own)
 	return []corev1.Node{own}, err
 }
+
+func resumable(err error) error {
+	return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here", err)
+}
+
+var errNoControlPlane = errors.New("this host is no control plane")
+
+func asideFor(h *host.Host, what string) string {
+	return kubeinit.TmpDir + "/kubeinit-" + what + "-" + h.Timestamp()
+}

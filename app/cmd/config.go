@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -63,11 +64,11 @@ func check(ctx context.Context, file *config.File, kinds ...string) error {
 }
 
 // checkSkipPhases adds a fault to the file for each name that is no phase.
-func checkSkipPhases[T any](ctx context.Context, file *config.File, kind string, phases []workflow.Phase[T], skip []string) {
+func checkSkipPhases[T any](ctx context.Context, file *config.File, kind, field string, phases []workflow.Phase[T], skip []string) {
 	for i := range skip {
 		current := currentPhaseNames(event.Silent(ctx), skip[i:i+1])
 		if err := workflow.Check(phases, workflow.Selection{Skip: current}); err != nil {
-			file.Refuse(kind, fmt.Sprintf("skipPhases[%d]", i), err)
+			file.Refuse(kind, fmt.Sprintf("%s[%d]", field, i), err)
 		}
 	}
 }
@@ -78,9 +79,11 @@ func (p *program) readWhole(ctx context.Context, path string) (*config.File, err
 	if err != nil {
 		return nil, err
 	}
-	checkSkipPhases(ctx, file, v1beta4.KindInit, initPhases(staged), file.Init.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindJoin, joinPhases(staged), file.Join.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindReset, resetPhases(), file.Reset.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", initPhases(staged), file.Init.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindJoin, "skipPhases", joinPhases(staged), file.Join.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindReset, "skipPhases", resetPhases(), file.Reset.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindUpgrade, "apply.skipPhases", upgradePhases(true), file.Upgrade.Apply.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindUpgrade, "node.skipPhases", upgradePhases(false), file.Upgrade.Node.SkipPhases)
 	warnings, err := file.Check(true, file.Documents()...)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
@@ -161,4 +164,16 @@ func (p *program) saveMigrated(from, to string, data []byte) error {
 		return os.WriteFile(to, data, mode)
 	}
 	return p.host.Files.WriteFile(to, data, mode)
+}
+
+// keepFaults returns an error of check with only some of its faults, or nil if none is left.
+func keepFaults(err error, keep func(config.Fault) bool) error {
+	faults, ok := errors.AsType[config.Faults](err)
+	if !ok {
+		return err
+	}
+	if faults = slices.DeleteFunc(faults, func(f config.Fault) bool { return !keep(f) }); len(faults) == 0 {
+		return nil
+	}
+	return faults
 }

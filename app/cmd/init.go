@@ -108,7 +108,7 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 	if err != nil {
 		return err
 	}
-	checkSkipPhases(ctx, file, v1beta4.KindInit, initPhases(staged), file.Init.SkipPhases)
+	checkSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", initPhases(staged), file.Init.SkipPhases)
 	cfg, err := file.Runtime(ctx, p.host)
 	if err != nil {
 		return err
@@ -134,13 +134,11 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		warnUnused(command, "on the addons", "feature-gates")
 	}
 	dryRun := file.Init.DryRun
-	if !dryRun && !options.printManifest {
-		unlock, err := p.lock(command.CommandPath())
-		if err != nil {
-			return err
-		}
-		defer unlock()
+	unlock, err := p.lockUnless(dryRun || options.printManifest, command)
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	base := initRun{initOptions: options, tokenSpecs: file.Init.BootstrapTokens, givenKey: file.Init.CertificateKey}
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Init, only, initFields(file), file.Init.Timeouts); err != nil {
 		return err

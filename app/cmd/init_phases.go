@@ -14,18 +14,6 @@ import (
 
 type initPhase = workflow.Phase[*initRun]
 
-// step adapts a method of a run to a phase.
-func step[T any](method func(T, context.Context) error) func(context.Context, T) error {
-	return func(ctx context.Context, run T) error { return method(run, ctx) }
-}
-
-// forComponent adapts a method that acts on one static pod.
-func forComponent[T any](method func(T, context.Context, string) error, component string) func(context.Context, T) error {
-	return func(ctx context.Context, run T) error { return method(run, ctx, component) }
-}
-
-type names = []string
-
 // startOrder is how a run orders the kubelet and the static pods.
 type startOrder bool
 

@@ -24,7 +24,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token"
-	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 // initRun is one run of init. Tokens and the certificate key stay here, and reach only the phases that need them.
@@ -57,19 +56,6 @@ func (r *initRun) direct(path string) kube.Loader {
 		}
 		return r.kubeconfigAt(path)()
 	}
-}
-
-// clusterInfo is what a kubeconfig says of its cluster, which is what joining nodes are told.
-func clusterInfo(load kube.Loader) (clusterinfo.Info, error) {
-	config, err := load()
-	if err != nil {
-		return clusterinfo.Info{}, err
-	}
-	cluster, _ := kube.Current(config)
-	if len(cluster.CertificateAuthorityData) == 0 {
-		return clusterinfo.Info{}, errors.New("the kubeconfig holds no CA for its cluster")
-	}
-	return clusterinfo.Info{Server: cluster.Server, CA: cluster.CertificateAuthorityData}, nil
 }
 
 func (r *initRun) installsKubeProxy() bool {

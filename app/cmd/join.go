@@ -3,8 +3,8 @@ package cmd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -122,20 +122,15 @@ func (p *program) loadJoin(ctx context.Context, args []string, flags *configFlag
 	if only == "wait-control-plane" && p.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
 		file.Join.ControlPlane = cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{})
 	}
-	if only != "" && only != "preflight" && only != "kubelet-start" && file.Join.ControlPlane == nil {
+	top, _, _ := strings.Cut(only, "/")
+	if file.Join.ControlPlane == nil && slices.ContainsFunc(joinPhases(staged), func(phase joinPhase) bool { return phase.Name == top && phase.When != nil }) {
 		event.Warn(ctx, "%s does nothing on a worker; a control plane needs --control-plane", only)
 	}
-	checkSkipPhases(ctx, file, v1beta4.KindJoin, joinPhases(staged), file.Join.SkipPhases)
-	warnings, err := file.Check(false, v1beta4.KindJoin)
-	for _, warning := range warnings {
-		event.Warn(ctx, "%s", warning)
-	}
-	if faults, ok := errors.AsType[config.Faults](err); ok && only != "" && !hasDiscovery(file.Join.Discovery) {
-		if err = slices.DeleteFunc(faults, func(f config.Fault) bool { return f.Field == "discovery" }); len(faults) == 1 {
-			err = nil
-		}
-	}
-	return file, err
+	checkSkipPhases(ctx, file, v1beta4.KindJoin, "skipPhases", joinPhases(staged), file.Join.SkipPhases)
+	return file, keepFaults(check(ctx, file, v1beta4.KindJoin), func(f config.Fault) bool {
+		// A phase alone may use the credentials that the host has.
+		return f.Field != "discovery" || only == "" || hasDiscovery(file.Join.Discovery)
+	})
 }
 
 func hasDiscovery(d v1beta4.Discovery) bool { return d.BootstrapToken != nil || d.File != nil }
@@ -161,13 +156,11 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 		return err
 	}
 	dryRun := file.Join.DryRun
-	if !dryRun {
-		unlock, err := p.lock(command.CommandPath())
-		if err != nil {
-			return err
-		}
-		defer unlock()
+	unlock, err := p.lockUnless(dryRun, command)
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Join, only, joinFields(file), file.Join.Timeouts); err != nil {
 		return err
 	}

@@ -20,10 +20,6 @@ func withUser(kubeconfig *clientcmdapi.Config, name string, user *clientcmdapi.A
 	return kube.NewKubeconfig("kubernetes", cluster, name, user)
 }
 
-func fixed(kubeconfig *clientcmdapi.Config) kube.Loader {
-	return func() (*clientcmdapi.Config, error) { return kubeconfig, nil }
-}
-
 // tradeBoundToken replaces a token that is bound to this node with the certificate that it unlocks. Other credentials stay.
 func (r *joinRun) tradeBoundToken(ctx context.Context) error {
 	_, user := kube.Current(r.credentials)

@@ -1,13 +1,16 @@
 package cmd
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // A phase, and its name up to kubeadm 1.31.
@@ -71,4 +74,58 @@ func (t phaseTree[T]) leaf(name, short, path string, flags []string) *cobra.Comm
 	}
 	t.flags.offer(command.Flags(), flags...)
 	return command
+}
+
+// runWorkflow runs phases with live progress, and returns what they changed and how long they took.
+func runWorkflow[T any](ctx context.Context, p *program, phases []workflow.Phase[T], data T, selection workflow.Selection) (runReport, error) {
+	selection.Immediate = p.reporter.Live()
+	var mu sync.Mutex
+	report := emptyReport()
+	recording := event.WithSink(ctx, func(e event.Event) {
+		if e.Kind.IsChange() {
+			mu.Lock()
+			report.Changes = append(report.Changes, changeOf(e))
+			mu.Unlock()
+		}
+		event.Emit(ctx, e)
+	})
+	timings, err := workflow.Run(recording, phases, data, selection)
+	for _, timing := range timings {
+		report.Phases = append(report.Phases, phaseTime{Name: timing.Phase, Seconds: float64(timing.Elapsed.Milliseconds()) / 1000})
+	}
+	return report, err
+}
+
+// currentPhaseNames translates the names that kubeadm takes in a list of phases to skip, and does not show.
+func currentPhaseNames(ctx context.Context, given []string) (current []string) {
+	for _, name := range given {
+		if name == "check-etcd" {
+			event.Warn(ctx, "skipping check-etcd has no effect: a join needs only etcd's quorum")
+			continue
+		}
+		current = append(current, strings.Replace(name, "/"+formerRotationPhase, "/"+rotationPhase, 1))
+	}
+	return current
+}
+
+type names = []string
+
+// step adapts a method of a run to a phase.
+func step[T any](method func(T, context.Context) error) func(context.Context, T) error {
+	return func(ctx context.Context, run T) error { return method(run, ctx) }
+}
+
+// forComponent adapts a method that acts on one static pod.
+func forComponent[T any](method func(T, context.Context, string) error, component string) func(context.Context, T) error {
+	return func(ctx context.Context, run T) error { return method(run, ctx, component) }
+}
+
+// inOrder runs steps up to the first that fails.
+func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }

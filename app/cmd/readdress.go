@@ -79,7 +79,7 @@ func (p *program) readdressCommand() *cobra.Command {
 			return err
 		}
 		if _, err := runWorkflow(ctx, p, readdressPhases(), r, serial); err != nil {
-			return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here", err)
+			return resumable(err)
 		}
 		if !r.cfg.IsControlPlane() {
 			return p.printf("\nThis node reaches the API at %s. Its earlier files are in %s.\n", r.move.ToEndpoint, r.aside)
@@ -148,17 +148,17 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 	return r, r.checkEndpoint(ctx, record.Unfinished == "")
 }
 
-func asideFor(h *host.Host, what string) string {
-	return kubeinit.TmpDir + "/kubeinit-" + what + "-" + h.Timestamp()
-}
-
 // newAddress returns the given address once it is checked, or else the present one if the host still has it, or else the host's own.
 func newAddress(h *host.Host, from, given netip.Addr) (to netip.Addr, err error) {
 	if to = given; !given.IsValid() {
 		if !from.IsValid() || h.Machine.OwnsAddress(from) {
 			return from, nil
 		}
-		if to, err = h.Machine.DefaultAddress(map[bool]netip.Addr{true: netip.IPv4Unspecified(), false: netip.IPv6Unspecified()}[from.Is4()]); err != nil {
+		family := netip.IPv6Unspecified()
+		if from.Is4() {
+			family = netip.IPv4Unspecified()
+		}
+		if to, err = h.Machine.DefaultAddress(family); err != nil {
 			return to, fmt.Errorf("this host's address cannot be detected (%w); name it", err)
 		}
 	}

@@ -51,7 +51,7 @@ func (p *program) resetCommand() *cobra.Command {
 	f := newConfigFlags()
 	f.text("cert-dir", v1beta4.DefaultCertificatesDir, kind, "certificatesDir", "The folder of certificates to empty", func(c *config.File, v string) { c.Reset.CertificatesDir = v })
 	f.text("cri-socket", "", kind, "criSocket", criSocketUsage, func(c *config.File, v string) { c.Reset.CRISocket = v })
-	f.toggle("cleanup-tmp-dir", kind, "cleanupTmpDir", "Also empty /etc/kubernetes/tmp, which holds upgrade backups", func(c *config.File, v bool) { c.Reset.CleanupTmpDir = v })
+	f.toggle("cleanup-tmp-dir", kind, "cleanupTmpDir", "Also empty /etc/kubernetes/tmp, which holds backups and replaced files, old keys among them", func(c *config.File, v bool) { c.Reset.CleanupTmpDir = v })
 	f.toggle("dry-run", kind, "dryRun", dryRunUsage, func(c *config.File, v bool) { c.Reset.DryRun = v })
 	bind(f, "force", f.BoolP("force", "f", false, "Do not ask first"), kind, "force", func(c *config.File, v bool) { c.Reset.Force = v })
 	f.list("ignore-preflight-errors", kind, "ignorePreflightErrors", ignoreUsage,

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -16,10 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -28,46 +22,6 @@ import (
 
 // kubeadmOutput is the apiVersion of the listings that keep kubeadm's shape.
 const kubeadmOutput = "output.kubeadm.k8s.io/v1alpha3"
-
-// adminPatience is how long a command that a person is waiting on asks a silent API server.
-const adminPatience = 10 * time.Second
-
-// clusterFlags are those of the commands that act on a cluster from anywhere.
-type clusterFlags struct {
-	kubeconfig string
-	dryRun     bool
-}
-
-func (f *clusterFlags) add(command *cobra.Command) {
-	flags := command.PersistentFlags()
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "The kubeconfig with which to reach the cluster (default: $KUBECONFIG, ~/.kube/config or "+kubeinit.AdminKubeconfig+")")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "Show what would change, and change nothing")
-}
-
-// findKubeconfig looks where kubectl does, and then for admin.conf.
-func findKubeconfig(w world, given string) kube.Loader {
-	return func() (*clientcmdapi.Config, error) {
-		if given != "" {
-			return w.kubeconfigAt(given)()
-		}
-		paths := filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar))
-		if home, err := os.UserHomeDir(); err == nil && len(paths) == 0 {
-			paths = []string{filepath.Join(home, clientcmd.RecommendedHomeDir, clientcmd.RecommendedFileName)}
-		}
-		paths = slices.DeleteFunc(paths, func(path string) bool { return !w.host.Exists(path) })
-		if len(paths) <= 1 {
-			return w.kubeconfigAt(append(paths, kubeinit.AdminKubeconfig)[0])()
-		}
-		merged, err := (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load()
-		if err == nil {
-			err = clientcmdapi.MinifyConfig(merged)
-		}
-		if err == nil {
-			err = clientcmdapi.FlattenConfig(merged)
-		}
-		return merged, err
-	}
-}
 
 func (p *program) tokenCommand() *cobra.Command {
 	flags := &clusterFlags{}

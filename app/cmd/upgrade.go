@@ -132,7 +132,7 @@ func (p *program) loadUpgrade(ctx context.Context, flags *configFlags) (*config.
 			event.Warn(ctx, "the file's %s is not used: an upgrade keeps the stored configuration, which `kubeinit apply` changes", kind)
 		}
 	}
-	return file, nil
+	return file, check(ctx, file, v1beta4.KindUpgrade)
 }
 
 // targetVersion reads the argument, or else the file's version. It returns the zero value for neither.
@@ -151,14 +151,9 @@ func policyOf(target v1beta4.UpgradeTarget) upgrade.Policy {
 	return upgrade.Policy{Experimental: ptr.Deref(target.AllowExperimentalUpgrades, false), ReleaseCandidates: ptr.Deref(target.AllowRCUpgrades, false)}
 }
 
-var errNoControlPlane = errors.New("this host is no control plane")
-
 func (p *program) runUpgrade(command *cobra.Command, flags *configFlags, r *upgradeRun, args []string, only string) error {
 	ctx := command.Context()
 	file, err := p.loadUpgrade(ctx, flags)
-	if err == nil {
-		err = check(ctx, file, v1beta4.KindUpgrade)
-	}
 	if err != nil {
 		return err
 	}
@@ -206,7 +201,7 @@ func (p *program) runUpgrade(command *cobra.Command, flags *configFlags, r *upgr
 		r.changeRun = *r.in(p.world(true, 0))
 	}
 	if _, err := runWorkflow(ctx, p, phases, r, r.selection); err != nil {
-		return fmt.Errorf("%w\nOnce that is mended, run the same command again: it goes on from here", err)
+		return resumable(err)
 	}
 	switch {
 	case dryRun:

@@ -13,7 +13,7 @@ const (
 	LocalProxyEndpoint = "127.0.0.1:6444"
 )
 
-// AgentConfigMap, in kube-system, stores the AgentOptions.
+// AgentConfigMap stores the AgentOptions, in kube-system.
 const AgentConfigMap = "kubeinit-agent"
 
 // KubeletCAFlag has the API server verify kubelets.
@@ -26,6 +26,9 @@ type AgentOptions struct {
 	// KubeletServingCerts has the cluster's CA sign what kubelets serve.
 	KubeletServingCerts bool `json:"kubeletServingCerts,omitempty"`
 }
+
+// Any reports whether an option is on.
+func (o AgentOptions) Any() bool { return o != AgentOptions{} }
 
 // Or returns the options that either has.
 func (o AgentOptions) Or(other AgentOptions) AgentOptions {

@@ -1,4 +1,4 @@
-// Package addons installs CoreDNS and kube-proxy.
+// Package addons installs CoreDNS, kube-proxy and the user's manifests.
 package addons
 
 import (

@@ -13,6 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 // approverUser is who the agent is on a control plane.
@@ -20,7 +21,7 @@ const approverUser = "kubeinit:agent"
 
 // EnsureAccess lets nodes learn the API servers, and the approver do its job and nothing else.
 func EnsureAccess(ctx context.Context, cluster *kube.Cluster, options kubeinit.AgentOptions) error {
-	if options == (kubeinit.AgentOptions{}) {
+	if !options.Any() {
 		return nil
 	}
 	objects := rbac.AllowGet("kubeinit:api-servers", "endpointslices", serversSlice().ObjectMeta, rbac.Group(rbac.NodesGroup), rbac.Group(token.NodeGroup), rbac.User(approverUser))
@@ -28,7 +29,7 @@ func EnsureAccess(ctx context.Context, cluster *kube.Cluster, options kubeinit.A
 	// A token that is bound to a node has no other group.
 	objects = append(objects, rbac.AllowGet("kubeinit:agent-discovery", "configmaps", kube.System(kubeinit.AgentConfigMap), rbac.Group(bootstrapapi.BootstrapDefaultGroup))...)
 	if options.KubeletServingCerts {
-		objects = append(objects, rbac.AllowGet(approverUser, "configmaps", clusterInfo(), rbac.User(approverUser))...)
+		objects = append(objects, rbac.AllowGet(approverUser, "configmaps", clusterinfo.Meta(), rbac.User(approverUser))...)
 		certificates := []string{certificatesv1.GroupName}
 		objects = append(objects, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: approverUser}, Rules: []rbacv1.PolicyRule{
 			{Verbs: []string{"list"}, APIGroups: certificates, Resources: []string{"certificatesigningrequests"}},

@@ -101,3 +101,12 @@ func FetchServers(ctx context.Context, cluster *kube.Cluster) []string {
 	_, _ = cluster.Get(ctx, slice)
 	return serversIn(slice)
 }
+
+// AddServer tells an agent that is installed of an API server that it could not learn of by itself.
+func AddServer(ctx context.Context, h *host.Host, server string) error {
+	known, _ := Servers(h)
+	if !h.Exists(configPath) || slices.Contains(known, server) {
+		return nil
+	}
+	return writeServers(ctx, h, append(known, server))
+}

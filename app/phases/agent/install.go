@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
@@ -169,7 +167,7 @@ func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConf
 	if (&pki.CA{PEM: pki.EncodeCert(ca.Cert)}).Check(present, present, identity, now) == nil {
 		return nil
 	}
-	key, err := pki.NewKey(pki.ECDSAP256)
+	key, keyPEM, err := pki.NewKeyPEM(pki.ECDSAP256)
 	if err != nil {
 		return err
 	}
@@ -177,49 +175,7 @@ func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConf
 	if err != nil {
 		return fmt.Errorf("kubelets' serving certificates need a CA that is not external: %w", err)
 	}
-	keyPEM, err := pki.EncodeKey(key)
-	if err != nil {
-		return err
-	}
 	return h.EnsureFile(ctx, host.File{Path: approverPath, Data: append(pki.EncodeCert(cert), keyPEM...), Mode: 0o600, Secret: true, Summary: pki.Describe, Reason: "another CA signs"})
-}
-
-// AddServer tells an agent that is installed of an API server that it could not learn of by itself.
-func AddServer(ctx context.Context, h *host.Host, server string) error {
-	known, _ := Servers(h)
-	if !h.Exists(configPath) || slices.Contains(known, server) {
-		return nil
-	}
-	return writeServers(ctx, h, append(known, server))
-}
-
-// Await waits until the node's load balancer, if it has one, leads to an API server.
-func Await(ctx context.Context, h *host.Host, timeout time.Duration) error {
-	if config, err := ReadConfig(h); !config.LocalLoadBalancer {
-		return err
-	}
-	return h.Wait(ctx, "this node's load balancer", timeout, func(ctx context.Context) error { return Diagnose(ctx, h) })
-}
-
-// Diagnose says why the agent does not do its job on this node, or returns nil.
-func Diagnose(ctx context.Context, h *host.Host) error {
-	config, err := ReadConfig(h)
-	if err != nil {
-		return err
-	}
-	unit, err := h.Services.Status(ctx, Unit)
-	if err == nil && !unit.Running {
-		log, _ := h.Services.Log(ctx, unit.Invocation)
-		return fmt.Errorf("%s is not running; `systemctl start %[1]s` starts it, and `journalctl -u %[1]s` has its log%s", Unit, strings.Join(append([]string{""}, log[max(len(log)-1, 0):]...), ": "))
-	}
-	if err != nil || !config.LocalLoadBalancer {
-		return err
-	}
-	if err := h.Machine.Probe(ctx, "https://"+kubeinit.LocalProxyEndpoint+"/readyz"); err != nil && !errors.As(err, new(*host.StatusError)) {
-		known, _ := Servers(h)
-		return fmt.Errorf("%w; the API servers that it knows are %s", err, strings.Join(known, ", "))
-	}
-	return nil
 }
 
 // Remove stops the agent and deletes its files, if it is installed.
@@ -228,11 +184,4 @@ func Remove(ctx context.Context, h *host.Host) error {
 		return err
 	}
 	return errors.Join(h.EmptyDir(ctx, configDir), h.EmptyDir(event.Quiet(ctx), stateDir))
-}
-
-// Balances reports whether this node's load balancer is listening, for the cluster that has one of these CAs.
-func Balances(h *host.Host, ca []byte) bool {
-	config, _ := ReadConfig(h)
-	trusted, _ := h.Read(caPath)
-	return config.LocalLoadBalancer && pki.SharesCert(trusted, ca) && h.Machine.PortHolder(kubeinit.LocalProxyPort) != nil
 }

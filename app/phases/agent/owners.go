@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -43,10 +42,6 @@ func canonical(name string) string {
 	return strings.TrimSuffix(strings.ToLower(name), ".")
 }
 
-func clusterInfo() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
-}
-
 func survey(ctx context.Context, client kubernetes.Interface) (*owners, error) {
 	o := &owners{nodes: map[string][]string{}, controlPlanes: map[string]bool{}, podRanges: map[netip.Prefix]string{}, api: map[string]bool{}, services: map[string]bool{}, external: map[string]bool{}, vouched: map[string]bool{}}
 	stored, err := client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, clusterConfigMap, metav1.GetOptions{})
@@ -67,7 +62,7 @@ func survey(ctx context.Context, client kubernetes.Interface) (*owners, error) {
 		return nil, err
 	}
 	// It may name a control plane that is gone, as kubeconfigs do.
-	published, err := client.CoreV1().ConfigMaps(clusterInfo().Namespace).Get(ctx, clusterInfo().Name, metav1.GetOptions{})
+	published, err := client.CoreV1().ConfigMaps(clusterinfo.Meta().Namespace).Get(ctx, clusterinfo.Meta().Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
 	}

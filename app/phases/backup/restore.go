@@ -66,8 +66,8 @@ func CheckDataDir(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) preflight
 	}}
 }
 
-// Holds reports whether the archive has a file for this path.
-func (a *Archive) Holds(path string) bool {
+// holds reports whether the archive has a file for this path.
+func (a *Archive) holds(path string) bool {
 	return slices.ContainsFunc(a.Files, func(f host.File) bool { return f.Path == path })
 }
 
@@ -78,12 +78,12 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 	for _, component := range kubeinit.StaticPods() {
 		removed = append(removed, kubeinit.ManifestPath(component))
 	}
-	if a.Holds(cfg.CertPath("ca.key")) {
+	if a.holds(cfg.CertPath("ca.key")) {
 		// The kubelet would prefer its own certificate, which may be of another CA or for another name.
 		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath(), cfg.KubeletServerCertPath())
 	}
 	for _, shared := range certs.Shared(cfg) {
-		if !a.Holds(shared.Path) {
+		if !a.holds(shared.Path) {
 			removed = append(removed, shared.Path)
 		}
 	}

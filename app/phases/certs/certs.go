@@ -3,14 +3,12 @@ package certs
 import (
 	"context"
 	"crypto"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -125,15 +123,11 @@ func ensureIrreplaceableKey(ctx context.Context, h *host.Host, cfg *kubeinit.Clu
 }
 
 func writeNewKey(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, path string) (crypto.Signer, error) {
-	key, err := pki.NewKey(cfg.KeyAlgorithm())
+	key, keyPEM, err := pki.NewKeyPEM(cfg.KeyAlgorithm())
 	if err != nil {
 		return nil, err
 	}
-	data, err := pki.EncodeKey(key)
-	if err != nil {
-		return nil, err
-	}
-	return key, h.EnsureFile(ctx, host.File{Path: path, Data: data, Mode: 0o600, Secret: true, Reason: "it is damaged"})
+	return key, h.EnsureFile(ctx, host.File{Path: path, Data: keyPEM, Mode: 0o600, Secret: true, Reason: "it is damaged"})
 }
 
 func (c Cert) ensureLeaf(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
@@ -210,69 +204,4 @@ func (c Cert) ChangeNames(ctx context.Context, h *host.Host, cfg *kubeinit.Clust
 // File returns a file of certificates, which a diff shows by their meaning.
 func File(path string, data []byte, reason string) host.File {
 	return host.File{Path: path, Data: data, Mode: 0o644, Secret: true, Summary: pki.Describe, Reason: reason}
-}
-
-// EnsureServiceAccountKey makes sa.key if the cluster is new, and derives sa.pub from it.
-func EnsureServiceAccountKey(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
-	keyPath, publicPath := cfg.CertPath("sa.key"), cfg.CertPath("sa.pub")
-	keyPEM, keyErr := h.Read(keyPath)
-	publicPEM, publicErr := h.Read(publicPath)
-	if err := errors.Join(keyErr, publicErr); err != nil {
-		return err
-	}
-	if keyPEM == nil && publicPEM != nil {
-		return fmt.Errorf("%s is missing, but %s is here; restore the key, or run reset to start anew", keyPath, publicPath)
-	}
-	if keyPEM == nil {
-		if err := refuseBesideEtcdData(h, cfg, keyPath); err != nil {
-			return err
-		}
-	}
-	key, err := ensureIrreplaceableKey(ctx, h, cfg, keyPath, keyPEM)
-	if err != nil {
-		return err
-	}
-	// During a rotation sa.pub holds several keys.
-	if trusted, err := keyutil.ParsePublicKeysPEM(publicPEM); err == nil {
-		if !slices.ContainsFunc(trusted, func(public any) bool { return pki.IsKeyOf(key, public) }) {
-			return fmt.Errorf("%s does not belong to %s; remove it to have it derived again", publicPath, keyPath)
-		}
-		event.Emit(ctx, event.Event{Kind: event.Kept, Text: publicPath})
-		return nil
-	}
-	if publicPEM, err = pki.EncodePublicKey(key); err != nil {
-		return err
-	}
-	return h.EnsureFile(ctx, host.File{Path: publicPath, Data: publicPEM, Mode: 0o600, Secret: true, Reason: "it is damaged"})
-}
-
-// SharedFile is a file that every control plane must have the same copy of.
-type SharedFile struct {
-	// Key is its name in the kubeadm-certs Secret.
-	Key  string
-	Path string
-	// Optional files are the keys that an external CA keeps to itself.
-	Optional bool
-}
-
-// Shared lists the files that a further control plane cannot make for itself, each key before its certificate.
-func Shared(cfg *kubeinit.ClusterRuntimeConfig) []SharedFile {
-	files := []SharedFile{{Key: "sa.key", Path: cfg.CertPath("sa.key")}, {Key: "sa.pub", Path: cfg.CertPath("sa.pub"), Optional: true}}
-	for _, c := range Table() {
-		if c.Issuer == "" && c.Needed(cfg) {
-			files = append(files,
-				SharedFile{Key: c.Name + ".key", Path: cfg.CertPath(c.File + ".key"), Optional: true},
-				SharedFile{Key: c.Name + ".crt", Path: cfg.CertPath(c.File + ".crt")})
-		}
-	}
-	if cfg.EncryptsSecrets() {
-		files = append(files, SharedFile{Key: "encryption.yaml", Path: cfg.EncryptionKeyPath()})
-	}
-	if external := cfg.Cluster.Etcd.External; external != nil {
-		files = append(files,
-			SharedFile{Key: "external-etcd.key", Path: external.KeyFile},
-			SharedFile{Key: "external-etcd.crt", Path: external.CertFile},
-			SharedFile{Key: "external-etcd-ca.crt", Path: external.CAFile})
-	}
-	return slices.DeleteFunc(files, func(f SharedFile) bool { return f.Path == "" })
 }

@@ -30,7 +30,7 @@ const (
 	mask    = "<redacted>"
 )
 
-// credentials matches what a log may quote and event.Redact does not know: private keys, JWTs and bearer tokens.
+// credentials matches what else a log may quote: private keys, cut short or in base64 too, JWTs and bearer tokens.
 var credentials = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)|LS0tLS1CRUdJTi[\w+/=]+|eyJ[\w-]+\.[\w-]*\.[\w-]+|Bearer [^\s"]+`)
 
 // Bundle returns a gzipped tar archive for a bug report: report, the node's settings and the ends
@@ -58,7 +58,7 @@ func (n *Node) Bundle(ctx context.Context, report []byte) ([]byte, error) {
 }
 
 func (n *Node) addSettings(files map[string]string) {
-	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
+	for _, component := range kubeinit.StaticPods() {
 		if pod, _ := staticpod.Read(n.host, component); pod != nil {
 			maskEnvironment(pod)
 			data, _ := kube.YAML(pod)
@@ -94,7 +94,7 @@ func (n *Node) addLogs(ctx context.Context, files map[string]string) {
 	}
 	pods, _ := n.host.List(podLogsDir)
 	for _, pod := range pods {
-		for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler, addons.KubeProxy, addons.CoreDNS} {
+		for _, component := range append(kubeinit.StaticPods(), addons.KubeProxy, addons.CoreDNS) {
 			if !strings.HasPrefix(pod, "kube-system_"+component+"-") {
 				continue
 			}

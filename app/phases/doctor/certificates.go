@@ -46,7 +46,7 @@ func (n *Node) examinePair(cert certs.Cert) Finding {
 		if err != nil {
 			return finding(name, "", err)
 		}
-		return n.expiry(name, ca.PEM, "a CA cannot be renewed, so plan its replacement")
+		return n.expiry(name, ca.PEM, "`kubeinit certs rotate-ca` replaces it")
 	}
 	ca, err := certs.LoadCA(n.host, n.cfg, cert.Issuer)
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/release"
 	"github.com/kubeinit/kubeinit/app/util/token"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 func (n *Node) examineTokens(ctx context.Context) []Finding {
@@ -37,7 +38,7 @@ func (n *Node) checkTokens(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	info := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+	info := &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}
 	if _, err := n.cluster.Get(ctx, info); err != nil {
 		return "", err
 	}
@@ -106,7 +107,7 @@ func (n *Node) checkSkew(ctx context.Context) (string, error) {
 	}
 	for _, node := range nodes {
 		version := node.Status.NodeInfo.KubeletVersion
-		if err := cmp.Or(preflight.KubeletSkew(version, oldest), preflight.KubeletSkew(version, newest)); err != nil {
+		if err := cmp.Or(preflight.KubeletSkew(version, oldest), preflight.KubeletSkew(version, newest)); err != nil && version != "" {
 			problems = append(problems, fmt.Errorf("%s: %w", node.Name, err))
 		}
 	}

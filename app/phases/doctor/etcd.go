@@ -50,11 +50,10 @@ func (n *Node) examineEtcd(ctx context.Context) []Finding {
 }
 
 func (n *Node) etcdMembers(ctx context.Context, local *etcd.Local) (etcdutil.Membership, []etcdutil.Member, error) {
-	credentials, err := local.TLS(n.host)
+	membership, err := local.Dial(n.host, n.dialEtcd, 0)
 	if err != nil {
 		return nil, nil, err
 	}
-	membership := n.dialEtcd(local.Endpoints, credentials, 0)
 	members, err := membership.Members(ctx)
 	return membership, members, err
 }

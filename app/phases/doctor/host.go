@@ -77,7 +77,7 @@ func (n *Node) checkRegistered(ctx context.Context) error {
 
 func (n *Node) examineComponents(ctx context.Context) []Finding {
 	var findings []Finding
-	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
+	for _, component := range kubeinit.StaticPods() {
 		path := kubeinit.ManifestPath(component)
 		switch {
 		case n.host.Exists(path):

@@ -51,6 +51,7 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 		if n.cfg.IsControlPlane() && h.Exists(kubeinit.AdminKubeconfig) {
 			n.kubeconfig = kubeinit.AdminKubeconfig
 		}
+		// Not through a local load balancer: the address in admin.conf is under examination too.
 		n.cluster = connect(func() (*clientcmdapi.Config, error) { return kube.ReadKubeconfig(h.Files.ReadFile, n.kubeconfig) })
 		n.clusterErr = n.readCluster(ctx)
 	}

@@ -170,7 +170,7 @@ func checkUser(h *host.Host, ca *pki.CA, user *clientcmdapi.AuthInfo, id pki.Ide
 
 // NewUser returns credentials with a new key and a certificate from the CA.
 func NewUser(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, ca *pki.CA, id pki.Identity) (clientcmdapi.AuthInfo, error) {
-	key, err := pki.NewKey(cfg.KeyAlgorithm())
+	key, keyPEM, err := pki.NewKeyPEM(cfg.KeyAlgorithm())
 	if err != nil {
 		return clientcmdapi.AuthInfo{}, err
 	}
@@ -178,8 +178,7 @@ func NewUser(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, ca *pki.CA, id pk
 	if err != nil {
 		return clientcmdapi.AuthInfo{}, err
 	}
-	keyPEM, err := pki.EncodeKey(key)
-	return clientcmdapi.AuthInfo{ClientCertificateData: pki.EncodeCert(cert), ClientKeyData: keyPEM}, err
+	return clientcmdapi.AuthInfo{ClientCertificateData: pki.EncodeCert(cert), ClientKeyData: keyPEM}, nil
 }
 
 // Write saves a kubeconfig that only root can read. reason is reported if it replaces another.

@@ -19,11 +19,7 @@ import (
 func (f File) EnsureRequest(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, dir string) error {
 	path, id := filepath.Join(dir, f.Name+".conf"), f.identity(cfg)
 	if !h.Exists(path) {
-		key, err := pki.NewKey(cfg.KeyAlgorithm())
-		if err != nil {
-			return err
-		}
-		keyPEM, err := pki.EncodeKey(key)
+		_, keyPEM, err := pki.NewKeyPEM(cfg.KeyAlgorithm())
 		if err != nil {
 			return err
 		}

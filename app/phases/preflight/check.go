@@ -18,7 +18,7 @@ type Check struct {
 	Name string
 	// Aliases are kubeadm's names for checks that refuse the same thing.
 	Aliases []string
-	// Run changes nothing. An error made by Warning does not stop the run.
+	// Run changes nothing but the runtime's images. An error made by Warning does not stop the run.
 	Run func(ctx context.Context) error
 }
 

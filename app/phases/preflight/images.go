@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -29,7 +30,7 @@ func Images(h *host.Host, node v1beta4.NodeRegistrationOptions, images []string)
 		var group sync.WaitGroup
 		for i, image := range images {
 			group.Go(func() { results[i] = ensureImage(ctx, h.Runtime(node.CRISocket), image, node.ImagePullPolicy) })
-			if node.ImagePullSerial == nil || *node.ImagePullSerial {
+			if ptr.Deref(node.ImagePullSerial, true) {
 				group.Wait()
 				// The other images come from the same registry, and would only fail as slowly.
 				if results[i] != nil && node.ImagePullPolicy != corev1.PullNever {

@@ -49,11 +49,18 @@ func NewMove(from, to netip.Addr, formerEndpoint, given string) Move {
 // tokenNames are flags whose address is only a name, which every token that has been issued carries.
 const tokenNames = `(?:service-account-issuer|api-audiences)(?:=|\n *value: ).*|`
 
-// addressLike finds whole addresses, so that 10.0.0.1 is not taken for a part of 10.0.0.12.
-var addressLike = map[bool]*regexp.Regexp{true: regexp.MustCompile(tokenNames + `[\w.]+(/\d+)?`), false: regexp.MustCompile(tokenNames + `[\w:]+(/\d+)?`)}
+// These find whole addresses, so that 10.0.0.1 is not taken for a part of 10.0.0.12.
+var (
+	ipv4Like = regexp.MustCompile(tokenNames + `[\w.]+(/\d+)?`)
+	ipv6Like = regexp.MustCompile(tokenNames + `[\w:]+(/\d+)?`)
+)
 
 func (m Move) rewrite(text string) string {
-	return addressLike[m.From.Is4()].ReplaceAllStringFunc(text, func(word string) string {
+	addressLike := ipv6Like
+	if m.From.Is4() {
+		addressLike = ipv4Like
+	}
+	return addressLike.ReplaceAllStringFunc(text, func(word string) string {
 		if address, err := netip.ParseAddr(word); err == nil && address == m.From {
 			return m.To.String()
 		}
@@ -120,8 +127,8 @@ func (m Move) KubeletSettings(ctx context.Context, h *host.Host) error {
 }
 
 // WarnOfOthers names the files that still hold the old address, and are not kubeinit's to change.
-func (m Move) WarnOfOthers(ctx context.Context, h *host.Host, more ...string) {
-	for _, path := range append([]string{"/etc/hosts", "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/root/.kube/config"}, more...) {
+func (m Move) WarnOfOthers(ctx context.Context, h *host.Host) {
+	for _, path := range []string{"/etc/hosts", "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/root/.kube/config"} {
 		if data, _ := h.Read(path); m.From != m.To && m.rewrite(string(data)) != string(data) {
 			event.Warn(ctx, "%s still names %s; change that by hand", path, m.From)
 		}

@@ -39,17 +39,17 @@ type Replacer struct {
 // Change writes a component's files. It is also run on a plan, to learn whether it would change any.
 type Change func(ctx context.Context, h *host.Host) error
 
-// RolledBack is the error of a change that was undone. The component runs as it did before.
-type RolledBack struct {
+// rolledBack is the error of a change that was undone. The component runs as it did before.
+type rolledBack struct {
 	Component string
 	Cause     error
 }
 
-func (e *RolledBack) Error() string {
+func (e *rolledBack) Error() string {
 	return fmt.Sprintf("%v\nSo the change to %s was rolled back, and it runs as before", e.Cause, e.Component)
 }
 
-func (e *RolledBack) Unwrap() error { return e.Cause }
+func (e *rolledBack) Unwrap() error { return e.Cause }
 
 // subject is a component with the settings that can be put back.
 type subject struct {
@@ -99,7 +99,7 @@ func (r Replacer) conclude(ctx context.Context, s subject, failure error) error 
 		if err := r.restore(ctx, s); err != nil {
 			return fmt.Errorf("%w\nPutting the earlier settings back has failed too: %w", failure, err)
 		}
-		failure = &RolledBack{Component: s.name, Cause: failure}
+		failure = &rolledBack{Component: s.name, Cause: failure}
 	}
 	return cmp.Or(r.Host.Remove(event.Quiet(ctx), savedPath(s.name)), failure)
 }
@@ -145,7 +145,7 @@ func (r Replacer) Settle(ctx context.Context) error {
 		}
 		event.Act(ctx, "finish the interrupted change to %s", s.name)
 		err := r.conclude(ctx, s, r.resume(ctx, s))
-		if _, undone := errors.AsType[*RolledBack](err); undone {
+		if _, undone := errors.AsType[*rolledBack](err); undone {
 			event.Warn(ctx, "%v", err)
 		} else if err != nil {
 			return err

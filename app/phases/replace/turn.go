@@ -37,9 +37,9 @@ func (r Replacer) inTurn(ctx context.Context, component string, restart func() e
 	// The restart does not end with the turn: a rollback must not be cut short.
 	err := r.turn(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
 		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
-			return nil
+			return nil //nolint:nilerr // Nothing was restarted, so the turn is given up.
 		}
-		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*RolledBack)) {
+		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*rolledBack)) {
 			return outcome
 		}
 		return nil

@@ -2,13 +2,15 @@
 package reset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
-	"sync"
+
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
@@ -23,7 +25,7 @@ import (
 // Options says what to clean.
 type Options struct {
 	CertificatesDir, CRISocket string
-	// TmpDir also empties the folder of upgrade backups.
+	// TmpDir also empties the folder of backups and replaced files.
 	TmpDir       bool
 	UnmountFlags []string
 }
@@ -118,19 +120,12 @@ func removePods(ctx context.Context, runtime host.Runtime) error {
 		return err
 	}
 	results := make([]error, len(pods))
-	slots := make(chan struct{}, parallelRemovals)
-	var group sync.WaitGroup
-	for i, pod := range pods {
-		group.Go(func() {
-			slots <- struct{}{}
-			defer func() { <-slots }()
-			if err := runtime.RemovePod(ctx, pod.ID); err != nil {
-				results[i] = fmt.Errorf("remove the pod %s/%s: %w", pod.Namespace, pod.Name, err)
-			}
-		})
-	}
-	group.Wait()
-	if err := errors.Join(results...); err != nil {
+	workqueue.ParallelizeUntil(ctx, parallelRemovals, len(pods), func(i int) {
+		if err := runtime.RemovePod(ctx, pods[i].ID); err != nil {
+			results[i] = fmt.Errorf("remove the pod %s/%s: %w", pods[i].Namespace, pods[i].Name, err)
+		}
+	})
+	if err := cmp.Or(errors.Join(results...), context.Cause(ctx)); err != nil {
 		return err
 	}
 	event.Act(ctx, "remove all pods from the container runtime")

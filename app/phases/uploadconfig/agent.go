@@ -26,7 +26,7 @@ func agentConfig() stored {
 
 // writeAgent stores nothing in a cluster that has no use for the agent.
 func writeAgent(ctx context.Context, cluster *kube.Cluster, options kubeinit.AgentOptions) error {
-	if options == (kubeinit.AgentOptions{}) {
+	if !options.Any() {
 		return nil
 	}
 	return agentConfig().write(ctx, cluster, agentOptions{agentVersion, options}, func(text string) string { return text })

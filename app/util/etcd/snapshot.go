@@ -40,11 +40,11 @@ func (c *client) Snapshot(ctx context.Context, begin func(size int64) (io.Writer
 			if out == nil {
 				left = int64(part.RemainingBytes) + int64(len(part.Blob))
 				if out, unwritten = begin(left + sha256.Size); unwritten != nil {
-					return nil
+					return nil //nolint:nilerr // It is no fault of etcd, and is returned below.
 				}
 			}
 			if _, unwritten = out.Write(part.Blob); unwritten != nil {
-				return nil
+				return nil //nolint:nilerr // As above.
 			}
 			// The checksum comes by itself, after the database.
 			if left <= 0 {

@@ -10,7 +10,7 @@ import (
 )
 
 // ErrUnknown marks a read that a plan cannot answer: no permission, or no server yet.
-// Only the planning forms of the host and the cluster return it.
+// Only a plan returns it.
 var ErrUnknown = errors.New("cannot be known without a real run")
 
 // Kind says what happened.

@@ -209,7 +209,7 @@ func (o *overlay) RemoveAll(path string) error {
 	return nil
 }
 
-// Rename forgets the source. Only what is moved aside is renamed, and no plan reads that again.
+// Rename forgets the source. No plan reads what it has renamed.
 func (o *overlay) Rename(from, _ string) error { return o.RemoveAll(from) }
 
 func (o *overlay) Mounts(under string) ([]string, error) {

@@ -36,8 +36,8 @@ func IdentityOf(cert *x509.Certificate) Identity {
 	return id
 }
 
-// SplitNames returns the identity's DNS names, sorted, and its addresses, each without repeats.
-func (id Identity) SplitNames() (dnsNames []string, addresses []net.IP) {
+// splitNames returns the identity's DNS names, sorted, and its addresses, each without repeats.
+func (id Identity) splitNames() (dnsNames []string, addresses []net.IP) {
 	for _, name := range id.Names {
 		ip := net.ParseIP(name)
 		switch {
@@ -72,7 +72,7 @@ func NewCA(name string, key crypto.Signer, now time.Time, validity time.Duration
 		BasicConstraintsValid: true,
 		IsCA:                  true,
 	}
-	cert, err := sign(template, template, key, key)
+	cert, err := sign(template, template, key.Public(), key)
 	if err != nil {
 		return nil, err
 	}
@@ -116,19 +116,15 @@ func (ca *CA) Issue(id Identity, key crypto.Signer, now time.Time, validity time
 		ExtKeyUsage:           id.Usages,
 		BasicConstraintsValid: true,
 	}
-	template.DNSNames, template.IPAddresses = id.SplitNames()
-	return sign(template, ca.Cert, key, ca.Key)
+	template.DNSNames, template.IPAddresses = id.splitNames()
+	return sign(template, ca.Cert, key.Public(), ca.Key)
 }
 
 // CrossSign vouches for another CA, so that clients that trust only this one accept what the other has signed.
 func (ca *CA) CrossSign(other *x509.Certificate) (*x509.Certificate, error) {
 	template := *other
 	template.SerialNumber, template.SignatureAlgorithm = nil, x509.UnknownSignatureAlgorithm
-	der, err := x509.CreateCertificate(rand.Reader, &template, ca.Cert, other.PublicKey, ca.Key)
-	if err != nil {
-		return nil, fmt.Errorf("sign a certificate for %s: %w", other.Subject.CommonName, err)
-	}
-	return x509.ParseCertificate(der)
+	return sign(&template, ca.Cert, other.PublicKey, ca.Key)
 }
 
 // Chain returns a leaf as PEM, followed by those certificates of its earlier file that vouch for this CA.
@@ -143,8 +139,8 @@ func (ca *CA) Chain(leaf *x509.Certificate, earlier []byte) []byte {
 	return chain
 }
 
-func sign(template, parent *x509.Certificate, key, parentKey crypto.Signer) (*x509.Certificate, error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
+func sign(template, parent *x509.Certificate, public crypto.PublicKey, parentKey crypto.Signer) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, parentKey)
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate for %s: %w", template.Subject.CommonName, err)
 	}

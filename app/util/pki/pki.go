@@ -48,6 +48,16 @@ func NewKey(algorithm Algorithm) (crypto.Signer, error) {
 	return nil, fmt.Errorf("unknown key algorithm %q", algorithm)
 }
 
+// NewKeyPEM is NewKey with the key's encoding.
+func NewKeyPEM(algorithm Algorithm) (crypto.Signer, []byte, error) {
+	key, err := NewKey(algorithm)
+	if err != nil {
+		return nil, nil, err
+	}
+	data, err := EncodeKey(key)
+	return key, data, err
+}
+
 // AlgorithmOf returns the algorithm of a public key, or "" if NewKey makes no such key.
 func AlgorithmOf(public crypto.PublicKey) Algorithm {
 	switch key := public.(type) {

@@ -11,7 +11,7 @@ import (
 
 // NewRequest returns a PEM request for a certificate with this subject and these names. The usages are for the CA to add.
 func NewRequest(id Identity, key crypto.Signer) ([]byte, error) {
-	dnsNames, addresses := id.SplitNames()
+	dnsNames, addresses := id.splitNames()
 	request, err := certutil.MakeCSR(key, &id.Subject, dnsNames, addresses)
 	if err != nil {
 		return nil, fmt.Errorf("make a certificate request for %s: %w", id.Subject.CommonName, err)

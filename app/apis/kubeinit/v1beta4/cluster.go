@@ -33,7 +33,7 @@ type ClusterConfiguration struct {
 	// host's control plane, or else of its kubelet.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// ControlPlaneEndpoint is a stable host or host:port for the API servers, such as a load
-	// balancer. Further control planes need it.
+	// balancer. Further control planes need it, or --local-load-balancer.
 	ControlPlaneEndpoint string `json:"controlPlaneEndpoint,omitempty"`
 	// APIServer customises kube-apiserver.
 	APIServer APIServer `json:"apiServer"`

@@ -62,7 +62,7 @@ type JoinConfiguration struct {
 type ResetConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// CleanupTmpDir also empties /etc/kubernetes/tmp, which holds upgrade backups.
+	// CleanupTmpDir also empties /etc/kubernetes/tmp, which holds backups and replaced files, old keys among them.
 	CleanupTmpDir bool `json:"cleanupTmpDir,omitempty"`
 	// CertificatesDir is the folder of certificates to empty.
 	CertificatesDir string `json:"certificatesDir,omitempty"`
@@ -181,6 +181,6 @@ type Timeouts struct {
 	TLSBootstrap *metav1.Duration `json:"tlsBootstrap,omitempty"`
 	// Discovery bounds the wait for the cluster to be found.
 	Discovery *metav1.Duration `json:"discovery,omitempty"`
-	// UpgradeManifests bounds the replacement of a static pod during an upgrade.
+	// UpgradeManifests bounds the replacement of a static pod, by upgrade or apply.
 	UpgradeManifests *metav1.Duration `json:"upgradeManifests,omitempty"`
 }

@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// UpgradeConfiguration is the shape of the file that kubeadm's upgrade commands take.
+// UpgradeConfiguration is the shape of the file that the upgrade commands take.
 type UpgradeConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -26,7 +25,7 @@ func PublishClusterInfo(ctx context.Context, cluster *kube.Cluster, info cluster
 	if err := writeClusterInfo(ctx, cluster, info); err != nil {
 		return err
 	}
-	name := metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
+	name := clusterinfo.Meta()
 	return cluster.Ensure(ctx, rbac.AllowGet("kubeadm:bootstrap-signer-clusterinfo", "configmaps", name, rbac.User("system:anonymous"))...)
 }
 
@@ -53,7 +52,7 @@ func writeClusterInfo(ctx context.Context, cluster *kube.Cluster, info clusterin
 
 // EditClusterInfo changes what joining nodes are told. The controller manager signs it anew.
 func EditClusterInfo(ctx context.Context, cluster *kube.Cluster, change func(*clusterinfo.Info)) error {
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+	configMap := &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}
 	if found, err := cluster.Get(ctx, configMap); !found {
 		return err
 	}
@@ -76,7 +75,7 @@ func Sign(ctx context.Context, cluster *kube.Cluster, grant token.Grant) error {
 	if !slices.Contains(grant.Usages, token.UsageSigning) {
 		return nil
 	}
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+	configMap := &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}
 	err := cluster.Edit(event.Quiet(ctx), configMap, func() error { return clusterinfo.Sign(configMap, grant.Token) })
 	if apierrors.HasStatusCause(err, metav1.CauseTypeTooLong) || apierrors.IsRequestEntityTooLargeError(err) {
 		return fmt.Errorf("cluster-info is full: it holds %d entries and has no room for another signature, so no node could join with this token; "+

@@ -82,7 +82,7 @@ func CheckBindable(ctx context.Context, cluster *kube.Cluster, grant token.Grant
 // deletion or expiry leaves nothing.
 func CreateBound(ctx context.Context, h *host.Host, cluster *kube.Cluster, grant token.Grant) (token.Grant, error) {
 	signed, err := certs.Order{
-		Signer: certificatesv1.KubeAPIServerClientKubeletSignerName, Identity: certs.ClientIdentity("system:node:"+grant.Node, rbac.NodesGroup),
+		Signer: certificatesv1.KubeAPIServerClientKubeletSignerName, Identity: certs.NodeIdentity(grant.Node),
 		Algorithm: pki.ECDSAP256, Lifetime: max(grant.Expires.Sub(h.Machine.Now()), certs.MinSignedLifetime),
 	}.Sign(ctx, h, cluster)
 	if err != nil {

@@ -39,15 +39,11 @@ func (c Cert) Renew(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunt
 	}
 	id := pki.IdentityOf(old)
 	id.Names = append(id.Names, c.pair.ConfiguredNames(cfg)...)
-	key, err := pki.NewKey(cmp.Or(algorithm, pki.AlgorithmOf(old.PublicKey), pki.RSA2048))
+	key, keyPEM, err := pki.NewKeyPEM(cmp.Or(algorithm, pki.AlgorithmOf(old.PublicKey), pki.RSA2048))
 	if err != nil {
 		return err
 	}
 	cert, err := ca.Issue(id, key, now, cfg.Cluster.CertificateValidityPeriod.Duration)
-	if err != nil {
-		return err
-	}
-	keyPEM, err := pki.EncodeKey(key)
 	if err != nil {
 		return err
 	}

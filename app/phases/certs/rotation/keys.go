@@ -76,11 +76,7 @@ func makeReplacement(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 	if err != nil {
 		return Replacement{}, fmt.Errorf("%s is missing or damaged; an external CA is replaced by whoever keeps it", keyPath)
 	}
-	key, err := pki.NewKey(cfg.KeyAlgorithm())
-	if err != nil {
-		return Replacement{}, err
-	}
-	keyPEM, err := pki.EncodeKey(key)
+	key, keyPEM, err := pki.NewKeyPEM(cfg.KeyAlgorithm())
 	if err == nil {
 		err = h.EnsureFile(ctx, keyFile(NextKeyPath(cfg, authority), keyPEM))
 	}
@@ -127,8 +123,8 @@ func (s *State) newKey(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authori
 	return nil
 }
 
-// HasKeys reports whether this host has all the new keys.
-func (s *State) HasKeys(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) bool {
+// hasKeys reports whether this host has all the new keys.
+func (s *State) hasKeys(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) bool {
 	return !slices.ContainsFunc(s.Names(), func(authority string) bool { return s.newKey(h, cfg, authority) == nil })
 }
 
@@ -149,7 +145,7 @@ func (s *State) UploadKeys(ctx context.Context, h *host.Host, cluster *kube.Clus
 
 // DownloadKeys writes the new keys that this host lacks.
 func (s *State) DownloadKeys(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, key master.CertificateKey) error {
-	if s.HasKeys(h, cfg) {
+	if s.hasKeys(h, cfg) {
 		return nil
 	}
 	cure := fmt.Sprintf("`kubeinit certs rotate-ca trust` on %s, or on another control plane that has them, prints the command to run here", s.Origin)

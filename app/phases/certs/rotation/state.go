@@ -145,12 +145,12 @@ func (s *State) Names() []string { return slices.Sorted(maps.Keys(s.Replacements
 
 func (s *State) has(authority string) bool { return s.Replacements[authority].New != "" }
 
-// InvolvesWorkers is false if only CAs that no worker knows are being replaced.
-func (s *State) InvolvesWorkers() bool { return s.has(clusterCA) || s.has(serviceAccounts) }
+// involvesWorkers is false if only CAs that no worker knows are being replaced.
+func (s *State) involvesWorkers() bool { return s.has(clusterCA) || s.has(serviceAccounts) }
 
 // Done returns the last pass that a Node has made. One that came after the end needs none.
 func (s *State) Done(node *corev1.Node) (pass Pass) {
-	if s.Settled == Drop && node.CreationTimestamp.After(s.SettledAt) || !s.InvolvesWorkers() && !marknode.IsControlPlane(node) {
+	if s.Settled == Drop && node.CreationTimestamp.After(s.SettledAt) || !s.involvesWorkers() && !marknode.IsControlPlane(node) {
 		return Drop
 	}
 	if name, current := strings.CutPrefix(node.Annotations[doneAnnotation], s.ID+"/"); current {

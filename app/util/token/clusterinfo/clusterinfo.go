@@ -33,6 +33,11 @@ type Info struct {
 	CA []byte
 }
 
+// Meta names the ConfigMap.
+func Meta() metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: bootstrapapi.ConfigMapClusterInfo, Namespace: metav1.NamespacePublic}
+}
+
 // ToConfigMap returns the unsigned ConfigMap.
 func (i Info) ToConfigMap() (*corev1.ConfigMap, error) {
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
@@ -42,7 +47,7 @@ func (i Info) ToConfigMap() (*corev1.ConfigMap, error) {
 		return nil, fmt.Errorf("encode cluster-info: %w", err)
 	}
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: bootstrapapi.ConfigMapClusterInfo, Namespace: metav1.NamespacePublic},
+		ObjectMeta: Meta(),
 		Data:       map[string]string{bootstrapapi.KubeConfigKey: string(kubeconfig)},
 	}, nil
 }
