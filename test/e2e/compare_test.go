@@ -235,7 +235,8 @@ func TestCompareCommands(t *testing.T) {
 	})
 	t.Run("certs check-expiration", func(t *testing.T) {
 		both(t, masking(`\w{3} \d\d, \d{4} \d\d:\d\d|\d{4}-\S+Z|\d{8,}`), makeCerts,
-			"cd /etc/kubernetes; rm super-admin.conf pki/front-proxy-ca.key pki/etcd/peer.crt",
+			// Only kubeinit reports on kubelet.conf, which TestRenewal shows.
+			"cd /etc/kubernetes; rm kubelet.conf super-admin.conf pki/front-proxy-ca.key pki/etcd/peer.crt",
 			"for format in text json yaml; do $tool certs check-expiration --config $config -o $format; done")
 	})
 	t.Run("certs renew", func(t *testing.T) {

@@ -30,7 +30,7 @@ func adminClient(t *testing.T, h *lab.Host) corev1client.CoreV1Interface {
 	t.Helper()
 	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(h.ReadFile(t, "/etc/kubernetes/admin.conf")))
 	orFatal(t, err)
-	config.Host, config.Dial, config.QPS = "https://"+h.IP+":6443", h.DialContext, -1
+	config.Host, config.ServerName, config.Dial, config.QPS = "https://"+h.IP+":6443", "kubernetes", h.DialContext, -1
 	core, err := corev1client.NewForConfig(config)
 	orFatal(t, err)
 	return core
