@@ -58,9 +58,12 @@ func (p *program) propose(ctx context.Context, flags askFlags, work func(context
 func (p *program) confirm(flag string) error {
 	p.reporter.Close()
 	_, _ = fmt.Fprint(p.ErrOut, "Are you sure you want to proceed? [y/N]: ")
-	answer, _ := bufio.NewReader(p.In).ReadString('\n')
+	answer, err := bufio.NewReader(p.In).ReadString('\n')
+	if err != nil {
+		_, _ = fmt.Fprintln(p.ErrOut)
+	}
 	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-		return errors.New("nothing was changed: the answer was not y; " + flag + " does not ask")
+		return errors.New("nothing was changed: the answer was not y; add " + flag + " to go on without being asked")
 	}
 	return nil
 }

@@ -262,13 +262,15 @@ func (p *program) rotateStatusCommand() *cobra.Command {
 		text := "No rotation has begun.\n"
 		if s != nil {
 			status.Authorities, status.Pass, status.Finished = s.Names(), s.Pass, r.isControlPlane() && s.Finished(nodes)
-			text = fmt.Sprintf("The rotation of %s is at the pass %s.\n\n", strings.Join(s.Names(), ", "), s.Pass)
+			text = fmt.Sprintf("The rotation of %s is at the pass %s. The last that each node has made:\n\n", strings.Join(s.Names(), ", "), s.Pass)
 			for _, node := range nodes {
 				status.Nodes = append(status.Nodes, rotationNode{node.Name, s.Done(&node)})
 				text += fmt.Sprintf("  %-7s %s\n", s.Done(&node), node.Name)
 			}
 			if r.isControlPlane() {
 				text += "\n" + p.nextInRotation(s, nodes)
+			} else {
+				text += "\nA worker sees only itself. Run this on a control plane for all nodes.\n"
 			}
 		}
 		if structured {

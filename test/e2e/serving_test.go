@@ -84,6 +84,7 @@ func TestServingCerts(t *testing.T) {
 			checkTraffic(t, n1, n2, n1)
 			wantText(t, examine(t, n2).result("Agent"), "failed", "`kubeinit apply`")
 			n2.Run(t, "kubeinit", "apply", "--yes")
+			wantText(t, examine(t, n1).result("KubeletVerification"), "warning", "run it here again")
 			n1.Run(t, "kubeinit", "apply", "--yes")
 			wantText(t, n2.ReadFile(t, "/etc/kubernetes/kubelet.conf"), "https://127.0.0.1:6444")
 			wantText(t, storedConfig(t, n1), "https://127.0.0.1:6444")

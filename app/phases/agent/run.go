@@ -167,7 +167,8 @@ func (a *agent) round(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	if time.Since(a.learnt) >= learnInterval {
+	// A node that knows one server is lost with it, so it does not wait to hear of a second.
+	if known, _ := Servers(a.host); len(known) < 2 || time.Since(a.learnt) >= learnInterval {
 		if err := a.learn(ctx, client); err != nil {
 			return fmt.Errorf("learn the API servers: %w", err)
 		}

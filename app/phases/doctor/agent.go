@@ -5,7 +5,10 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
 // examineAgent finds nothing in a cluster that has no use for the agent.
@@ -22,7 +25,11 @@ func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
 		servers, _ := agent.Servers(n.host)
 		findings = append(findings, finding("Agent", "it knows the API servers "+strings.Join(servers, ", "), err))
 	}
-	if options.KubeletServingCerts {
+	if installed.KubeletServingCerts {
+		if server, _ := staticpod.Read(n.host, kubeinit.APIServer); server != nil && staticpod.Flag(server, kubeinit.KubeletCAFlag) == "" {
+			findings = append(findings, finding("KubeletVerification", "", preflight.Warning(errors.New(
+				"this API server does not verify kubelets yet; once every node has run `kubeinit apply`, run it here again"))))
+		}
 		const cure = "`kubectl get csr` shows the kubelet's request, and `kubectl describe csr` why one was denied"
 		serving, _ := n.host.Read(n.cfg.KubeletServerCertPath())
 		if serving == nil {
