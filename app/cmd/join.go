@@ -193,6 +193,10 @@ func (p *program) inspectJoined(ctx context.Context, r *joinRun) (settled bool, 
 		return false, err
 	}
 	if registered, err := r.isRegistered(ctx); err != nil || !registered {
+		// A control plane that has lost its etcd member too needs a reset: its API server would hold up the kubelet.
+		if err == nil && r.cfg.IsControlPlane() {
+			err = r.etcdJoiner().Check(ctx)
+		}
 		r.state.Stage = nodestate.Unfinished
 		return false, err
 	}

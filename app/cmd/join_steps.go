@@ -309,8 +309,12 @@ func (r *joinRun) joinEtcd(ctx context.Context, itsTurn bool) error {
 	if r.whole() && !itsTurn {
 		return nil
 	}
+	return r.etcdJoiner().Join(ctx)
+}
+
+func (r *joinRun) etcdJoiner() etcd.Joiner {
 	return etcd.Joiner{
 		Host: r.host, Config: r.cfg, Cluster: r.admin, Dial: r.dialEtcd, Watch: r.watch, Options: r.etcdOptions(),
 		Patience: r.timeouts.EtcdAPICall.Duration, Resuming: r.whole() && r.state.Stage != nodestate.Established,
-	}.Join(ctx)
+	}
 }

@@ -117,6 +117,12 @@ func TestHighAvailability(t *testing.T) {
 			wantText(t, fresh.Stderr, "earlier control plane join commands no longer work")
 			wantRefusal(t, n4.Try(t, joinWith("kubeinit", made.ControlPlaneJoinCommand)...), "the certificate key is not the one")
 			wantUntouched(t, n4)
+			// The removed host comes back. Its kubelet might register it again, so that is stopped.
+			n1.PowerOn(t)
+			n1.Run(t, "systemctl", "stop", "kubelet")
+			n2.Run(t, "kubectl", "delete", "node", n1.Name, "--ignore-not-found")
+			wantRefusal(t, n1.Try(t, joinWith("kubeinit", fresh.Stdout)...), "a member that the cluster no longer has; run reset")
+			n1.PowerOff(t)
 			n4.Run(t, joinWith("kubeinit", fresh.Stdout)...)
 			awaitMembers(t, n4, "n2=ok n3=ok n4=ok")
 			checkWrites(t, n3, n4, "replaced")

@@ -41,20 +41,8 @@ func (j Joiner) Join(ctx context.Context) error {
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
 	}
-	endpoints, err := Endpoints(ctx, j.Cluster)
+	membership, members, err := j.connect(ctx)
 	if err != nil {
-		return err
-	}
-	credentials, err := ClientTLS(j.Host, cfg.CertPath("etcd/ca.crt"), cfg.CertPath("apiserver-etcd-client.crt"), cfg.CertPath("apiserver-etcd-client.key"))
-	if err != nil {
-		return err
-	}
-	membership := j.Dial(endpoints, credentials, j.Patience)
-	members, err := membership.Members(ctx)
-	if err != nil {
-		return err
-	}
-	if err := j.checkPlace(members); err != nil {
 		return err
 	}
 	if own := etcdutil.WithPeerURL(members, PeerURL(cfg)); own != nil && !own.Learner && own.Name != "" {
@@ -69,6 +57,33 @@ func (j Joiner) Join(ctx context.Context) error {
 	return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).Run(ctx, j.Host, j.Cluster, func(ctx context.Context) error {
 		return j.learnAndVote(ctx, membership)
 	})
+}
+
+// Check returns the error with which Join would refuse this host, and changes nothing.
+func (j Joiner) Check(ctx context.Context) (err error) {
+	if j.Config.Cluster.Etcd.Local != nil {
+		_, _, err = j.connect(ctx)
+	}
+	return err
+}
+
+// connect reads the members, and fails unless this host can have a place among them.
+func (j Joiner) connect(ctx context.Context) (etcdutil.Membership, []etcdutil.Member, error) {
+	cfg := j.Config
+	endpoints, err := Endpoints(ctx, j.Cluster)
+	if err != nil {
+		return nil, nil, err
+	}
+	credentials, err := ClientTLS(j.Host, cfg.CertPath("etcd/ca.crt"), cfg.CertPath("apiserver-etcd-client.crt"), cfg.CertPath("apiserver-etcd-client.key"))
+	if err != nil {
+		return nil, nil, err
+	}
+	membership := j.Dial(endpoints, credentials, j.Patience)
+	members, err := membership.Members(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return membership, members, j.checkPlace(members)
 }
 
 // checkPlace refuses to pose as a member whose data is elsewhere, or to bring data that no member owns.
