@@ -223,7 +223,7 @@ func (r *initRun) readAddons(load kube.Loader) (err error) {
 }
 
 func (r *initRun) installBundle(ctx context.Context) error {
-	if r.inspecting {
+	if r.inspecting || r.bundle.IsEmpty() {
 		return nil
 	}
 	return r.bundle.Apply(ctx, r.admin)

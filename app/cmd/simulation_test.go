@@ -189,11 +189,11 @@ func (s faultyStore) Patch(ctx context.Context, ref kube.Ref, patch []byte) (*un
 	return s.Store.Patch(ctx, ref, patch)
 }
 
-func (s faultyStore) Delete(ctx context.Context, ref kube.Ref) error {
+func (s faultyStore) Delete(ctx context.Context, ref kube.Ref, options metav1.DeleteOptions) error {
 	if err := s.fault(fake.Remove, ref.Name); err != nil {
 		return err
 	}
-	return s.Store.Delete(ctx, ref)
+	return s.Store.Delete(ctx, ref, options)
 }
 
 type outcome struct {

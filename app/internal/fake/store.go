@@ -125,13 +125,13 @@ func (s *Store) Patch(ctx context.Context, ref kube.Ref, patch []byte) (*unstruc
 }
 
 // Delete implements kube.Store.
-func (s *Store) Delete(ctx context.Context, ref kube.Ref) error {
+func (s *Store) Delete(ctx context.Context, ref kube.Ref, options metav1.DeleteOptions) error {
 	if err := s.Fail.check(Remove, ref.String()); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.objects.Delete(ctx, ref)
+	err := s.objects.Delete(ctx, ref, options)
 	if err == nil {
 		s.writes++
 	}

@@ -160,8 +160,13 @@ func errUnknownKind(m kube.Manifest) error {
 
 // Apply has the API server check the whole bundle, and only then applies it.
 func (b Bundle) Apply(ctx context.Context, cluster *kube.Cluster) error {
+	// A server that is down is waited for here, once, and not for each manifest.
+	_, err := cluster.Get(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault}})
+	if err != nil && !errors.Is(err, event.ErrUnknown) && !apierrors.IsForbidden(err) {
+		return err
+	}
 	var objects []*unstructured.Unstructured
-	err := b.faults(func(m kube.Manifest) error {
+	err = b.faults(func(m kube.Manifest) error {
 		// Another world may apply the same bundle.
 		m.Unstructured = m.DeepCopy()
 		objects = append(objects, m.Unstructured)

@@ -183,10 +183,10 @@ func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kube
 		if _, err := cluster.Delete(ctx, &node); err != nil {
 			return err
 		}
-		// The cluster would do this a minute later.
+		// The cluster would do this a minute later, and hold up kube-proxy's rollout until then.
 		pods, err := kube.List[corev1.Pod](ctx, cluster, "", metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
 		for i := 0; err == nil && i < len(pods); i++ {
-			_, err = cluster.Delete(event.Quiet(ctx), &pods[i])
+			_, err = cluster.DeleteNow(event.Quiet(ctx), &pods[i])
 		}
 		if err != nil {
 			return err

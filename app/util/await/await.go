@@ -69,6 +69,14 @@ func Until(ctx context.Context, what string, timeout time.Duration, probe Probe)
 	}
 }
 
+// Announce reports a wait whose first probe is slow to return, unless answered is called in time.
+func Announce(ctx context.Context, what string) (answered func()) {
+	timer := time.AfterFunc(firstReport, func() {
+		event.Emit(ctx, event.Event{Kind: event.Waiting, Text: what, Reason: "it has not answered yet"})
+	})
+	return func() { timer.Stop() }
+}
+
 // IsStop reports whether err was marked by Stop.
 func IsStop(err error) bool {
 	_, stop := errors.AsType[stopError](err)

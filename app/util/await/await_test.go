@@ -81,3 +81,15 @@ func TestUntilSaysWhyWithoutFlooding(t *testing.T) {
 		}
 	})
 }
+
+func TestAnnounceReportsOnlyASlowAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reports := make(chan string, 2)
+		ctx := event.WithSink(t.Context(), func(e event.Event) { reports <- e.Text })
+		Announce(ctx, "quick")()
+		defer Announce(ctx, "slow")()
+		time.Sleep(time.Minute)
+		expect.Equal(t, len(reports), 1)
+		expect.Equal(t, <-reports, "slow")
+	})
+}

@@ -17,11 +17,14 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	criapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/kubeinit/kubeinit/app/util/await"
 )
 
 const (
-	criTimeout  = 2 * time.Minute
-	logTailSize = 64 << 10
+	criTimeout    = 2 * time.Minute
+	startPatience = 30 * time.Second
+	logTailSize   = 64 << 10
 )
 
 // runtimes keeps one connection for each socket, for the life of the process.
@@ -192,7 +195,18 @@ func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration)
 	return err
 }
 
+// RemovePod outlasts the start of a container, during which containerd refuses. The start goes on when its kubelet is stopped.
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
+	return await.Until(ctx, "a container to finish starting", startPatience, func(context.Context) error {
+		err := c.removePod(ctx, podID)
+		if err != nil && strings.Contains(err.Error(), "starting state") {
+			return err
+		}
+		return await.Stop(err)
+	})
+}
+
+func (c *cri) removePod(ctx context.Context, podID string) error {
 	client := criapi.NewRuntimeServiceClient(c)
 	_, err := client.StopPodSandbox(ctx, &criapi.StopPodSandboxRequest{PodSandboxId: podID})
 	if err == nil {

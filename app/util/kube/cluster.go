@@ -237,8 +237,17 @@ func patchOf(object Object, change func() error) ([]byte, error) {
 
 // Delete removes an object, and reports whether it existed.
 func (c *Cluster) Delete(ctx context.Context, object Object) (bool, error) {
+	return c.delete(ctx, object, metav1.DeleteOptions{})
+}
+
+// DeleteNow is Delete for a pod that has no kubelet left to end it.
+func (c *Cluster) DeleteNow(ctx context.Context, object Object) (bool, error) {
+	return c.delete(ctx, object, *metav1.NewDeleteOptions(0))
+}
+
+func (c *Cluster) delete(ctx context.Context, object Object, options metav1.DeleteOptions) (bool, error) {
 	ref := refTo(object)
-	err := c.Store.Delete(ctx, ref)
+	err := c.Store.Delete(ctx, ref, options)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/resource"
@@ -29,6 +30,9 @@ var quotedInput = regexp.MustCompile(`(?s) in '.*'|(literal sources|patch from|t
 // ReadManifests returns the objects in a file, in the files below a folder, or built by a folder's
 // kustomization. It asks no server.
 func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
+	if strings.Contains(path, "://") {
+		return nil, errors.New("a URL is not fetched; download it, and give the file")
+	}
 	options := &resource.FilenameOptions{Filenames: []string{path}, Recursive: true}
 	if slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool {
 		_, err := os.Stat(filepath.Join(path, name))
@@ -36,7 +40,6 @@ func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
 	}) {
 		options = &resource.FilenameOptions{Kustomize: path}
 	}
-	// This also keeps the builder from taking the path for a URL.
 	if err := filepath.WalkDir(path, checkSize); err != nil {
 		return nil, err
 	}

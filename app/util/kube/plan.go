@@ -197,7 +197,7 @@ func (p *planned) merge(live *unstructured.Unstructured, patch []byte) (*unstruc
 	return p.put(refOf(live), merged), nil
 }
 
-func (p *planned) Delete(ctx context.Context, ref Ref) error {
+func (p *planned) Delete(ctx context.Context, ref Ref, _ metav1.DeleteOptions) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, err := p.get(ctx, ref); err != nil {

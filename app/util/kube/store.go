@@ -50,7 +50,7 @@ type Store interface {
 	Apply(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error)
 	// Patch takes a JSON merge patch.
 	Patch(ctx context.Context, ref Ref, patch []byte) (*unstructured.Unstructured, error)
-	Delete(ctx context.Context, ref Ref) error
+	Delete(ctx context.Context, ref Ref, options metav1.DeleteOptions) error
 	// Namespaced reports whether a kind's objects have a namespace. meta.IsNoMatchError tells an unknown kind.
 	Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error)
 	// Try has the server check an Apply, or with create a Create, and store nothing.
@@ -88,8 +88,11 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 		err = attempt(ctx)
 		return result, err
 	}
-	err = await.Until(ctx, "the API server at "+c.config.Host, s.patience, func(ctx context.Context) error {
+	what := "the API server at " + c.config.Host
+	answered := await.Announce(ctx, what)
+	err = await.Until(ctx, what, s.patience, func(ctx context.Context) error {
 		err := attempt(ctx)
+		answered()
 		if isTransient(err) {
 			return err
 		}
@@ -149,9 +152,9 @@ func (s server) Patch(ctx context.Context, ref Ref, patch []byte) (*unstructured
 	})
 }
 
-func (s server) Delete(ctx context.Context, ref Ref) error {
+func (s server) Delete(ctx context.Context, ref Ref, options metav1.DeleteOptions) error {
 	_, err := call(ctx, s, ref, func(ctx context.Context, r dynamic.ResourceInterface) (struct{}, error) {
-		return struct{}{}, r.Delete(ctx, ref.Name, metav1.DeleteOptions{})
+		return struct{}{}, r.Delete(ctx, ref.Name, options)
 	})
 	return err
 }
