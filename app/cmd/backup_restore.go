@@ -119,6 +119,9 @@ func (p *program) runRestore(command *cobra.Command, s *restoration, options res
 	if p.host.Exists(s.recovery.Aside) {
 		text += "This host's earlier files are in " + s.recovery.Aside + ", and any earlier data is beside etcd's.\n"
 	}
+	if r.state.Stage != nodestate.Established {
+		text += "A backup holds no timers. To have them here, run `" + p.name + " backup schedule enable` and `" + p.name + " certs auto-renew enable`.\n"
+	}
 	text += "Reset each other control plane before it is back on the network; `" + p.name + " token create --control-plane` lets it join again.\n"
 	return p.printf("%s%s", text, p.endpointAdvice(s.move))
 }

@@ -108,7 +108,7 @@ func (r *renewRun) run(command *cobra.Command, leaves []renewal.Cert) (err error
 	case r.within.given():
 		return r.printf("Nothing is due within %s.\n", r.within.text)
 	case worker:
-		return r.printf("Nothing to renew: a worker's kubelet renews its own certificate.\n")
+		return r.printf("Nothing to renew: a worker's kubelet renews its own identity. --if-expiring with --restart renews the certificate that it serves.\n")
 	}
 	return nil
 }

@@ -97,7 +97,9 @@ func (p *program) runRotation(command *cobra.Command, r *rotateRun) (err error) 
 	if err := r.locate(ctx); err != nil {
 		return err
 	}
-	if !r.begins {
+	if r.begins {
+		event.Note(ctx, "the plan is made with sample keys; the real ones will have other names and pins")
+	} else {
 		warnUnused(command, "once a rotation has begun", "authorities")
 	}
 	serial := workflow.Selection{Serial: true}

@@ -55,7 +55,7 @@ func (n *Node) checkTokens(ctx context.Context) (string, error) {
 	}
 	switch {
 	case len(unsigned) > 0:
-		err = fmt.Errorf("cluster-info has no signature for %s, so no node can join with that; it is full or missing, or the controller manager is down", some(unsigned))
+		err = fmt.Errorf("cluster-info has no signature for %s, so no node can join with that; it is full or missing, or the controller manager is down or still starting", some(unsigned))
 	case len(eternal) > 0:
 		err = preflight.Warning(fmt.Errorf("no expiry is set for %s; `kubeinit token delete` removes what is no longer needed", some(eternal)))
 	}

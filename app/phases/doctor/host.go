@@ -26,9 +26,21 @@ func (n *Node) examineHost(ctx context.Context) []Finding {
 	}
 	checks := append(preflight.Host(n.host, n.cfg, n.cfg.Kubelet), preflight.NodeIP(n.host, n.cfg))
 	if n.cfg.IsControlPlane() {
-		checks = append(checks, preflight.AdvertiseAddress(n.host, n.cfg))
+		checks = append(checks, n.addressCheck())
 	}
 	return append(probe(ctx, checks...), finding("Setup", "", setup))
+}
+
+// addressCheck gives a finished node its own cure: init's flags no longer help it.
+func (n *Node) addressCheck() preflight.Check {
+	check, address := preflight.AdvertiseAddress(n.host, n.cfg), n.cfg.AdvertiseAddress()
+	return preflight.Check{Name: check.Name, Run: func(ctx context.Context) error {
+		err := check.Run(ctx)
+		if preflight.Failed(err) && n.state.Stage == nodestate.Established && address.IsValid() && !n.host.Machine.HasAddress(address) {
+			return fmt.Errorf("%s is no longer an address of this host; if that is meant, run `kubeinit node readdress`", address)
+		}
+		return err
+	}}
 }
 
 func (n *Node) examineRuntime(ctx context.Context) []Finding {
@@ -63,7 +75,7 @@ func (n *Node) checkRegistered(ctx context.Context) error {
 	case err != nil || preflight.IsReady(node):
 		return err
 	case !found:
-		return fmt.Errorf("the cluster has no Node %s; `systemctl restart kubelet` registers it again", n.Name())
+		return fmt.Errorf("the cluster has no Node %s; unless it was removed on purpose, `systemctl restart kubelet` registers it again", n.Name())
 	}
 	problem := fmt.Errorf("%s is not Ready", n.Name())
 	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }); i >= 0 {

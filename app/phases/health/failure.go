@@ -147,7 +147,7 @@ func settingsOf(component string) string {
 		kubeinit.Scheduler:         "scheduler.extraArgs",
 		kubeinit.Etcd:              "etcd.local.extraArgs",
 		kubelet.Unit:               "nodeRegistration.kubeletExtraArgs",
-		"kube-proxy":               "the KubeProxyConfiguration (ConfigMap kube-system/kube-proxy)",
+		"kube-proxy":               "the KubeProxyConfiguration, which `kubeinit apply --config FILE` changes",
 	}[component], "its configuration")
 }
 

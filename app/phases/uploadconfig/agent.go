@@ -9,7 +9,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
 	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/token"
 )
 
 const agentVersion = 1
@@ -21,7 +23,7 @@ type agentOptions struct {
 }
 
 func agentConfig() stored {
-	return stored{kubeinit.AgentConfigMap, "options", "kubeinit:agent-options"}
+	return stored{kubeinit.AgentConfigMap, "options", "kubeinit:agent-options", [2]string{token.NodeGroup, rbac.NodesGroup}}
 }
 
 // writeAgent stores nothing in a cluster that has no use for the agent.

@@ -28,12 +28,19 @@ import (
 var ErrNotStored = errors.New("is not in the cluster; `init phase upload-config all` on the first control plane stores it")
 
 // stored is one ConfigMap of the configuration, and the Role that lets nodes read it.
-type stored struct{ name, key, role string }
+type stored struct {
+	name, key, role string
+	// readers are groups, in kubeadm's order so that its clusters show no difference.
+	readers [2]string
+}
 
 func clusterConfig() stored {
-	return stored{"kubeadm-config", v1beta4.KindCluster, "kubeadm:nodes-kubeadm-config"}
+	return stored{"kubeadm-config", v1beta4.KindCluster, "kubeadm:nodes-kubeadm-config", [2]string{token.NodeGroup, rbac.NodesGroup}}
 }
-func kubeletConfig() stored { return stored{"kubelet-config", "kubelet", "kubeadm:kubelet-config"} }
+
+func kubeletConfig() stored {
+	return stored{"kubelet-config", "kubelet", "kubeadm:kubelet-config", [2]string{rbac.NodesGroup, token.NodeGroup}}
+}
 
 func (s stored) write(ctx context.Context, cluster *kube.Cluster, document any, meaning func(string) string) error {
 	data, err := yaml.Marshal(document)
@@ -44,7 +51,7 @@ func (s stored) write(ctx context.Context, cluster *kube.Cluster, document any, 
 	if err := cluster.EnsureSettings(ctx, configMap, func(_, value string) string { return meaning(value) }); err != nil {
 		return err
 	}
-	return cluster.Ensure(ctx, rbac.AllowGet(s.role, "configmaps", configMap.ObjectMeta, rbac.Group(token.NodeGroup), rbac.Group(rbac.NodesGroup))...)
+	return cluster.Ensure(ctx, rbac.AllowGet(s.role, "configmaps", configMap.ObjectMeta, rbac.Group(s.readers[0]), rbac.Group(s.readers[1]))...)
 }
 
 func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error) {
