@@ -141,6 +141,12 @@ func clusterObjects(t *testing.T, h *lab.Host) map[string]any {
 	for _, fields := range installed(t, h) {
 		object := &unstructured.Unstructured{Object: fields}
 		object.SetManagedFields(nil)
+		// The controller manager adds this in its own time.
+		annotations := object.GetAnnotations()
+		if delete(annotations, "deployment.kubernetes.io/revision"); len(annotations) == 0 {
+			annotations = nil
+		}
+		object.SetAnnotations(annotations)
 		labels := object.GetLabels()
 		maps.DeleteFunc(labels, func(name, _ string) bool { return name == "kubeinit/init-token" || name == "kubeinit/owns" })
 		if object.GetKind() == "Secret" {
