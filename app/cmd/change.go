@@ -25,7 +25,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -187,19 +186,6 @@ func (r *changeRun) manifestChange(component string, keepEtcdTag bool) replace.C
 
 func (r *changeRun) configureKubelet(ctx context.Context, h *host.Host) error {
 	return kubelet.Configure(ctx, h, r.cfg, r.patches)
-}
-
-// manifestChecks are those of the static pods that cfg gives.
-func (r *changeRun) manifestChecks(withEtcd bool) ([]preflight.Check, error) {
-	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.startup)
-	if err != nil || len(pods) == 0 {
-		return nil, err
-	}
-	checks := []preflight.Check{preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0])}
-	if withEtcd && r.runs(kubeinit.Etcd) {
-		checks = append(checks, preflight.EtcdPlace(r.host, pods[len(pods)-1]))
-	}
-	return checks, nil
 }
 
 // awaitHealthy is needed after restarts: with one API server, the other components lose their leases and restart too.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -72,4 +73,17 @@ func (r *nodeRun) warnOfProxy(ctx context.Context) {
 		// The check only warns.
 		r.proxyWarning.Do(func() { _ = preflight.Run(ctx, nil, preflight.Proxy(r.host, r.cfg)) })
 	}
+}
+
+// manifestChecks are those of the static pods that cfg gives.
+func (r *changeRun) manifestChecks(withEtcd bool) ([]preflight.Check, error) {
+	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.startup)
+	if err != nil || len(pods) == 0 {
+		return nil, err
+	}
+	checks := []preflight.Check{preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0])}
+	if withEtcd && r.runs(kubeinit.Etcd) {
+		checks = append(checks, preflight.EtcdPlace(r.host, pods[len(pods)-1]))
+	}
+	return checks, nil
 }
