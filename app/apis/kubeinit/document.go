@@ -104,6 +104,7 @@ func normalise(written, known, zero map[string]any) {
 			if normalise(fields, typedFields, zeroFields); len(fields) == 0 {
 				delete(written, name)
 			}
+		case overridesDefault(name, value):
 		case isKnown && fmt.Sprint(typed) == fmt.Sprint(zero[name]), !isKnown && isBlank(value):
 			delete(written, name)
 		case isKnown && !isMap:
@@ -112,9 +113,22 @@ func normalise(written, known, zero map[string]any) {
 	}
 }
 
+// overridesDefault reports whether an empty value means something other than an absent one. kubeadm
+// writes an absent list as null, and an absent mapping that is not a struct as null or not at all.
+func overridesDefault(name string, value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return len(value) == 0
+	case map[string]any:
+		// The kubelet has defaults for no other mapping.
+		return len(value) == 0 && name == "evictionHard"
+	}
+	return false
+}
+
 func isBlank(value any) bool {
 	switch fmt.Sprint(value) {
-	case "", "0", "0s", "false", "<nil>", "[]", "map[]":
+	case "", "0", "0s", "false", "<nil>", "map[]":
 		return true
 	}
 	return false

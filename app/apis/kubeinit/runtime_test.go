@@ -81,10 +81,13 @@ func TestDocumentMeaning(t *testing.T) {
 	for pair, same := range map[string]bool{
 		"{} | {syncFrequency: 0s, memorySwap: {}, logging: {flushFrequency: 0, verbosity: 0}, containerRuntimeEndpoint: ''}": true,
 		"{runtimeRequestTimeout: 15m} | {runtimeRequestTimeout: 15m0s}":                                                      true,
-		"{} | {failSwapOn: false}":                     false,
-		"{} | {evictionHard: {nodefs.available: '0'}}": false,
-		"{} | {featureGates: {A: false}}":              false,
-		"{future: 1} | {future: 2}":                    false,
+		"{} | {failSwapOn: false}":                                                false,
+		"{} | {evictionHard: {nodefs.available: '0'}}":                            false,
+		"{} | {featureGates: {A: false}}":                                         false,
+		"{} | {enforceNodeAllocatable: []}":                                       false,
+		"{} | {evictionHard: {}}":                                                 false,
+		"{} | {enforceNodeAllocatable: null, featureGates: {}, futureStruct: {}}": true,
+		"{future: 1} | {future: 2}":                                               false,
 		"{kind: KubeProxyConfiguration} | {kind: KubeProxyConfiguration, conntrack: {maxPerCore: null}, mode: ''}": true,
 		"{kind: KubeProxyConfiguration} | {kind: KubeProxyConfiguration, conntrack: {maxPerCore: 0}}":              false,
 	} {

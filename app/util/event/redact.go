@@ -23,7 +23,11 @@ var (
 	privateKey  = regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
 	embeddedKey = regexp.MustCompile(`(client-key-data"?: *"?)[^\s"]+`)
 	urlUser     = regexp.MustCompile(`(://)[^/\s"]+@`)
-	secretFlag  = regexp.MustCompile(`(?i)--[\w-]*` + secretWord + `=(?:\\?"[^"\n]*"|'[^'\n]*'|["']?[^\s"']+)`)
+	urlQuery    = regexp.MustCompile(`(?i)([?&][\w-]*(?:` + secretWord + `|sig|signature)=)[^\s&"']+`)
+	// headerFlag and inlineHeaders are the kubelet's HTTP headers for staticPodURL, whose values may hold spaces.
+	headerFlag    = regexp.MustCompile(`(?m)(--manifest-url-header[= ]).*?( --|$)`)
+	inlineHeaders = regexp.MustCompile(`(?i)(staticPodURLHeaders?\\?"?: ?)(?:\{[^}]|\[|map\[|\\n).*`)
+	secretFlag    = regexp.MustCompile(`(?i)--[\w-]*` + secretWord + `=(?:\\?"[^"\n]*"|'[^'\n]*'|["']?[^\s"']+)`)
 )
 
 // Redact masks what looks like a secret: tokens, certificate keys, private keys, credentials in URLs
@@ -32,6 +36,9 @@ func Redact(text string) string {
 	text = privateKey.ReplaceAllString(text, "$1"+mask+"$2")
 	text = embeddedKey.ReplaceAllString(text, "$1"+mask)
 	text = urlUser.ReplaceAllString(text, "$1"+mask+"@")
+	text = urlQuery.ReplaceAllString(text, "$1"+mask)
+	text = headerFlag.ReplaceAllString(text, "$1"+mask+"$2")
+	text = inlineHeaders.ReplaceAllString(text, "$1"+mask)
 	text = secretFlag.ReplaceAllStringFunc(text, func(flag string) string {
 		name, value, _ := strings.Cut(flag, "=")
 		if isSwitch(value) {
@@ -55,7 +62,10 @@ func isSwitch(value string) bool {
 
 var (
 	// secretName is the first line, in YAML, of an environment variable or an entry of extraArgs that holds a secret.
-	secretName = regexp.MustCompile(`(?i)^ *- name: (?:\w*(?:` + secretWord + `|_key)\w*|[\w-]*` + secretWord + `)$`)
+	secretName = regexp.MustCompile(`(?i)^ *- name: (?:\w*(?:` + secretWord + `|_key)\w*|[\w-]*` + secretWord + `|manifest-url-header)$`)
+	// headersKey is the same setting in a KubeletConfiguration, with what comes before it on its line.
+	headersKey = regexp.MustCompile(`(?i)^(.*?)staticPodURLHeaders?\\?["']?:`)
+	headerName = regexp.MustCompile(`^[\w-]+:$`)
 	proxyName  = regexp.MustCompile(`(?i)^ *- name: \w+_proxy$`)
 	// proxyUser needs no scheme, because a proxy's address needs none.
 	proxyUser = regexp.MustCompile(`^(["']?(?:\w+://)?).*@`)
@@ -77,12 +87,45 @@ func DiffWithContext(name, before, after string, lines int) string {
 // RedactYAML is Redact for a document that may hold secret environment variables and arguments.
 func RedactYAML(text string) string { return Redact(hideValues(text)) }
 
+// hideHeaders masks all that is nested under staticPodURLHeader, but for the headers' names.
+func hideHeaders(yaml string) string {
+	var shown []string
+	// depth is the least indentation of the lines that belong to the setting, and names that of the headers' names.
+	depth, names := -1, -1
+	for line := range strings.Lines(yaml) {
+		text := strings.TrimSpace(line)
+		indent := len(line) - len(strings.TrimLeft(line, " "))
+		if depth >= 0 && (text == "" || indent >= depth) {
+			if names < 0 {
+				names = indent
+			}
+			if indent == names && headerName.MatchString(text) {
+				shown = append(shown, line, line[:indent]+"- "+mask+"\n")
+			}
+			continue
+		}
+		depth, names = -1, -1
+		if match := headersKey.FindStringSubmatch(line); match != nil {
+			depth = indent + 1
+			if strings.Trim(match[1], ` "'`) != "" {
+				// The document is inside a quoted string, which may be folded over further lines.
+				depth = max(indent, 1)
+			}
+			if strings.TrimSpace(line[len(match[0]):]) != "" {
+				line = match[0] + " " + mask + "\n"
+			}
+		}
+		shown = append(shown, line)
+	}
+	return strings.Join(shown, "")
+}
+
 func hideValues(yaml string) string {
 	var shown []string
 	var previous string
 	// hiding is the indentation of a masked value's key, while the lines that follow go on with that value.
 	hiding := -1
-	for line := range strings.Lines(yaml) {
+	for line := range strings.Lines(hideHeaders(yaml)) {
 		text := strings.TrimSpace(line)
 		indent := len(line) - len(strings.TrimLeft(line, " "))
 		if hiding >= 0 && (text == "" || indent > hiding) {

@@ -49,6 +49,11 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]Setting, error) {
 func flatten(field string, value any, visit func(field, value string)) {
 	const masked = "<redacted>"
 	list, _, _ := strings.Cut(field[strings.LastIndex(field, ".")+1:], "[")
+	// A field that is misspelt or of the wrong shape is listed too.
+	if value != nil && strings.HasPrefix(strings.ToLower(list), "staticpodurlheader") {
+		visit(field, masked)
+		return
+	}
 	switch value := value.(type) {
 	case nil:
 	case []any:
@@ -71,8 +76,6 @@ func flatten(field string, value any, visit func(field, value string)) {
 		case "extraEnvs":
 			// No name tells reliably whether a variable is a secret.
 			visit(field, fmt.Sprintf("%s=%s", value["name"], masked))
-		case "staticPodURLHeader":
-			visit(field, masked)
 		default:
 			for _, name := range slices.Sorted(maps.Keys(value)) {
 				flatten(strings.TrimPrefix(field+"."+name, "."), value[name], visit)
