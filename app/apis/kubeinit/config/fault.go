@@ -132,9 +132,7 @@ func (f *File) validate(kind string) []validation.Fault {
 	case v1beta4.KindKubeProxy:
 		return validation.KubeProxy(f.KubeProxy, &f.Cluster)
 	case v1beta4.KindKubelet:
-		if !f.Kubelet.Flag("rotateCertificates", true) {
-			return []validation.Fault{{Kind: kind, Field: "rotateCertificates", Message: "is always turned on, as with kubeadm", Warning: true}}
-		}
+		return validation.Kubelet(f.Kubelet, &f.Cluster)
 	}
 	return nil
 }

@@ -87,6 +87,10 @@ func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
 
 func (c *checker) component(field string, component v1beta4.Component) {
 	c.args(field+".extraArgs", component.ExtraArgs)
+	// These only warn, since a configuration that a cluster has stored must stay readable.
+	before := len(c.faults)
+	c.enumFlags(field+".extraArgs", component.ExtraArgs, controlPlaneEnums)
+	c.warnFrom(before)
 	c.envs(field+".extraEnvs", component.ExtraEnvs)
 	for i, volume := range component.ExtraVolumes {
 		field := at(field+".extraVolumes", i)

@@ -99,6 +99,7 @@ func (c *checker) node(node v1beta4.NodeRegistrationOptions) {
 	}
 	c.criSocket("nodeRegistration.criSocket", node.CRISocket)
 	c.args("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs)
+	c.enumFlags("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs, kubeletEnums)
 	for i, arg := range node.KubeletExtraArgs {
 		if strings.ContainsAny(strings.TrimSpace(arg.Name+"="+arg.Value), "\r\n\x00") {
 			c.fail(at("nodeRegistration.kubeletExtraArgs", i)+".value", "must be one line")

@@ -5,12 +5,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// KubeProxy checks that kube-proxy has what its way of telling local traffic needs.
+// KubeProxy checks the values of enumerated fields, and that kube-proxy has what its way of telling local traffic needs.
 func KubeProxy(proxy kubeinit.Document, cluster *v1beta4.ClusterConfiguration) []Fault {
 	if cluster.Proxy.Disabled {
 		return nil
 	}
 	c := &checker{kind: v1beta4.KindKubeProxy}
+	c.enumFields(proxy, proxyEnums)
+	c.allowNewerValues(cluster)
 	const field = "detectLocalMode"
 	mode, ranges := proxy.Text(field), proxy.Text("clusterCIDR")
 	if ranges != "" {
