@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -59,35 +61,32 @@ func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return fmt.Sprintf(corefileFormat, domain, cacheOptions)
 }
 
-// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its Service, its number of
-// replicas and its readiness period, which operators and autoscalers own.
+// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its Service, and
+// whatever operators and autoscalers have changed in its Deployment, except for the image and what patches set.
 //
 // started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
 // rules at most once a second, and would spend a turn on their endpoints before those are ready.
 func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set, started func(context.Context) error) error {
-	existing := &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)}
-	installed, err := cluster.Get(ctx, existing)
+	installed, err := cluster.Get(ctx, &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)})
 	if err != nil && !errors.Is(err, event.ErrUnknown) {
 		return err
 	}
-	deployment := coreDNSDeployment(cfg)
-	if containers := existing.Spec.Template.Spec.Containers; installed && len(containers) > 0 && containers[0].ReadinessProbe != nil {
-		deployment.Spec.Replicas = existing.Spec.Replicas
-		deployment.Spec.Template.Spec.Containers[0].ReadinessProbe.PeriodSeconds = containers[0].ReadinessProbe.PeriodSeconds
-		deployment.Spec.Template.Spec.Containers[0].ReadinessProbe.FailureThreshold = containers[0].ReadinessProbe.FailureThreshold
-	}
-	objects, err := coreDNSObjects(cfg, deployment, set)
+	plain := coreDNSDeployment(cfg, cfg.Release().NamesProbePorts())
+	objects, err := coreDNSObjects(cfg, plain, set)
 	if err != nil {
 		return err
 	}
-	hasCorefile, err := cluster.Get(ctx, &corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS)})
-	if err != nil && !errors.Is(err, event.ErrUnknown) {
-		return err
+	deployment := objects[len(objects)-1]
+	for _, object := range objects[:len(objects)-1] {
+		if err := ensureKeepingEdits(ctx, cluster, object); err != nil {
+			return err
+		}
 	}
-	if hasCorefile {
-		objects = objects[1:]
-	}
-	if err := cluster.Ensure(ctx, objects...); err != nil {
+	err = ensureWorkload(ctx, cluster, plain, deployment, func(live *corev1.PodSpec) kube.Object {
+		probe := mainContainer(live, CoreDNS).LivenessProbe
+		return coreDNSDeployment(cfg, probe != nil && probe.HTTPGet != nil && probe.HTTPGet.Port.Type == intstr.String)
+	})
+	if err != nil {
 		return err
 	}
 	if err := started(ctx); err != nil {
@@ -100,9 +99,28 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	return cluster.Ensure(ctx, dnsService(cfg))
 }
 
+// ensureKeepingEdits leaves an existing Corefile alone, and keeps the rules that were added to the role for further plugins.
+func ensureKeepingEdits(ctx context.Context, cluster *kube.Cluster, object kube.Object) error {
+	live := object.DeepCopyObject().(kube.Object)
+	found, err := cluster.Get(ctx, live)
+	if err != nil && !errors.Is(err, event.ErrUnknown) {
+		return err
+	}
+	if _, isCorefile := object.(*corev1.ConfigMap); found && isCorefile {
+		return nil
+	}
+	if role, isRole := object.(*rbacv1.ClusterRole); found && isRole {
+		present := live.(*rbacv1.ClusterRole).Rules
+		role.Rules = slices.Concat(present, slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
+			return slices.ContainsFunc(present, func(other rbacv1.PolicyRule) bool { return reflect.DeepEqual(rule, other) })
+		}))
+	}
+	return cluster.Ensure(ctx, object)
+}
+
 // CoreDNSObjects returns what a new installation of CoreDNS consists of.
 func CoreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) ([]kube.Object, error) {
-	objects, err := coreDNSObjects(cfg, coreDNSDeployment(cfg), set)
+	objects, err := coreDNSObjects(cfg, coreDNSDeployment(cfg, cfg.Release().NamesProbePorts()), set)
 	return append(objects, dnsService(cfg)), err
 }
 
@@ -141,7 +159,7 @@ func dnsService(cfg *kubeinit.ClusterRuntimeConfig) *corev1.Service {
 	return service
 }
 
-func coreDNSDeployment(cfg *kubeinit.ClusterRuntimeConfig) *appsv1.Deployment {
+func coreDNSDeployment(cfg *kubeinit.ClusterRuntimeConfig, namedProbePorts bool) *appsv1.Deployment {
 	apart := corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{
 		TopologyKey: corev1.LabelHostname,
 		LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
@@ -155,7 +173,7 @@ func coreDNSDeployment(cfg *kubeinit.ClusterRuntimeConfig) *appsv1.Deployment {
 			Type: appsv1.RollingUpdateDeploymentStrategyType, RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(1))},
 		},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels()}, Spec: corev1.PodSpec{
-			Containers:         []corev1.Container{coreDNSContainer(cfg)},
+			Containers:         []corev1.Container{coreDNSContainer(cfg, namedProbePorts)},
 			ServiceAccountName: CoreDNS,
 			PriorityClassName:  "system-cluster-critical",
 			DNSPolicy:          corev1.DNSDefault,
@@ -174,7 +192,7 @@ func coreDNSDeployment(cfg *kubeinit.ClusterRuntimeConfig) *appsv1.Deployment {
 	return deployment
 }
 
-func coreDNSContainer(cfg *kubeinit.ClusterRuntimeConfig) corev1.Container {
+func coreDNSContainer(cfg *kubeinit.ClusterRuntimeConfig, namedProbePorts bool) corev1.Container {
 	ports := []corev1.ContainerPort{
 		{Name: "dns", ContainerPort: 53, Protocol: corev1.ProtocolUDP},
 		{Name: "dns-tcp", ContainerPort: 53, Protocol: corev1.ProtocolTCP},
@@ -182,7 +200,7 @@ func coreDNSContainer(cfg *kubeinit.ClusterRuntimeConfig) corev1.Container {
 	}
 	get := func(path, portName string, number int32) corev1.ProbeHandler {
 		port := intstr.FromInt32(number)
-		if cfg.Release().NamesProbePorts() {
+		if namedProbePorts {
 			port = intstr.FromString(portName)
 			ports = append(ports, corev1.ContainerPort{Name: portName, ContainerPort: number, Protocol: corev1.ProtocolTCP})
 		}

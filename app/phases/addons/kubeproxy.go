@@ -33,7 +33,8 @@ const (
 	serviceAccountDir  = "/var/run/secrets/kubernetes.io/serviceaccount"
 )
 
-// EnsureKubeProxy installs kube-proxy. It inherits the proxy settings in environ.
+// EnsureKubeProxy installs kube-proxy. It inherits the proxy settings in environ. An existing DaemonSet keeps
+// whatever else operators have changed in it, except for the image and what patches set.
 func EnsureKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, environ []string, set patches.Set) error {
 	configMap, objects, err := kubeProxyObjects(cfg, environ, set)
 	if err != nil {
@@ -42,16 +43,33 @@ func EnsureKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 	if err := cluster.EnsureSettings(ctx, configMap, proxySettingMeaning); err != nil {
 		return err
 	}
-	return cluster.Ensure(ctx, objects...)
+	return ensureKubeProxyObjects(ctx, cluster, kubeProxyDaemonSet(cfg, environ), objects, func(live *corev1.PodSpec) kube.Object {
+		var inherited []string
+		for _, variable := range mainContainer(live, KubeProxy).Env {
+			inherited = append(inherited, variable.Name+"="+variable.Value)
+		}
+		return kubeProxyDaemonSet(cfg, inherited)
+	})
 }
 
 // UpdateKubeProxy is EnsureKubeProxy without the settings, whose kubeconfig operators may have pointed elsewhere.
+// An existing DaemonSet keeps its proxy settings too.
 func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, environ []string, set patches.Set) error {
 	_, objects, err := kubeProxyObjects(cfg, environ, set)
 	if err != nil {
 		return err
 	}
-	return cluster.Ensure(ctx, objects...)
+	plain := kubeProxyDaemonSet(cfg, environ)
+	return ensureKubeProxyObjects(ctx, cluster, plain, objects, func(*corev1.PodSpec) kube.Object { return plain })
+}
+
+// ensureKubeProxyObjects takes objects that end with the patched DaemonSet.
+func ensureKubeProxyObjects(ctx context.Context, cluster *kube.Cluster, plain kube.Object, objects []kube.Object, installed baseline) error {
+	last := len(objects) - 1
+	if err := cluster.Ensure(ctx, objects[:last]...); err != nil {
+		return err
+	}
+	return ensureWorkload(ctx, cluster, plain, objects[last], installed)
 }
 
 // EnsureKubeProxySettings stores what kube-proxy's pods read as they start. repoint is given the host:port of the API in their kubeconfig, and returns the one to have there.

@@ -14,12 +14,19 @@ import (
 
 // workload returns the object that runs an addon, and the template of its pods.
 func workload(addon string) (kube.Object, *corev1.PodTemplateSpec) {
+	var object kube.Object = &appsv1.Deployment{ObjectMeta: kube.System(addon)}
 	if addon == KubeProxy {
-		daemonSet := &appsv1.DaemonSet{ObjectMeta: kube.System(addon)}
-		return daemonSet, &daemonSet.Spec.Template
+		object = &appsv1.DaemonSet{ObjectMeta: kube.System(addon)}
 	}
-	deployment := &appsv1.Deployment{ObjectMeta: kube.System(addon)}
-	return deployment, &deployment.Spec.Template
+	return object, templateOf(object)
+}
+
+// templateOf takes a DaemonSet or a Deployment.
+func templateOf(object kube.Object) *corev1.PodTemplateSpec {
+	if daemonSet, is := object.(*appsv1.DaemonSet); is {
+		return &daemonSet.Spec.Template
+	}
+	return &object.(*appsv1.Deployment).Spec.Template
 }
 
 // Image returns the image that KubeProxy or CoreDNS runs, or "" if the cluster lacks that addon.
