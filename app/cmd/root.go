@@ -67,7 +67,11 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	p.reporter = ui.NewReporter(p.ErrOut, p.name, &p.verbosity)
 	root := p.rootCommand()
 	root.SetArgs(commandLine[1:])
-	command, err := root.ExecuteContextC(event.WithSink(ctx, p.reporter.Report))
+	command, _, _ := root.Find(commandLine[1:]) // Executing reports an unknown command.
+	err := checkPasted(command, commandLine[1:])
+	if err == nil {
+		command, err = root.ExecuteContextC(event.WithSink(ctx, p.reporter.Report))
+	}
 	p.reporter.Close()
 	switch code, silent := errors.AsType[exitCode](err); {
 	case err == nil || silent:
@@ -119,7 +123,7 @@ func (p *program) rootCommand() *cobra.Command {
 	root.SetOut(p.Out)
 	root.SetErr(p.ErrOut)
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w; `%s --help` lists the flags", err, command.CommandPath())
+		return fmt.Errorf("%s; `%s --help` lists the flags", hideLongRuns(err.Error()), command.CommandPath())
 	})
 	flags := root.PersistentFlags()
 	flags.StringVar(&rootfs, "rootfs", "", "Chroot into this folder first, as when running from a container with the host mounted")
@@ -145,6 +149,7 @@ func (p *program) rootCommand() *cobra.Command {
 		group(completion).Annotations = map[string]string{exampleArguments: " > " + p.name + ".completion"}
 	}
 	completeExamples(root, "")
+	nameSurplusArguments(root)
 	return root
 }
 
@@ -172,7 +177,7 @@ func group(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command
 		}
 		problem := "a subcommand is missing"
 		if len(args) > 0 {
-			problem = fmt.Sprintf("unknown subcommand %q", args[0])
+			problem = "unknown subcommand " + showWord(args[0])
 		}
 		return errors.New(problem + "; " + command.CommandPath() + " has " + strings.Join(names, ", "))
 	}
