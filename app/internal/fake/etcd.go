@@ -25,6 +25,8 @@ type Etcd struct {
 	Down []string
 	// Release is the version that every member runs.
 	Release string
+	// Raised holds the alarms of each member, by its name.
+	Raised map[string][]string
 
 	mu      sync.Mutex
 	members []etcd.Member
@@ -134,6 +136,11 @@ func (e *Etcd) Check(_ context.Context, member etcd.Member) error {
 		return fmt.Errorf("etcd at %s does not answer", member.ClientURLs)
 	}
 	return nil
+}
+
+// Alarms implements etcd.AlarmReader.
+func (e *Etcd) Alarms(_ context.Context, member etcd.Member) ([]string, error) {
+	return e.Raised[member.Name], nil
 }
 
 // Version implements etcd.Membership.

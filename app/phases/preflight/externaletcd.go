@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
@@ -26,7 +27,7 @@ func ExternalEtcd(h *host.Host, external *v1beta4.ExternalEtcd, dial etcdutil.Di
 			}
 			var problems []error
 			for _, endpoint := range external.Endpoints {
-				if err := dial(nil, credentials, 0).Check(ctx, etcdutil.Member{ClientURLs: []string{endpoint}}); err != nil {
+				if err := checkExternalMember(ctx, dial(nil, credentials, 0), etcdutil.Member{ClientURLs: []string{endpoint}}); err != nil {
 					problems = append(problems, fmt.Errorf("the external etcd cannot be used: %w", err))
 				}
 			}
@@ -36,4 +37,17 @@ func ExternalEtcd(h *host.Host, external *v1beta4.ExternalEtcd, dial etcdutil.Di
 			return errors.Join(problems...)
 		}},
 	}
+}
+
+func checkExternalMember(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member) error {
+	if reader, reads := membership.(etcdutil.AlarmReader); reads {
+		alarms, err := reader.Alarms(ctx, member)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(alarms, etcdutil.AlarmNoSpace) {
+			return errors.New("it has reached its quota (alarm NOSPACE); compact and defragment it, or raise its quota, and then run `etcdctl alarm disarm`")
+		}
+	}
+	return membership.Check(ctx, member)
 }

@@ -241,11 +241,16 @@ func (c *client) Check(ctx context.Context, member Member) error {
 		return errors.New("it has never started")
 	}
 	reply, err := c.status(ctx, member.ClientURLs[0])
+	// A full database, or another member's alarm, does not keep this member from voting.
+	problems := slices.DeleteFunc(reply.GetErrors(), func(text string) bool {
+		alarm, own := alarmOf(text, member.ID)
+		return alarm == AlarmNoSpace || alarm != "" && !own
+	})
 	switch {
 	case err != nil:
 		return err
-	case len(reply.Errors) > 0:
-		return errors.New(strings.Join(reply.Errors, "; "))
+	case len(problems) > 0:
+		return errors.New(strings.Join(problems, "; "))
 	case reply.Leader == 0:
 		return errors.New("it has no leader")
 	}

@@ -34,6 +34,13 @@ func (p planned) AddLearner(ctx context.Context, peerURL string) ([]Member, erro
 	return members, err
 }
 
+func (p planned) Alarms(ctx context.Context, member Member) ([]string, error) {
+	if reader, reads := p.Membership.(AlarmReader); reads {
+		return reader.Alarms(ctx, member)
+	}
+	return nil, nil
+}
+
 func (planned) Promote(context.Context, uint64) error { return nil }
 func (planned) Remove(context.Context, Member) error  { return nil }
 
