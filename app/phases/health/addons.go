@@ -65,6 +65,7 @@ func (w *Watch) DiagnoseAddon(ctx context.Context, addon string) error {
 		for _, container := range containers {
 			if !container.Finished.IsZero() && container.ExitCode != 0 {
 				failure, _ := explainContainer(addon, container)
+				failure.recoverable = failure.recoverable || containers[0].Running && !failure.Permanent
 				return failure
 			}
 		}

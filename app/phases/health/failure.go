@@ -6,12 +6,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -24,7 +26,13 @@ type Failure struct {
 	Advice string
 	// Permanent means that the log names a cause that no further start will get past.
 	Permanent bool
+
+	recoverable bool
 }
+
+// MayRecover reports whether the next start may succeed with nothing changed: the component had
+// been running before it exited, or it lacked only something that it depends on.
+func (f *Failure) MayRecover() bool { return f.recoverable }
 
 func (f *Failure) Error() string {
 	text := f.Component + " cannot start."
@@ -71,7 +79,7 @@ var causes = []struct {
 	{regexp.MustCompile(`unknown (shorthand )?flag|flag provided but not defined|invalid (argument|value|boolean value) "|unrecognized feature gate`), permanent,
 		"Correct or remove that flag in SETTINGS."},
 	{regexp.MustCompile(`bind: cannot assign requested address`), permanent,
-		"That address is not on this host. Give one that is with --apiserver-advertise-address."},
+		"That address is not on this host. Give one that is with --apiserver-advertise-address, or on a finished node run `kubeinit node readdress`."},
 	{regexp.MustCompile(`running with swap on is not supported`), permanent,
 		"Turn swap off with `swapoff -a`, or set failSwapOn: false in the KubeletConfiguration."},
 	{regexp.MustCompile(`failed to (load|validate) kubelet config|invalid configuration`), permanent,
@@ -80,7 +88,12 @@ var causes = []struct {
 		"The cluster keeps its CA at that path, so give it as caCertPath in the JoinConfiguration."},
 	// A predecessor may still hold the port, or etcd's database.
 	{regexp.MustCompile(`address already in use`), unexplained,
-		"Stop the program that holds that port, or give the component another."},
+		"`ss -ltnp` shows what holds that port. If it is an earlier copy of this component, look for a changed host name or a second manifest; " +
+			"otherwise stop it, or give the component another port."},
+	{regexp.MustCompile(`database space exceeded`), passing,
+		"etcd has reached its quota. `kubeinit doctor` on a control plane says how to free space."},
+	{regexp.MustCompile(`validate CRI.*(not initialized yet|no such file or directory|connection refused)`), passing,
+		"The container runtime does not answer. Start it, as with `systemctl start containerd`."},
 	{regexp.MustCompile(`cannot fetch cluster info from peer urls`), passing,
 		"It cannot reach the other etcd members. Open their peer port, 2380."},
 	{regexp.MustCompile(`connection refused|context deadline exceeded|i/o timeout|leader ?election lost|context canceled|timed out|etcdserver:|Unavailable|[Ff]orbidden`), passing,
@@ -95,10 +108,12 @@ var (
 )
 
 func tidy(line string) string {
-	const maxLength = 400
+	// The cause of a wrapped error is at its end.
+	const head, tail = 150, 450
 	line = logPrefix.ReplaceAllString(line, "")
-	if len(line) > maxLength {
-		line = strings.ToValidUTF8(line[:maxLength], "") + "..."
+	// A secret that is cut in two would no longer be recognized.
+	if line = event.Redact(line); len(line) > head+tail {
+		line = strings.ToValidUTF8(line[:head]+" ... "+line[len(line)-tail:], "")
 	}
 	return line
 }
@@ -120,7 +135,10 @@ func explain(component string, log []string) (*Failure, verdict) {
 	for _, line := range slices.Backward(lines) {
 		for _, cause := range causes {
 			if cause.pattern.MatchString(line) {
-				return &Failure{Component: component, Log: []string{line}, Advice: withSettings.Replace(cause.advice), Permanent: cause.verdict == permanent}, cause.verdict
+				return &Failure{
+					Component: component, Log: []string{line}, Advice: withSettings.Replace(cause.advice),
+					Permanent: cause.verdict == permanent, recoverable: cause.verdict == passing,
+				}, cause.verdict
 			}
 		}
 	}
@@ -137,6 +155,10 @@ func explainContainer(component string, container host.Container) (*Failure, ver
 	if code := container.ExitCode; verdict == unexplained && (code == 0 || code == 137 || code == 143) {
 		verdict = passing
 	}
+	// Several components exit with an error code when they are told to stop, and a reboot gives all the code 255.
+	const startup = 5 * time.Second
+	wasStopped := container.ExitCode == 255 || container.Finished.Sub(container.Created) > startup
+	failure.recoverable = verdict == passing || verdict == unexplained && wasStopped
 	return failure, verdict
 }
 

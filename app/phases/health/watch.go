@@ -197,8 +197,18 @@ func (w *Watch) containers(ctx context.Context, component string, manifest *core
 }
 
 func (w *Watch) whyNotStarted(ctx context.Context, component string, manifest *corev1.Pod) error {
-	complaint := func() string {
-		return w.kubeletComplaint(ctx, `pod="kube-system/`+component+"-", kubeinit.ManifestPath(component))
+	// What the kubelet said before the manifest was written is about an earlier pod.
+	written, _ := w.host.Files.ModTime(kubeinit.ManifestPath(component))
+	complaint := w.kubeletComplaint(ctx, written, `pod="kube-system/`+component+"-", kubeinit.ManifestPath(component))
+	others, _ := staticpod.OtherFiles(w.host)
+	if i := slices.IndexFunc(others, func(f staticpod.OtherFile) bool { return f.Defines(component) }); i >= 0 {
+		complaint = "; " + others[i].Path + " defines the same pod, so move it out of that directory"
+	}
+	if strings.Contains(complaint, "expected cgroupsPath to be of format") {
+		return &Failure{
+			Component: component, Log: []string{strings.TrimPrefix(complaint, kubeletSays)}, Permanent: true,
+			Advice: "The container runtime uses the systemd cgroup driver, and the kubelet does not. Set cgroupDriver: systemd in the KubeletConfiguration.",
+		}
 	}
 	for _, container := range manifest.Spec.Containers {
 		present, err := w.host.Runtime(w.cfg.Node.CRISocket).HasImage(ctx, container.Image)
@@ -206,24 +216,42 @@ func (w *Watch) whyNotStarted(ctx context.Context, component string, manifest *c
 			return &Failure{Component: component, Advice: fmt.Sprintf("Its image %s is not on this host, and its imagePullPolicy is Never. Import the image.", container.Image)}
 		}
 		if err == nil && !present {
-			return fmt.Errorf("the image %s is not on this host yet%s", container.Image, complaint())
+			return fmt.Errorf("the image %s is not on this host yet%s", container.Image, complaint)
 		}
 	}
-	return fmt.Errorf("the kubelet has not started %s yet%s", component, complaint())
+	return fmt.Errorf("the kubelet has not started %s yet%s", component, complaint)
 }
 
-// kubeletComplaint returns the kubelet's last error that mentions one of the subjects, as the end of a sentence.
-func (w *Watch) kubeletComplaint(ctx context.Context, subjects ...string) string {
+const kubeletSays = "; the kubelet says: "
+
+// loggedBefore reports whether a line's header, which has no year, is dated before an instant.
+func loggedBefore(line string, instant, now time.Time) bool {
+	const layout = "0102 15:04:05.000000"
+	if len(line) <= len(layout) {
+		return false
+	}
+	logged, err := time.ParseInLocation(layout, line[1:1+len(layout)], time.Local)
+	if logged = logged.AddDate(now.Year(), 0, 0); logged.After(now.AddDate(0, 0, 1)) {
+		logged = logged.AddDate(-1, 0, 0)
+	}
+	return err == nil && logged.Before(instant)
+}
+
+// kubeletComplaint returns the kubelet's last error since an instant that mentions one of the subjects, as the end of a sentence.
+func (w *Watch) kubeletComplaint(ctx context.Context, since time.Time, subjects ...string) string {
 	unit, err := w.host.Services.Status(ctx, kubelet.Unit)
 	if err != nil {
 		return ""
 	}
 	log, _ := w.host.Services.Log(ctx, unit.Invocation)
 	for _, line := range slices.Backward(log) {
+		if loggedBefore(line, since, w.host.Machine.Now()) {
+			break
+		}
 		mentions := func(subject string) bool { return strings.Contains(line, subject) }
 		// A mirror pod cannot be made until the API server is up, and nothing waits for one.
 		if errorLine.MatchString(line) && slices.ContainsFunc(subjects, mentions) && !mentions("mirror pod") {
-			return "; the kubelet says: " + tidy(line)
+			return kubeletSays + tidy(line)
 		}
 	}
 	return ""
@@ -239,7 +267,7 @@ func (w *Watch) explained(probe await.Probe, subjects ...string) await.Probe {
 			return nil
 		}
 		if time.Since(looked) >= lookInterval {
-			looked, complaint = time.Now(), w.kubeletComplaint(ctx, subjects...)
+			looked, complaint = time.Now(), w.kubeletComplaint(ctx, w.since, subjects...)
 		}
 		return fmt.Errorf("%w%s", err, complaint)
 	}

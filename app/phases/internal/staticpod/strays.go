@@ -1,0 +1,55 @@
+package staticpod
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// OtherFile is a file that the kubelet reads from the manifests directory, and that is not a component's own manifest.
+type OtherFile struct {
+	Path string
+	// Pod is NAMESPACE/NAME, or "" if the file holds no pod.
+	Pod string
+}
+
+// Defines reports whether the file holds a component's static pod.
+func (f OtherFile) Defines(component string) bool {
+	return f.Pod == metav1.NamespaceSystem+"/"+component
+}
+
+// OtherFiles lists them. The kubelet reads every regular file whose name does not start with a dot, whatever its extension.
+func OtherFiles(h *host.Host) ([]OtherFile, error) {
+	names, err := h.List(kubeinit.ManifestsDir)
+	if err != nil {
+		return nil, err
+	}
+	var files []OtherFile
+	for _, name := range names {
+		file := OtherFile{Path: path.Join(kubeinit.ManifestsDir, name)}
+		isOwn := slices.ContainsFunc(kubeinit.StaticPods(), func(component string) bool { return file.Path == kubeinit.ManifestPath(component) })
+		mode, err := h.Files.Mode(file.Path)
+		if isOwn || strings.HasPrefix(name, ".") || errors.Is(err, fs.ErrNotExist) || err == nil && !mode.IsRegular() {
+			continue
+		}
+		data, err := h.Read(file.Path)
+		if err != nil {
+			return nil, err
+		}
+		if pod := (corev1.Pod{}); yaml.Unmarshal(data, &pod) == nil && pod.Kind == "Pod" {
+			file.Pod = cmp.Or(pod.Namespace, metav1.NamespaceDefault) + "/" + pod.Name
+		}
+		files = append(files, file)
+	}
+	return files, nil
+}
