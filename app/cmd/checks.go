@@ -4,7 +4,12 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/controlplane"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -38,6 +43,11 @@ func (r *nodeRun) isSameNode(ctx context.Context) bool {
 
 // preflight makes the checks of any node together with some more, and then pulls images.
 func (r *nodeRun) preflight(ctx context.Context, images []string, more ...preflight.Check) error {
+	return r.preflightMaking(ctx, r.madeFiles(), images, more...)
+}
+
+// preflightMaking is preflight for a run that writes these files itself.
+func (r *nodeRun) preflightMaking(ctx context.Context, made, images []string, more ...preflight.Check) error {
 	if r.inspecting {
 		return nil
 	}
@@ -50,8 +60,10 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 		return err
 	}
 	checks := slices.Concat(more, r.identityChecks(), preflight.Host(r.host, r.cfg, settings), preflight.Ports(r.host, r.cfg, settings), preflight.Agent(r.host, r.cfg))
-	checks = append(checks, preflight.NodeIP(r.host, r.cfg), preflight.AddressPlan(r.host, r.cfg))
+	checks = append(checks, preflight.NodeIP(r.host, r.cfg), preflight.AddressPlan(r.host, r.cfg), preflight.StrayManifests(r.host, r.cfg))
+	checks = append(checks, preflight.Kubelet(r.host, r.cfg, settings, made)...)
 	if r.cfg.IsControlPlane() {
+		checks = append(checks, preflight.NodeAddress(r.host, r.cfg, ""), preflight.HostFiles(r.host, pods, made))
 		checks = append(checks, preflight.AdvertiseAddress(r.host, r.cfg), preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]))
 	}
 	if err := preflight.Run(ctx, r.ignored, checks...); err != nil {
@@ -67,6 +79,29 @@ func (r *nodeRun) preflight(ctx context.Context, images []string, more ...prefli
 	return preflight.Run(ctx, r.ignored, preflight.Images(r.host, r.cfg.Node, images))
 }
 
+// issuedFiles lists the files that any command makes again from the CAs.
+func issuedFiles(cfg *kubeinit.ClusterRuntimeConfig) []string {
+	files := []string{controlplane.SignerPath(cfg)}
+	for _, cert := range certs.Table() {
+		if cert.Issuer != "" {
+			files = append(files, cfg.CertPath(cert.File+".crt"), cfg.CertPath(cert.File+".key"))
+		}
+	}
+	return files
+}
+
+// madeFiles lists the files that the run writes or downloads, or that another check looks for.
+func (r *nodeRun) madeFiles() []string {
+	files := []string{r.cfg.CertPath("ca.crt")}
+	if !r.cfg.IsControlPlane() {
+		return files
+	}
+	for _, file := range certs.Shared(r.cfg) {
+		files = append(files, file.Path)
+	}
+	return slices.Concat(files, issuedFiles(r.cfg), kubeconfig.Paths())
+}
+
 // warnOfProxy belongs to the phases that pass the shell's proxy settings on, which run without preflight too.
 func (r *nodeRun) warnOfProxy(ctx context.Context) {
 	if !r.inspecting {
@@ -75,13 +110,24 @@ func (r *nodeRun) warnOfProxy(ctx context.Context) {
 	}
 }
 
-// manifestChecks are those of the static pods that cfg gives.
+// manifestChecks are those of the static pods and the kubelet's settings that cfg gives.
 func (r *changeRun) manifestChecks(withEtcd bool) ([]preflight.Check, error) {
 	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.startup)
-	if err != nil || len(pods) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	checks := []preflight.Check{preflight.Mounts(pods), preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0])}
+	// The context bounds only a query to systemd.
+	settings, err := kubelet.Configuration(context.TODO(), r.host, r.cfg, r.patches)
+	if err != nil {
+		return nil, err
+	}
+	checks := append(preflight.Kubelet(r.host, r.cfg, settings, issuedFiles(r.cfg)), preflight.StrayManifests(r.host, r.cfg))
+	if len(pods) == 0 {
+		return checks, nil
+	}
+	running := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !r.runs(pod.Name) })
+	checks = append(checks, preflight.Mounts(pods), preflight.HostFiles(r.host, running, issuedFiles(r.cfg)))
+	checks = append(checks, preflight.Webhooks(r.host, r.cfg, pods[0]), preflight.Encryption(r.host, pods[0]))
 	if withEtcd && r.runs(kubeinit.Etcd) {
 		checks = append(checks, preflight.EtcdPlace(r.host, pods[len(pods)-1]))
 	}

@@ -195,8 +195,9 @@ func (r *joinRun) checkNode(ctx context.Context) error {
 	if !r.identified {
 		checks = append(checks, preflight.NodeName(r.host, r.reader, r.cfg.Node.Name))
 	}
+	made := append(r.madeFiles(), r.settings.CACertPath)
 	if !r.cfg.IsControlPlane() {
-		return r.preflight(ctx, nil, checks...)
+		return r.preflightMaking(ctx, made, nil, append(checks, preflight.NodeAddress(r.host, r.cfg, r.info.Server))...)
 	}
 	checks = append(checks, preflight.StableEndpoint(r.cfg), preflight.Check{Name: "SharedCertificates", Run: func(ctx context.Context) error {
 		if r.settings.ControlPlane.CertificateKey == "" || r.hasSharedFiles() {
@@ -208,7 +209,7 @@ func (r *joinRun) checkNode(ctx context.Context) error {
 		}
 		return err
 	}})
-	return r.preflight(ctx, r.cfg.StaticPodImages(), checks...)
+	return r.preflightMaking(ctx, made, r.cfg.StaticPodImages(), checks...)
 }
 
 func (r *joinRun) foreignCA(path string) error {

@@ -45,6 +45,16 @@ func (m *Machine) DefaultAddress(preferred netip.Addr) (netip.Addr, error) {
 	return m.Addresses[max(slices.IndexFunc(m.Addresses, func(a netip.Addr) bool { return a.BitLen() == preferred.BitLen() }), 0)], nil
 }
 
+// SourceAddress returns the address in the same /24 as another, or the zero address.
+func (m *Machine) SourceAddress(to netip.Addr) netip.Addr {
+	for _, address := range m.Addresses {
+		if netip.PrefixFrom(address, 24).Contains(to) {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
 // HasAddress implements host.Machine.
 func (m *Machine) HasAddress(address netip.Addr) bool { return slices.Contains(m.Addresses, address) }
 

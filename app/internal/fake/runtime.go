@@ -13,6 +13,9 @@ import (
 type Runtime struct {
 	// Fail is given the image of a pull, which is a Write, and the ID of a pod or container to Remove. A Read has no subject.
 	Fail Fault
+	// Driver and ReportsDriver are what CgroupDriver returns.
+	Driver        string
+	ReportsDriver bool
 
 	mu         sync.Mutex
 	images     []string
@@ -54,6 +57,9 @@ func StaticPod(component string, annotations map[string]string) host.Pod {
 func (r *Runtime) Info(context.Context) (host.RuntimeInfo, error) {
 	return host.RuntimeInfo{Name: "fake", Version: "2.0.0"}, r.Fail.check(Read, "")
 }
+
+// CgroupDriver implements host.CgroupDriverReader.
+func (r *Runtime) CgroupDriver(context.Context) (string, bool) { return r.Driver, r.ReportsDriver }
 
 // HasImage implements host.Runtime.
 func (r *Runtime) HasImage(_ context.Context, image string) (bool, error) {

@@ -25,6 +25,10 @@ const ResolvedConf = "/run/systemd/resolve/resolv.conf"
 // Configuration returns this node's KubeletConfiguration: the cluster's, with what belongs to the host, patched.
 func Configuration(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) (kubeinit.Document, error) {
 	document := cfg.Kubelet.Clone()
+	// kubeadm stores this path for all nodes if the first one has systemd-resolved.
+	if document.Text("resolvConf") == ResolvedConf && !h.Exists(ResolvedConf) {
+		delete(document, "resolvConf")
+	}
 	if _, given := document["resolvConf"]; !given && h.Exists(ResolvedConf) {
 		if resolved, err := h.Services.Status(ctx, "systemd-resolved"); err == nil && resolved.Running {
 			document["resolvConf"] = ResolvedConf

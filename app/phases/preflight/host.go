@@ -35,16 +35,6 @@ func Root(h *host.Host) Check {
 	}}
 }
 
-// Runtime checks that the container runtime is up.
-func Runtime(h *host.Host, socket string) Check {
-	return Check{Name: "CRI", Run: func(ctx context.Context) error {
-		if _, err := h.Runtime(socket).Info(ctx); err != nil {
-			return fmt.Errorf("%w; start it, as with `systemctl start containerd`, or name another with --cri-socket", err)
-		}
-		return nil
-	}}
-}
-
 // KubeletUnit checks that the kubelet's unit can be started.
 func KubeletUnit(h *host.Host) Check {
 	return Check{Name: "Service-Kubelet", Run: func(ctx context.Context) error {

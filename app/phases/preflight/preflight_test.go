@@ -117,7 +117,9 @@ func TestChecksOfAControlPlane(t *testing.T) {
 			checks := slices.Concat([]Check{Root(h), Runtime(h, ""), KubeletUnit(h), AdvertiseAddress(h, cfg), Proxy(h, cfg)},
 				Host(h, cfg, cfg.Kubelet), Ports(h, cfg, cfg.Kubelet), EtcdData(h, cfg, m.state))
 			var found []string
-			for i, err := range Probe(t.Context(), checks) {
+			var results []error
+			synctest.Test(t, func(t *testing.T) { results = Probe(t.Context(), checks) })
+			for i, err := range results {
 				if err != nil {
 					found = append(found, map[bool]string{true: "error ", false: "warning "}[Failed(err)]+checks[i].Name)
 					expect.Contains(t, err.Error(), c.says)

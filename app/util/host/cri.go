@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -78,7 +79,7 @@ func (c *cri) Invoke(ctx context.Context, method string, request, reply any, opt
 	case codes.Unavailable:
 		return fmt.Errorf("the container runtime does not answer at %s", c.socket)
 	case codes.Unimplemented:
-		return fmt.Errorf("the program at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", c.socket)
+		return noCRIError{c.socket}
 	}
 	return criError{err}
 }
@@ -91,6 +92,15 @@ func (c *cri) NewStream(ctx context.Context, desc *grpc.StreamDesc, method strin
 	}
 	return connection.NewStream(ctx, desc, method, options...)
 }
+
+// noCRIError matches errors.ErrUnsupported: waiting does not help.
+type noCRIError struct{ socket string }
+
+func (e noCRIError) Error() string {
+	return fmt.Sprintf("the program at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", e.socket)
+}
+
+func (noCRIError) Unwrap() error { return errors.ErrUnsupported }
 
 type criError struct{ error }
 

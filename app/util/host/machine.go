@@ -47,6 +47,19 @@ func (machine) DefaultAddress(preferred netip.Addr) (netip.Addr, error) {
 	return address.Unmap(), err
 }
 
+// SourceAddress asks the routing table, and sends nothing. It returns the zero address if there is no route.
+func (machine) SourceAddress(to netip.Addr) netip.Addr {
+	if !to.IsValid() {
+		return netip.Addr{}
+	}
+	connection, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, 1)))
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer func() { _ = connection.Close() }()
+	return connection.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+}
+
 func (machine) HasAddress(address netip.Addr) bool {
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
 	return err == nil && listener.Close() == nil

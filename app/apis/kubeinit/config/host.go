@@ -23,6 +23,8 @@ import (
 // DefaultCRISocket is containerd's, which is assumed where no runtime is found.
 const DefaultCRISocket = "unix:///var/run/containerd/containerd.sock"
 
+const crioSocket = "unix:///var/run/crio/crio.sock"
+
 // Runtime checks the file as init's, and completes it from the host. Warnings become events.
 // The CRI socket stays as it was written: see CRISocket.
 func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
@@ -181,8 +183,14 @@ func CRISocket(ctx context.Context, h *host.Host, given string) (string, error) 
 	if given != "" {
 		return "unix://" + strings.TrimPrefix(given, "unix://"), nil
 	}
-	found := slices.DeleteFunc([]string{DefaultCRISocket, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"},
+	found := slices.DeleteFunc([]string{DefaultCRISocket, crioSocket, "unix:///var/run/cri-dockerd.sock"},
 		func(socket string) bool { return !h.Exists(strings.TrimPrefix(socket, "unix://")) })
+	// A CRI-O that has only just been started has no socket yet.
+	if len(found) == 0 {
+		if unit, _ := h.Services.Status(ctx, "crio"); unit.Running {
+			return crioSocket, nil
+		}
+	}
 	if len(found) > 1 {
 		// Docker brings a containerd that does not serve the CRI.
 		serving := slices.DeleteFunc(slices.Clone(found), func(socket string) bool {

@@ -1,0 +1,48 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// How long a runtime may be late: in any case, and while systemd says that its unit runs.
+const (
+	runtimeGrace        = 8 * time.Second
+	runtimeStartTimeout = 30 * time.Second
+)
+
+// Runtime checks that the container runtime is up. It waits briefly for one that has only just been started, as at boot.
+func Runtime(h *host.Host, socket string) Check {
+	return Check{Name: "CRI", Run: func(ctx context.Context) error {
+		if _, err := awaitRuntime(ctx, h, socket); err != nil {
+			return fmt.Errorf("%w; start it, as with `systemctl start containerd`, or name another with --cri-socket", err)
+		}
+		return nil
+	}}
+}
+
+// awaitRuntime returns the runtime's last answer. It only reads, so it waits in a dry run too.
+func awaitRuntime(ctx context.Context, h *host.Host, socket string) (info host.RuntimeInfo, err error) {
+	start := time.Now()
+	_ = await.Until(ctx, "the container runtime", runtimeStartTimeout, func(context.Context) error {
+		info, err = h.Runtime(socket).Info(ctx)
+		if err == nil || errors.Is(err, event.ErrUnknown) || errors.Is(err, errors.ErrUnsupported) || !h.Machine.Privileged() {
+			return nil
+		}
+		if time.Since(start) >= runtimeGrace {
+			if unit, _ := h.Services.Status(ctx, strings.TrimSuffix(path.Base(socket), ".sock")); !unit.Running {
+				return nil
+			}
+		}
+		return err
+	})
+	return info, err
+}
