@@ -20,7 +20,7 @@ func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
 			err = errors.New("the cluster's options need it, and this node has not followed them; run `kubeinit apply`")
 		}
 		if err == nil {
-			err = agent.Diagnose(ctx, n.host)
+			err = mayPass(agent.Diagnose(ctx, n.host))
 		}
 		servers, _ := agent.Servers(n.host)
 		findings = append(findings, finding("Agent", "it knows the API servers "+strings.Join(servers, ", "), err))
@@ -33,7 +33,7 @@ func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
 		const cure = "`kubectl get csr` shows the kubelet's request, and `kubectl describe csr` why one was denied"
 		serving, _ := n.host.Read(n.cfg.KubeletServerCertPath())
 		if serving == nil {
-			return append(findings, finding("KubeletServingCertificate", "", errors.New("the kubelet has none; "+cure)))
+			return append(findings, finding("KubeletServingCertificate", "", mayPass(errors.New("the kubelet has none; "+cure))))
 		}
 		findings = append(findings, n.expiry("KubeletServingCertificate", serving, cure))
 	}

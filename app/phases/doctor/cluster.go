@@ -27,7 +27,7 @@ func (n *Node) examineTokens(ctx context.Context) []Finding {
 		leftover = preflight.Warning(fmt.Errorf("%s holds a token that the kubelet no longer needs; remove it", kubeinit.BootstrapKubeconfig))
 	}
 	detail, err := n.checkTokens(ctx)
-	return []Finding{finding("BootstrapKubeconfig", "", leftover), finding("BootstrapTokens", detail, err)}
+	return []Finding{finding("BootstrapKubeconfig", "", leftover), finding("BootstrapTokens", detail, mayPass(err))}
 }
 
 func (n *Node) checkTokens(ctx context.Context) (string, error) {
@@ -83,7 +83,7 @@ func (n *Node) checkSkew(ctx context.Context) (string, error) {
 	}
 	pods, err := kube.List[corev1.Pod](ctx, n.cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + kubeinit.APIServer})
 	if err != nil {
-		return "", err
+		return "", mayPass(err)
 	}
 	var servers []release.Kubernetes
 	for _, pod := range pods {
@@ -103,7 +103,7 @@ func (n *Node) checkSkew(ctx context.Context) (string, error) {
 	}
 	nodes, err := kube.List[corev1.Node](ctx, n.cluster, "", metav1.ListOptions{})
 	if err != nil {
-		return "", err
+		return "", mayPass(err)
 	}
 	for _, node := range nodes {
 		version := node.Status.NodeInfo.KubeletVersion

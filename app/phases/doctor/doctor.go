@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
@@ -40,6 +41,12 @@ func finding(name, detail string, err error) Finding {
 		return f
 	}
 	f.Status, f.Detail = Failed, err.Error()
+	if _, passes := errors.AsType[transient](err); passes {
+		f.Status = starting
+		if _, crashed := errors.AsType[*health.Failure](err); crashed {
+			f.Status = exited
+		}
+	}
 	if preflight.IsWarning(err) {
 		f.Status = Warning
 	}
@@ -57,8 +64,7 @@ func probe(ctx context.Context, checks ...preflight.Check) []Finding {
 	return findings
 }
 
-// Examine makes every check that applies to the node.
-func (n *Node) Examine(ctx context.Context) []Finding {
+func (n *Node) examineOnce(ctx context.Context) []Finding {
 	areas := []struct {
 		name    string
 		examine func(context.Context) []Finding

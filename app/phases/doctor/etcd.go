@@ -4,13 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
+	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
 func (n *Node) examineEtcd(ctx context.Context) []Finding {
@@ -27,7 +34,7 @@ func (n *Node) examineEtcd(ctx context.Context) []Finding {
 		membership, members, err = n.etcdMembers(ctx, local)
 	}
 	if err != nil {
-		return []Finding{finding("Quorum", "", err)}
+		return []Finding{finding("Quorum", "", mayPass(err))}
 	}
 	slices.SortFunc(members, func(a, b etcdutil.Member) int { return strings.Compare(a.String(), b.String()) })
 	findings := make([]Finding, len(members))
@@ -37,16 +44,24 @@ func (n *Node) examineEtcd(ctx context.Context) []Finding {
 		if !member.Learner {
 			voters++
 		}
-		group.Go(func() { findings[i] = examineMember(ctx, membership, member) })
+		group.Go(func() {
+			findings[i] = n.examineMember(ctx, membership, member, len(members) == 1 || slices.Contains(member.PeerURLs, local.PeerURL))
+		})
 	}
 	group.Wait()
 	switch {
+	case etcdutil.WithPeerURL(members, local.PeerURL) == nil && len(members) == 1 && members[0].Name == n.Name():
+		// A reset here would erase the only copy of the data.
+		err = preflight.Warning(fmt.Errorf("etcd knows this member as %s, and its manifest says %s; "+
+			"correct the one that is wrong, as with `etcdctl member update`",
+			strings.Join(members[0].PeerURLs, ","), local.PeerURL))
 	case etcdutil.WithPeerURL(members, local.PeerURL) == nil:
 		err = errors.New("this node has been removed from etcd; run reset, then join again")
 	case voters == 2:
 		err = preflight.Warning(errors.New(etcd.TwoVoters))
 	}
-	return append(findings, finding("Quorum", fmt.Sprintf("voters: %d, of which %d may fail", voters, (voters-1)/2), err))
+	return append(findings, finding("Quorum", fmt.Sprintf("voters: %d, of which %d may fail", voters, (voters-1)/2), err),
+		finding("MemberNodes", "", n.checkMemberNodes(ctx, members, local)))
 }
 
 func (n *Node) etcdMembers(ctx context.Context, local *etcd.Local) (etcdutil.Membership, []etcdutil.Member, error) {
@@ -58,14 +73,86 @@ func (n *Node) etcdMembers(ctx context.Context, local *etcd.Local) (etcdutil.Mem
 	return membership, members, err
 }
 
-func examineMember(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member) Finding {
-	urls := strings.Join(member.PeerURLs, ",")
+// examineMember suggests removing a member only if it is on another host, and so is not the only one.
+func (n *Node) examineMember(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member, isLocal bool) Finding {
+	name, urls := "Member-"+member.String(), strings.Join(member.PeerURLs, ",")
 	err := membership.Check(ctx, member)
+	var alarms []string
+	if reader, reads := membership.(etcdutil.AlarmReader); reads && (err == nil || strings.Contains(err.Error(), "alarm:")) {
+		alarms, _ = reader.Alarms(ctx, member) // Check has reported a member that does not answer.
+	}
 	switch {
+	case slices.Contains(alarms, etcdutil.AlarmCorrupt):
+		err = fmt.Errorf(corruptAdvice, n.etcdctl())
+	case slices.Contains(alarms, etcdutil.AlarmNoSpace):
+		err = fmt.Errorf(noSpaceAdvice, kubeinit.ManifestPath(kubeinit.Etcd), n.etcdctl())
+	case member.Learner && isLocal:
+		err = preflight.Warning(fmt.Errorf("a learner at %s; run this host's join again to finish it", urls))
 	case member.Learner:
 		err = preflight.Warning(fmt.Errorf("a learner at %s; if its join was abandoned, `kubeinit node remove %s` clears it", urls, member))
+	case err != nil && isLocal:
+		err = mayPass(fmt.Errorf("%w; this is this host's own member, whose log is in %s/kube-system_etcd-*", err, podLogsDir))
 	case err != nil:
-		err = fmt.Errorf("%w; if its host is dead, `kubeinit node remove %s` clears it", err, member)
+		err = fmt.Errorf("%w; run `kubeinit doctor` on its host. Only if that host is gone for good, `kubeinit node remove %s` clears it", err, member)
 	}
-	return finding("Member-"+member.String(), urls, err)
+	return finding(name, urls, err)
+}
+
+const noSpaceAdvice = `its database has reached its quota (alarm NOSPACE), so etcd refuses writes. No data is lost.
+Free space with ` + "`etcdctl compact REVISION` (`etcdctl endpoint status -w json` shows it) and `etcdctl defrag --cluster`," + `
+or raise the quota: set --quota-backend-bytes in %s on each control plane, and later in etcd.local.extraArgs.
+Then run ` + "`etcdctl alarm disarm`. Here etcdctl is `%s`"
+
+const corruptAdvice = `its data differs from the other members' or is damaged (alarm CORRUPT), so etcd refuses requests. Keep a copy of its data directory.
+If most members have no alarm, run ` + "`kubeinit reset`" + ` on its host, disarm the alarm and join that host again.
+Otherwise restore the cluster with ` + "`kubeinit backup restore`. To disarm the alarm, run `%s alarm disarm`"
+
+// etcdctl returns the command that runs it in this node's etcd pod.
+func (n *Node) etcdctl() string {
+	return fmt.Sprintf("kubectl -n kube-system exec etcd-%s -- etcdctl --cacert %s --cert %s --key %s",
+		n.Name(), n.cfg.CertPath("etcd/ca.crt"), n.cfg.CertPath("etcd/peer.crt"), n.cfg.CertPath("etcd/peer.key"))
+}
+
+// checkMemberNodes compares etcd's voters with the control plane Nodes.
+func (n *Node) checkMemberNodes(ctx context.Context, members []etcdutil.Member, local *etcd.Local) error {
+	if err := n.asAdmin(); err != nil {
+		return err
+	}
+	nodes, err := kube.List[corev1.Node](ctx, n.cluster, "", metav1.ListOptions{})
+	if err != nil {
+		return mayPass(err)
+	}
+	// A member need not have its Node's name.
+	runsOn := func(member etcdutil.Member, node corev1.Node) bool {
+		if member.Name == node.Name || node.Name == n.Name() && slices.Contains(member.PeerURLs, local.PeerURL) {
+			return true
+		}
+		return slices.ContainsFunc(member.PeerURLs, func(peerURL string) bool {
+			peer, err := url.Parse(peerURL)
+			return err == nil && slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == peer.Hostname() })
+		})
+	}
+	var problems []error
+	for _, member := range etcdutil.Voters(members) {
+		switch {
+		case slices.ContainsFunc(nodes, func(node corev1.Node) bool { return runsOn(member, node) }):
+		case slices.Contains(member.PeerURLs, local.PeerURL):
+			problems = append(problems, fmt.Errorf("this host's etcd member %s has no Node; "+
+				"finish this host's init or join, or run `systemctl restart kubelet`", member))
+		default:
+			problems = append(problems, fmt.Errorf("etcd member %s at %s counts toward the quorum and has no Node; on its host, run the same join again, "+
+				"or `kubeinit reset` to leave. If that host is gone for good, `kubeinit node remove %[1]s` clears it",
+				member, strings.Join(member.PeerURLs, ",")))
+		}
+	}
+	if len(problems) > 0 {
+		return mayPass(errors.Join(problems...))
+	}
+	for _, node := range nodes {
+		if marknode.IsControlPlane(&node) && !slices.ContainsFunc(members, func(member etcdutil.Member) bool { return runsOn(member, node) }) {
+			problems = append(problems, fmt.Errorf("the control plane %s has no etcd member; if its host was reset, run `kubectl delete node %[1]s`, "+
+				"and otherwise run `kubeinit doctor` there", node.Name))
+		}
+	}
+	return preflight.Warning(errors.Join(problems...))
 }

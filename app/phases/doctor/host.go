@@ -7,13 +7,16 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
 func (n *Node) examineHost(ctx context.Context) []Finding {
@@ -27,6 +30,9 @@ func (n *Node) examineHost(ctx context.Context) []Finding {
 	checks := append(preflight.Host(n.host, n.cfg, n.cfg.Kubelet), preflight.NodeIP(n.host, n.cfg))
 	if n.cfg.IsControlPlane() {
 		checks = append(checks, n.addressCheck())
+	}
+	if n.isNode() {
+		checks = append(checks, preflight.Hostname(n.host, n.cfg))
 	}
 	return append(probe(ctx, checks...), finding("Setup", "", setup))
 }
@@ -44,9 +50,12 @@ func (n *Node) addressCheck() preflight.Check {
 }
 
 func (n *Node) examineRuntime(ctx context.Context) []Finding {
+	if err := preflight.Runtime(n.host, n.cfg.Node.CRISocket).Run(ctx); err != nil {
+		return []Finding{finding("CRI", "", err)}
+	}
 	info, err := n.host.Runtime(n.cfg.Node.CRISocket).Info(ctx)
 	if err != nil {
-		return probe(ctx, preflight.Runtime(n.host, n.cfg.Node.CRISocket))
+		return []Finding{finding("CRI", "", err)}
 	}
 	findings := []Finding{finding("CRI", info.Name+" "+info.Version, nil)}
 	if !n.isNode() {
@@ -63,7 +72,63 @@ func (n *Node) examineKubelet(ctx context.Context) []Finding {
 	if !n.isNode() {
 		return findings
 	}
-	return append(findings, finding(kubelet.Unit, "", n.watch.Diagnose(ctx, kubelet.Unit)), finding("Node", "Ready", n.checkRegistered(ctx)))
+	findings = append(findings, probe(ctx, preflight.Kubelet(n.host, n.cfg, n.cfg.Kubelet, nil)...)...)
+	running := n.watch.Diagnose(ctx, kubelet.Unit)
+	if unit, _ := n.host.Services.Status(ctx, kubelet.Unit); unit.Running || unit.Crashed {
+		running = mayPass(running)
+	}
+	return append(findings, finding(kubelet.Unit, "", running),
+		finding("Node", "Ready", n.unlessRenamed(ctx, mayPass(n.checkRegistered(ctx)))), finding("NodeAddress", "", n.checkNodeAddress(ctx)))
+}
+
+// unlessRenamed drops an error that a changed host name explains, and whose own advice would mislead.
+func (n *Node) unlessRenamed(ctx context.Context, err error) error {
+	if preflight.Failed(err) && preflight.Hostname(n.host, n.cfg).Run(ctx) != nil {
+		return skipped{errors.New("it is not healthy; first fix the changed name that the check Hostname reports")}
+	}
+	return err
+}
+
+// checkNodeAddress looks for a Node whose kubelet has picked the wrong interface, such as a NAT one that has the default route.
+func (n *Node) checkNodeAddress(ctx context.Context) error {
+	node := n.object()
+	if n.clusterErr != nil {
+		return errNoCluster
+	}
+	if _, err := n.cluster.Get(ctx, node); err != nil {
+		return errNoCluster
+	}
+	const fix = "give the kubelet --node-ip: put node-ip in nodeRegistration.kubeletExtraArgs, and run `kubeinit apply --config FILE`"
+	own, advertised := internalIPs(node), n.cfg.AdvertiseAddress()
+	chosen, _ := n.cfg.NodeIPs()
+	if len(own) > 0 && len(chosen) == 0 && n.cfg.IsControlPlane() && n.host.Machine.OwnsAddress(advertised) && !slices.Contains(own, advertised.String()) {
+		return preflight.Warning(fmt.Errorf("the Node has the address %s, and the API server advertises %s; unless that is intended, %s",
+			some(own), advertised, fix))
+	}
+	if n.asAdmin() != nil {
+		return nil //nolint:nilerr // A worker sees only its own Node.
+	}
+	nodes, err := kube.List[corev1.Node](ctx, n.cluster, "", metav1.ListOptions{})
+	holders := map[string]string{}
+	for _, other := range nodes {
+		for _, address := range internalIPs(&other) {
+			if holder := holders[address]; holder != "" && holder != other.Name {
+				return preflight.Warning(fmt.Errorf("the Nodes %s and %s both have the address %s; if both are in use, on each %s",
+					holder, other.Name, address, fix))
+			}
+			holders[address] = other.Name
+		}
+	}
+	return mayPass(err)
+}
+
+func internalIPs(node *corev1.Node) (addresses []string) {
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			addresses = append(addresses, address.Address)
+		}
+	}
+	return addresses
 }
 
 func (n *Node) checkRegistered(ctx context.Context) error {
@@ -88,15 +153,22 @@ func (n *Node) checkRegistered(ctx context.Context) error {
 }
 
 func (n *Node) examineComponents(ctx context.Context) []Finding {
-	var findings []Finding
+	findings := probe(ctx, preflight.StrayManifests(n.host, n.cfg))
+	var pods []*corev1.Pod
 	for _, component := range kubeinit.StaticPods() {
 		path := kubeinit.ManifestPath(component)
 		switch {
 		case n.host.Exists(path):
-			findings = append(findings, finding(component, "", n.watch.Diagnose(ctx, component)))
+			findings = append(findings, finding(component, "", n.unlessRenamed(ctx, mayPass(n.watch.Diagnose(ctx, component)))))
+			if pod, _ := staticpod.Read(n.host, component); staticpod.Image(pod) != "" {
+				pods = append(pods, pod)
+			}
 		case n.cfg.IsControlPlane() && (component != kubeinit.Etcd || n.cfg.Cluster.Etcd.Local != nil):
 			findings = append(findings, finding(component, "", fmt.Errorf("its manifest, %s, is missing", path)))
 		}
+	}
+	if len(pods) > 0 {
+		findings = append(findings, probe(ctx, preflight.HostFiles(n.host, pods, nil))...)
 	}
 	// A cluster may do without either addon, and CoreDNS runs on few nodes.
 	for _, addon := range []string{addons.KubeProxy, addons.CoreDNS} {
@@ -104,11 +176,11 @@ func (n *Node) examineComponents(ctx context.Context) []Finding {
 		if errors.Is(err, health.ErrNotHere) {
 			err = skipped{errors.New("it does not run on this node")}
 		}
-		findings = append(findings, finding(addon, "", err))
+		findings = append(findings, finding(addon, "", n.unlessRenamed(ctx, mayPass(err))))
 	}
 	reach := n.clusterErr
 	if reach != nil {
 		reach = fmt.Errorf("the cluster cannot be reached with %s: %w", n.kubeconfig, reach)
 	}
-	return append(findings, finding("API", "reached with "+n.kubeconfig, reach))
+	return append(findings, finding("API", "reached with "+n.kubeconfig, mayPass(reach)))
 }
