@@ -43,8 +43,12 @@ func connectTo(t *testing.T, p *pool, want string) net.Conn {
 	return conn
 }
 
+// closesWithin includes the last instant of d, at which the pool's timers and the deadline fire in no set order.
+// It returns once the pool has done all that is due, so that the caller's next step does not race with a probe.
 func closesWithin(conn net.Conn, d time.Duration) bool {
 	_ = conn.SetDeadline(time.Now().Add(d))
+	_, _ = conn.Read(make([]byte, 1))
+	synctest.Wait()
 	_, err := conn.Read(make([]byte, 1))
 	return errors.Is(err, io.ErrClosedPipe)
 }
@@ -66,8 +70,8 @@ func TestConnectionsLeaveAFailedServerForAReadyOne(t *testing.T) {
 		conn = connectTo(t, p, "b")
 
 		frozen.Delete("a")
-		time.Sleep(time.Minute)
-		frozen.Store("b", true)
+		expect.Equal(t, closesWithin(conn, time.Minute), false)
+		frozen.Store("b", true) // Just after a probe, which is the worst case.
 		expect.Equal(t, closesWithin(conn, 5*time.Second), true)
 		connectTo(t, p, "a")
 	})
