@@ -86,12 +86,24 @@ func (p *pool) watch(ctx context.Context, s *server) {
 		if cancel(); ctx.Err() != nil {
 			return
 		}
-		select {
-		case <-time.After(p.note(s, err)):
-		case <-ctx.Done():
-			return
+		// A server that is given a connection meanwhile does not wait out the rest of an idleInterval.
+		for left := p.note(s, err); left > 0; left -= busyInterval {
+			select {
+			case <-time.After(busyInterval):
+			case <-ctx.Done():
+				return
+			}
+			if p.inUse(s) {
+				break
+			}
 		}
 	}
+}
+
+func (p *pool) inUse(s *server) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(s.open) > 0
 }
 
 // note takes the result of a probe, and returns the time until the next.

@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -74,6 +75,40 @@ func TestConnectionsLeaveAFailedServerForAReadyOne(t *testing.T) {
 		frozen.Store("b", true) // Just after a probe, which is the worst case.
 		expect.Equal(t, closesWithin(conn, 5*time.Second), true)
 		connectTo(t, p, "a")
+	})
+}
+
+func TestAServerThatWasIdleIsGivenUpAsSoon(t *testing.T) {
+	for idle := time.Duration(0); idle < idleInterval; idle += busyInterval / 4 {
+		synctest.Test(t, func(t *testing.T) {
+			var frozen frozenServers
+			p := frozen.pool()
+			p.set(t.Context(), []string{"a"}, "endpoint")
+			time.Sleep(idle)
+			synctest.Wait()
+			conn := connectTo(t, p, "a")
+			frozen.Store("a", true)
+			if !closesWithin(conn, 5*time.Second) {
+				t.Errorf("a connection made %s after a probe is still open", idle)
+			}
+		})
+	}
+}
+
+func TestAnIdleServerIsProbedLessOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var probes atomic.Int32
+		p := new(frozenServers).pool()
+		p.probe = func(context.Context, string) error {
+			probes.Add(1)
+			return nil
+		}
+		p.set(t.Context(), []string{"a"}, "")
+		time.Sleep(10 * idleInterval)
+		synctest.Wait()
+		expect.Equal(t, probes.Swap(0), 11)
+		closesWithin(connectTo(t, p, "a"), 10*busyInterval)
+		expect.Equal(t, probes.Load(), 10)
 	})
 }
 
