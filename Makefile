@@ -19,7 +19,7 @@ export RUN
 export CGO_ENABLED := 0
 
 .NOTPARALLEL:
-.PHONY: build dist cross lint test test-unit test-cluster test-full bench lab demo demo-down
+.PHONY: build dist cross lint test test-api test-unit test-cluster test-full bench lab demo demo-down
 
 build:
 	go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
@@ -37,7 +37,11 @@ cross:
 lint:
 	hack/lint
 
-test: test-unit test-cluster
+test: test-api test-unit test-cluster
+
+test-api:
+	go -C hack/apicheck test .
+	go -C hack/apicheck run .
 
 test-unit:
 	@hack/ensure-packages race
