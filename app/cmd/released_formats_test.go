@@ -242,7 +242,8 @@ func TestReleasedAgentOptions(t *testing.T) {
 		config, err := agent.ReadConfig(h.Host.Host)
 		expect.NoError(t, err)
 		expect.Equal(t, config, agent.Config{
-			Version: 1, AgentOptions: both, Approves: true, Endpoint: "api.example.com:6443", KubeletCertificate: "/var/lib/kubelet/pki/kubelet-client-current.pem",
+			Version: 1, AgentOptions: both, Approves: true, Endpoint: "api.example.com:6443",
+			KubeletCertificate: "/var/lib/kubelet/pki/kubelet-client-current.pem",
 		})
 		expect.NoError(t, agent.AddServer(t.Context(), h.Host.Host, "192.0.2.12:6443"))
 		servers, err := agent.Servers(h.Host.Host)

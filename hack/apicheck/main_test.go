@@ -71,20 +71,20 @@ func TestChanges(t *testing.T) {
 		change packages
 		want   string
 	}{
-		"a new field":                     {edited("size int", "size int; Mode int"), ""},
-		"a removed internal package":      {packages{"internal/helper": ""}, ""},
-		"a move behind aliases":           {moved("", ""), ""},
-		"a new method of host.Files":      {edited("Open(string) *File", "Open(string) *File; Close()"), ""},
-		"the same after a move":           {moved("Open(string) *File", "Open(string) *File; Close()"), ""},
-		"a new method of another":         {packages{"phases/user": strings.Replace(userPackage, "Put(", "Close(); Put(", 1)}, "phases/user.Sink.Close: added"},
-		"a removed package":               {packages{"phases/user": ""}, "phases/user.Write: removed"},
-		"a changed constant":              {edited("Limit = 3", "Limit = 4"), "util/host.Limit: value changed"},
-		"a lost promotion":                {edited("{ Base;", "{ Base Base;"), "util/host.File.Name: removed"},
-		"a struct that cannot be a key":   {edited("size int", "size []int"), "old is comparable, new is not"},
-		"a move that loses a field":       {moved("Path string;", ""), "util/host.File.Path: removed"},
-		"a move that changes a method":    {moved("Read() error", "Read(int) error"), "Read: changed"},
-		"a move that changes a generic":   {moved("First()", "Head()"), "First: removed"},
-		"a parameter that is another one": {packages{"phases/user": strings.Replace(userPackage, "*host.File", "*host.Base", 1)}, "phases/user.Write: changed"},
+		"a new field":                 {edited("size int", "size int; Mode int"), ""},
+		"a removed internal package":  {packages{"internal/helper": ""}, ""},
+		"a move behind aliases":       {moved("", ""), ""},
+		"a new method of host.Files":  {edited("Open(string) *File", "Open(string) *File; Close()"), ""},
+		"the same after a move":       {moved("Open(string) *File", "Open(string) *File; Close()"), ""},
+		"a new method of another":     {packages{"phases/user": strings.Replace(userPackage, "Put(", "Close(); Put(", 1)}, "phases/user.Sink.Close: added"},
+		"a removed package":           {packages{"phases/user": ""}, "phases/user.Write: removed"},
+		"a changed constant":          {edited("Limit = 3", "Limit = 4"), "util/host.Limit: value changed"},
+		"a lost promotion":            {edited("{ Base;", "{ Base Base;"), "util/host.File.Name: removed"},
+		"lost comparability":          {edited("size int", "size []int"), "old is comparable, new is not"},
+		"a move that loses a field":   {moved("Path string;", ""), "util/host.File.Path: removed"},
+		"a move that edits a method":  {moved("Read() error", "Read(int) error"), "Read: changed"},
+		"a move that edits a generic": {moved("First()", "Head()"), "First: removed"},
+		"a changed parameter":         {packages{"phases/user": strings.Replace(userPackage, "*host.File", "*host.Base", 1)}, "phases/user.Write: changed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -17,7 +17,10 @@ const (
 )
 
 func nightly() Job {
-	return Job{Name: Backup, Description: "Back up", Command: []string{"/usr/bin/kubeinit", "backup", "create", "/backups/"}, Calendar: "03:00", Spread: time.Hour}
+	return Job{
+		Name: Backup, Description: "Back up", Calendar: "03:00", Spread: time.Hour,
+		Command: []string{"/usr/bin/kubeinit", "backup", "create", "/backups/"},
+	}
 }
 
 func hostWith(t *testing.T, job Job) *fake.Host {
@@ -90,7 +93,8 @@ func TestEachWordReachesTheCommandLiterally(t *testing.T) {
 
 func TestOnlyACalendarExpressionReachesTheUnit(t *testing.T) {
 	for calendar, want := range map[string]string{
-		"Mon..Fri *-*-* 02:00/15": "", "*-02~03 Europe/Berlin": "", "": "calendar expression", "daily\n": "calendar expression", "daily\nUnit=other": "calendar expression",
+		"Mon..Fri *-*-* 02:00/15": "", "*-02~03 Europe/Berlin": "",
+		"": "calendar expression", "daily\n": "calendar expression", "daily\nUnit=other": "calendar expression",
 	} {
 		h, job := fake.NewHost(), nightly()
 		job.Calendar = calendar

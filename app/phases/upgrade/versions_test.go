@@ -138,7 +138,9 @@ func TestTargetDropsWhatTheReleaseLacks(t *testing.T) {
 		cfg := fake.Config()
 		cfg.Cluster.FeatureGates = map[string]bool{release.WaitForAllControlPlaneComponents: true, release.RootlessControlPlane: true}
 		cfg.Node.KubeletExtraArgs = []v1beta4.Arg{
-			{Name: "pod-infra-container-image", Value: "example.com/pause:1"}, {Name: "container-runtime-endpoint", Value: "unix:///run/a.sock"}, {Name: "v", Value: "2"},
+			{Name: "pod-infra-container-image", Value: "example.com/pause:1"},
+			{Name: "container-runtime-endpoint", Value: "unix:///run/a.sock"},
+			{Name: "v", Value: "2"},
 		}
 		cfg.KubeProxy = nil
 		return cfg
@@ -170,7 +172,9 @@ func TestTargetKeepsOnlyTheFlagsThatAUserHasChosen(t *testing.T) {
 
 func TestKeepsEtcd(t *testing.T) {
 	cfg := fake.Config() // Its release brings 3.6.5-0.
-	for tag, want := range map[string]bool{"3.5.21-0": false, "3.6.5-0": false, "3.6.5-1": false, "3.6.10-0": true, "v3.7.0": true, "latest": false, "": false} {
+	for tag, want := range map[string]bool{
+		"3.5.21-0": false, "3.6.5-0": false, "3.6.5-1": false, "3.6.10-0": true, "v3.7.0": true, "latest": false, "": false,
+	} {
 		if got := KeepsEtcd(cfg, tag); got != want {
 			t.Errorf("KeepsEtcd(%q) = %t", tag, got)
 		}
