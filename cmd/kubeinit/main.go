@@ -5,8 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -18,13 +17,21 @@ import (
 // leaving in the middle of one is safe.
 const stopGrace = 700 * time.Millisecond
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+func main() { os.Exit(run(cmd.Execute)) }
+
+func run(execute func(context.Context, []string, genericiooptions.IOStreams) int) int {
+	ctx, interrupt := interruptible()
 	context.AfterFunc(ctx, func() {
-		stop()
 		time.Sleep(stopGrace)
 		fmt.Fprintln(os.Stderr, "\n"+cmd.InterruptedMessage)
 		os.Exit(cmd.ExitInterrupted)
 	})
-	os.Exit(cmd.Execute(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
+	// A reader that has had enough of the result, as head has, does not stop the work.
+	var resultLost atomic.Bool
+	out, errOut := watchPipe(os.Stdout, func() { resultLost.Store(true) }), watchPipe(os.Stderr, interrupt)
+	code := execute(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: out, ErrOut: errOut})
+	if code == 0 && resultLost.Load() {
+		return exitBrokenPipe
+	}
+	return code
 }
