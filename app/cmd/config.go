@@ -153,7 +153,7 @@ func (p *program) configMigrateCommand() *cobra.Command {
 	return command
 }
 
-// saveMigrated makes the new file no more readable than the old, which may hold tokens.
+// saveMigrated makes the new file no more readable than the old, which may hold tokens, or than one that it replaces.
 func (p *program) saveMigrated(from, to string, data []byte) error {
 	mode := fs.FileMode(0o600)
 	if old, err := p.host.Files.Mode(from); err == nil && old.IsRegular() {
@@ -162,6 +162,8 @@ func (p *program) saveMigrated(from, to string, data []byte) error {
 	// A device or a pipe, such as /dev/stdout, must not be replaced by a file.
 	if existing, err := p.host.Files.Mode(to); err == nil && !existing.IsRegular() {
 		return os.WriteFile(to, data, mode)
+	} else if err == nil {
+		mode &= existing.Perm()
 	}
 	return p.host.Files.WriteFile(to, data, mode)
 }

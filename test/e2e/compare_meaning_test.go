@@ -44,7 +44,8 @@ func orFatal(t *testing.T, err error) {
 func describeFiles(t *testing.T, h *lab.Host, folders string) map[string]any {
 	t.Helper()
 	archive := tar.NewReader(strings.NewReader(h.Sh(t, "tar -c --ignore-failed-read "+folders)))
-	files := map[string]any{"accounts": h.Sh(t, "grep -h ^kubeadm- /etc/passwd /etc/group || true")}
+	// useradd insists on a home directory. An empty one, as kubeadm writes it, means / too.
+	files := map[string]any{"accounts": strings.ReplaceAll(h.Sh(t, "grep -h ^kubeadm- /etc/passwd /etc/group || true"), ":::/bin/false", "::/:/bin/false")}
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {

@@ -73,8 +73,19 @@ func (d *Disk) Put(name, data string) {
 	d.put(path.Clean(name), File{Data: data, Mode: 0o644})
 }
 
+// PutPrivate is Put for a file that only its owner can read.
+func (d *Disk) PutPrivate(name, data string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.put(path.Clean(name), File{Data: data, Mode: 0o600})
+}
+
 // Text returns a file's content, or "" if it is absent.
-func (d *Disk) Text(name string) string { return d.Snapshot()[name].Data }
+func (d *Disk) Text(name string) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.files[name].Data
+}
 
 // Snapshot returns every file and folder by its path.
 func (d *Disk) Snapshot() map[string]File {

@@ -18,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -40,7 +41,7 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 		return err
 	}
 	if cert := signer(h, cfg); cert != nil && component == kubeinit.ControllerManager {
-		if err := h.EnsureFile(ctx, certs.File(SignerPath(cfg), pki.EncodeCert(cert), "another CA signs")); err != nil {
+		if err := EnsureSigner(ctx, h, cfg, cert); err != nil {
 			return err
 		}
 	}
@@ -144,4 +145,18 @@ func signer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) *x509.Certificate 
 		return nil
 	}
 	return ca.Cert
+}
+
+// EnsureSigner writes a CA to SignerPath, with the owner and mode of ca.crt.
+func EnsureSigner(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, ca *x509.Certificate) error {
+	file := certs.File(SignerPath(cfg), pki.EncodeCert(ca), "another CA signs")
+	access, err := h.Files.Access(cfg.CertPath("ca.crt"))
+	if err != nil {
+		return err
+	}
+	file.Mode = access.Mode
+	if err := h.EnsureFile(ctx, file); err != nil {
+		return err
+	}
+	return h.EnsureAccess(event.Quiet(ctx), file.Path, access)
 }

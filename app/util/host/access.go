@@ -14,6 +14,16 @@ type Access struct {
 	Mode     fs.FileMode
 }
 
+// Within takes away what a mode does not grant to the group and to others, and adds nothing. A
+// group other than root's keeps read access: that is how a file is shared on purpose.
+func (a Access) Within(mode fs.FileMode) Access {
+	if mode |= 0o700; a.GID != 0 {
+		mode |= 0o040
+	}
+	a.Mode &= mode
+	return a
+}
+
 // EnsureAccess gives an existing path an owner and a mode.
 func (h *Host) EnsureAccess(ctx context.Context, path string, want Access) error {
 	have, err := h.Files.Access(path)

@@ -92,9 +92,11 @@ func (d disk) WriteStream(path string, mode fs.FileMode, fill func(io.Writer) er
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil {
 		// A component that does not run as root must still be able to read its renewed key.
-		access, _ := d.Access(path)
-		access.Mode = mode
-		err = writeNew(temporary, fill, access)
+		var access Access
+		if access, err = d.Access(path); err == nil || errors.Is(err, fs.ErrNotExist) {
+			access.Mode = mode
+			err = writeNew(temporary, fill, access)
+		}
 	}
 	if err == nil {
 		err = os.Rename(temporary, path)

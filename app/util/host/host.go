@@ -21,11 +21,19 @@ type Host struct {
 	Machine Machine
 	// Wait has the contract of await.Until.
 	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
+	// Run runs a program that changes the host. It is nil in a plan.
+	Run func(ctx context.Context, program string, args ...string) error
 }
 
 // Real returns the machine that the program runs on.
 func Real() *Host {
-	return &Host{Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until}
+	return &Host{
+		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until,
+		Run: func(ctx context.Context, program string, args ...string) error {
+			_, err := run(ctx, program, args...)
+			return err
+		},
+	}
 }
 
 // Files is a file system. A missing path gives an error that matches fs.ErrNotExist.

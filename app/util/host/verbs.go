@@ -2,7 +2,6 @@ package host
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 type File struct {
 	Path string
 	Data []byte
+	// Mode is that of a new file, and the loosest that a replaced one may have. See Access.Within.
 	Mode fs.FileMode
 	// Secret keeps the content out of diffs.
 	Secret bool
@@ -76,6 +76,11 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 			return nil
 		}
 		change.Kind, change.Reason = event.Updated, f.Reason
+		access, err := h.Files.Access(f.Path)
+		if err != nil {
+			return err
+		}
+		f.Mode = access.Within(f.Mode).Mode
 	}
 	if !f.Secret {
 		change.Diff = event.Diff(f.Path, before, meaning(f.Data))
@@ -112,14 +117,18 @@ func (h *Host) KeepCopies(dir string, paths ...string) error {
 		case errors.Is(err, fs.ErrNotExist) || err == nil && isBelow(dir, path):
 			continue
 		case err == nil && mode.IsDir():
-			names, _ := h.List(path)
-			for _, name := range names {
-				err = cmp.Or(err, h.KeepCopies(dir, filepath.Join(path, name)))
+			var names []string
+			names, err = h.List(path)
+			for i := 0; err == nil && i < len(names); i++ {
+				err = h.KeepCopies(dir, filepath.Join(path, names[i]))
 			}
 		case err == nil && mode.IsRegular() && !h.Exists(target):
 			var data []byte
 			if data, err = h.Files.ReadFile(path); err == nil {
-				err = cmp.Or(h.EnsureDir(dir, 0o700), h.Files.WriteFile(target, data, mode.Perm()))
+				err = h.EnsureDir(dir, 0o700)
+			}
+			if err == nil {
+				err = h.Files.WriteFile(target, data, mode.Perm())
 			}
 		}
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -32,6 +33,8 @@ type accountFile struct {
 	used map[int]bool
 	// first and last bound the IDs of system accounts.
 	first, last int
+	// commands add the same entries as File has gained.
+	commands [][]string
 }
 
 // readAccounts takes UID or GID for kind.
@@ -66,8 +69,9 @@ func readAccounts(h *host.Host, path, kind string) (*accountFile, error) {
 	return f, err
 }
 
-// add gives a name that has no entry the lowest free ID. rest is the entry's fields after the ID.
-func (f *accountFile) add(name, rest string) error {
+// add gives a name that has no entry the lowest free ID, as kubeadm does. rest is the entry's fields
+// after the ID, and command makes that entry when it is followed by the ID and the name.
+func (f *accountFile) add(name, rest string, command ...string) error {
 	if _, exists := f.ids[name]; exists {
 		return nil
 	}
@@ -75,10 +79,28 @@ func (f *accountFile) add(name, rest string) error {
 		if !f.used[id] {
 			f.ids[name], f.used[id] = id, true
 			f.Data = fmt.Appendf(nil, "%s\n%s:x:%d:%s\n", strings.TrimSuffix(string(f.Data), "\n"), name, id, rest)
+			f.commands = append(f.commands, append(command, strconv.Itoa(id), name))
 			return nil
 		}
 	}
 	return fmt.Errorf("%s has no free system ID for %s", f.Path, name)
+}
+
+// save leaves the change to the system's own tools, which lock these files and keep the shadow files in step. A plan has no tools.
+func (f *accountFile) save(ctx context.Context, h *host.Host) error {
+	if len(f.commands) == 0 {
+		return nil
+	}
+	if h.Run == nil {
+		return h.EnsureFile(ctx, f.File)
+	}
+	for _, command := range f.commands {
+		if err := h.Run(ctx, command[0], command[1:]...); err != nil {
+			return err
+		}
+	}
+	event.Emit(ctx, event.Event{Kind: event.Updated, Text: f.Path, Reason: f.Reason, Setting: true})
+	return nil
 }
 
 // ensureAccounts adds the components' users and groups that the host lacks, and returns all IDs by name.
@@ -93,19 +115,29 @@ func ensureAccounts(ctx context.Context, h *host.Host) (uids, gids map[string]in
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, name := range []string{etcdUser, apiServerUser, controllerManagerUser, schedulerUser} {
-		if err := groups.add(name, name); err != nil {
+	components := []string{etcdUser, apiServerUser, controllerManagerUser, schedulerUser}
+	for _, name := range append(components, keyReadersGroup) {
+		members := name
+		if name == keyReadersGroup {
+			members = apiServerUser + "," + controllerManagerUser
+		}
+		if err := groups.add(name, members, "groupadd", "--system", "--gid"); err != nil {
 			return nil, nil, err
 		}
-		if err := users.add(name, fmt.Sprintf("%d:::/bin/false", groups.ids[name])); err != nil {
+	}
+	for _, name := range components {
+		memberOf := name
+		if name == apiServerUser || name == controllerManagerUser {
+			memberOf += "," + keyReadersGroup
+		}
+		err := users.add(name, fmt.Sprintf("%d:::/bin/false", groups.ids[name]),
+			"useradd", "--system", "--no-create-home", "--home-dir", "/", "--shell", "/bin/false", "--gid", name, "--groups", memberOf, "--uid")
+		if err != nil {
 			return nil, nil, err
 		}
 	}
-	if err := groups.add(keyReadersGroup, apiServerUser+","+controllerManagerUser); err != nil {
+	if err := groups.save(ctx, h); err != nil {
 		return nil, nil, err
 	}
-	if err := h.EnsureFile(ctx, groups.File); err != nil {
-		return nil, nil, err
-	}
-	return users.ids, groups.ids, h.EnsureFile(ctx, users.File)
+	return users.ids, groups.ids, users.save(ctx, h)
 }

@@ -43,7 +43,7 @@ func DropRoot(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 	}
 	switch component {
 	case kubeinit.Etcd:
-		return handOverTree(event.Quiet(ctx), h, cfg.Cluster.Etcd.Local.DataDir, owner)
+		return HandOverTree(event.Quiet(ctx), h, cfg.Cluster.Etcd.Local.DataDir, owner)
 	case kubeinit.APIServer, kubeinit.ControllerManager:
 		security.SupplementalGroups = append(security.SupplementalGroups, int64(gids[keyReadersGroup]))
 		return handOver(ctx, h, cfg.CertPath("sa.key"), host.Access{GID: gids[keyReadersGroup], Mode: 0o640})
@@ -80,17 +80,22 @@ func dropCapabilities(container *corev1.Container) {
 	container.SecurityContext = security
 }
 
-// handOver passes over a file that is absent, as the key of an external CA is.
+// handOver passes over a file that is absent, as the key of an external CA is. A read-only file stays so.
 func handOver(ctx context.Context, h *host.Host, path string, access host.Access) error {
-	if err := h.EnsureAccess(ctx, path, access); !errors.Is(err, fs.ErrNotExist) {
+	present, err := h.Files.Access(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
 		return err
 	}
-	return nil
+	access.Mode &= present.Mode | 0o440
+	return h.EnsureAccess(ctx, path, access)
 }
 
-// handOverTree leaves a folder that is already the user's unread: the user could plant links in it.
-// The folder itself changes hands last, so that an interrupted run goes on.
-func handOverTree(ctx context.Context, h *host.Host, root string, owner host.Access) error {
+// HandOverTree leaves a directory that is already the user's unread: the user could plant links in it.
+// The directory itself changes hands last, so that an interrupted run goes on.
+func HandOverTree(ctx context.Context, h *host.Host, root string, owner host.Access) error {
 	present, err := h.Files.Access(root)
 	if err != nil || present.UID == owner.UID {
 		return err
@@ -101,7 +106,7 @@ func handOverTree(ctx context.Context, h *host.Host, root string, owner host.Acc
 			return err
 		}
 		for _, name := range names {
-			if err := handOverTree(ctx, h, path.Join(root, name), owner); err != nil {
+			if err := HandOverTree(ctx, h, path.Join(root, name), owner); err != nil {
 				return err
 			}
 		}

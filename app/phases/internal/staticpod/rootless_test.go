@@ -1,6 +1,8 @@
 package staticpod_test
 
 import (
+	"context"
+	"strings"
 	"sync"
 	"testing"
 
@@ -71,4 +73,19 @@ func TestDropRootWritesNothingWithoutEnoughIDs(t *testing.T) {
 	before := h.Disk.Snapshot()
 	expect.Error(t, staticpod.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)), "no free system ID for kubeadm-ks")
 	expect.Equal(t, h.Disk.Snapshot(), before)
+}
+
+func TestAccountsAreMadeByTheSystemsTools(t *testing.T) {
+	h, cfg := rootlessHost()
+	var commands []string
+	h.Run = func(_ context.Context, program string, args ...string) error {
+		commands = append(commands, program+" "+strings.Join(args, " "))
+		return nil
+	}
+	users, groups := h.Disk.Text("/etc/passwd"), h.Disk.Text("/etc/group")
+	expect.NoError(t, staticpod.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)))
+	expect.Equal(t, []string{h.Disk.Text("/etc/passwd"), h.Disk.Text("/etc/group")}, []string{users, groups})
+	expect.Contains(t, strings.Join(commands, "\n"), "groupadd --system --gid 103 kubeadm-sa-key-readers\nuseradd ",
+		"--gid kubeadm-kcm --groups kubeadm-kcm,kubeadm-sa-key-readers --uid 202 kubeadm-kcm")
+	expect.Equal(t, len(commands), 7)
 }
