@@ -131,6 +131,9 @@ func (s *Store) Delete(ctx context.Context, ref kube.Ref, options metav1.DeleteO
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if live, err := s.objects.Get(ctx, ref); err == nil && options.Preconditions != nil && *options.Preconditions.ResourceVersion != live.GetResourceVersion() {
+		return apierrors.NewConflict(schema.GroupResource{Resource: ref.Kind.Kind}, ref.Name, errors.New("the object has been modified"))
+	}
 	err := s.objects.Delete(ctx, ref, options)
 	if err == nil {
 		s.writes++

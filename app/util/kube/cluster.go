@@ -121,7 +121,10 @@ func (c *Cluster) ensure(ctx context.Context, object Object, settled func(live, 
 func (c *Cluster) EnsureSettings(ctx context.Context, want *corev1.ConfigMap, meaning func(key, value string) string) error {
 	live := want.DeepCopy()
 	found, err := c.Get(ctx, live)
-	if err != nil || !found {
+	if err != nil && !errors.Is(err, event.ErrUnknown) {
+		return err
+	}
+	if !found {
 		return c.Ensure(ctx, want)
 	}
 	change := event.Event{Kind: event.Kept, Text: refTo(want).String(), Setting: true}
@@ -243,6 +246,11 @@ func (c *Cluster) Delete(ctx context.Context, object Object) (bool, error) {
 // DeleteNow is Delete for a pod that has no kubelet left to end it.
 func (c *Cluster) DeleteNow(ctx context.Context, object Object) (bool, error) {
 	return c.delete(ctx, object, *metav1.NewDeleteOptions(0))
+}
+
+// DeleteUnchanged is Delete for an object that has been read. It gives the API's conflict error if that has changed since.
+func (c *Cluster) DeleteUnchanged(ctx context.Context, object Object) (bool, error) {
+	return c.delete(ctx, object, *metav1.NewRVDeletionPrecondition(object.GetResourceVersion()))
 }
 
 func (c *Cluster) delete(ctx context.Context, object Object, options metav1.DeleteOptions) (bool, error) {

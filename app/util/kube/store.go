@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -93,6 +94,10 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 	err = await.Until(ctx, what, s.patience, func(ctx context.Context) error {
 		err := attempt(ctx)
 		answered()
+		// Until it has loaded its roles, a server refuses everyone.
+		if apierrors.IsForbidden(err) && c.isStarting(ctx) {
+			return errStarting
+		}
 		if isTransient(err) {
 			return err
 		}
@@ -183,4 +188,12 @@ func (s server) Try(ctx context.Context, object *unstructured.Unstructured, crea
 		return r.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: dryRun})
 	})
 	return err
+}
+
+var errStarting = errors.New("it is still starting")
+
+// isStarting asks /readyz, which the built-in roles let every client read. A server that has not loaded them refuses that too.
+func (c *clients) isStarting(ctx context.Context) bool {
+	body, err := c.discovery.RESTClient().Get().AbsPath("/readyz").DoRaw(ctx)
+	return apierrors.IsForbidden(err) || bytes.Contains(body, []byte("[-]poststarthook/")) || bytes.Contains(body, []byte("[-]informer-sync"))
 }

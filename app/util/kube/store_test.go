@@ -26,6 +26,7 @@ func apiServer(t *testing.T, ca *pki.CA, handler http.HandlerFunc) string {
 	discovery := data{
 		"/api":    `{"kind": "APIVersions", "versions": ["v1"]}`,
 		"/apis":   `{"kind": "APIGroupList"}`,
+		"/readyz": "ok",
 		"/api/v1": `{"kind": "APIResourceList", "groupVersion": "v1", "resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}]}`,
 	}
 	return fake.Serve(t, ca, func(w http.ResponseWriter, r *http.Request) {

@@ -146,7 +146,10 @@ func (t Turn) End(ctx context.Context, cluster *kube.Cluster) error {
 	lease := t.lease()
 	found, err := cluster.Get(ctx, lease)
 	if found && holder(lease) == t.Node {
-		_, err = cluster.Delete(event.Quiet(ctx), lease)
+		// A conflict means that another node has acquired it meanwhile.
+		if _, err = cluster.DeleteUnchanged(event.Quiet(ctx), lease); apierrors.IsConflict(err) {
+			return nil
+		}
 	}
 	return err
 }

@@ -76,10 +76,11 @@ func (c *Client) Update(ctx context.Context, grant token.Grant) error {
 			if err != nil {
 				return err
 			}
-			if existing, _ := token.FromSecret(live); existing.Node != "" || grant.Node != "" {
+			// The binding is an annotation, so it holds whatever state the Secret's data is in.
+			live.Data = want.Data
+			if updated, _ := token.FromSecret(live); updated.Node != "" || grant.Node != "" {
 				return errors.New("a binding to a node cannot be changed")
 			}
-			live.Data = want.Data
 			_, err = c.secrets.Update(ctx, live, metav1.UpdateOptions{})
 			return err
 		})
