@@ -9,8 +9,6 @@ PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 DIST ?= dist
 ARCHES ?= amd64 arm64
 TIMEOUT ?= 45m
-# This test makes hundreds of serial runs, which the race detector would only slow.
-SERIAL := TestFailureAfterAnyWriteConverges
 # The value is read by the shell, so that a regular expression needs no escaping.
 override RUN := $(value RUN)
 export RUN
@@ -45,8 +43,9 @@ test-api:
 
 test-unit:
 	@hack/ensure-packages race
-	CGO_ENABLED=1 go test -race -skip $(SERIAL) $$(go list ./... | grep -v /test/e2e)
-	go test -run $(SERIAL) ./app/cmd
+	CGO_ENABLED=1 go test -race -short $$(go list ./... | grep -v /test/e2e)
+	@# -short has left out the tests that make hundreds of serial runs, which the race detector would only slow.
+	GOGC=400 go test -timeout $(TIMEOUT) ./app/cmd
 
 test-cluster:
 ifeq ($(shell go env GOOS),linux)

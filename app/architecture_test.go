@@ -62,9 +62,8 @@ func under(pkg string, roots ...string) bool {
 }
 
 func (s source) violations() []string {
-	// internal holds what only tests may import.
 	forbidden := map[string][]string{
-		"cmd":             {"internal"},
+		"cmd":             {"internal/fake", "internal/expect", "internal/property"}, // These are for tests alone.
 		"phases":          {"internal", "cmd"},
 		"apis":            {"internal", "cmd", "phases"},
 		"util":            {"internal", "cmd", "phases", "apis"},

@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
 
@@ -141,6 +143,10 @@ func (p *program) runApply(command *cobra.Command, options *applyOptions) error 
 				return err
 			}
 		}
+		// The question may have waited long for its answer.
+		if err := r.checkRevision(ctx); err != nil {
+			return err
+		}
 		if _, err := runWorkflow(ctx, p, applyPhases(), r, workflow.Selection{Serial: true}); err != nil {
 			return r.explain(err)
 		}
@@ -169,8 +175,8 @@ func (p *program) runApply(command *cobra.Command, options *applyOptions) error 
 }
 
 func (r *applyRun) explain(err error) error {
-	if r.storesCluster || r.storesKubelet {
-		return fmt.Errorf("%w\nThe configuration is not stored. Run the same command again once that is mended, or `kubeinit apply` alone to go back to the stored one", err)
+	if (r.storesCluster || r.storesKubelet) && !r.hasStored && r.damage == nil && !errors.Is(err, uploadconfig.ErrChanged) {
+		return fmt.Errorf("%w\nThe configuration is not stored. Fix this and re-run the same command, or run `kubeinit apply` alone to go back to the stored one", err)
 	}
 	return err
 }
@@ -186,7 +192,7 @@ func (p *program) openApply(command *cobra.Command, options *applyOptions, look 
 	if _, err := file.Check(false); err != nil {
 		return nil, err
 	}
-	base, err := p.openNode(ctx, options.kubeconfig, cmp.Or(file.Init.Timeouts, file.Join.Timeouts).WithDefaults(), look)
+	base, err := p.openDamagedNode(ctx, options.kubeconfig, cmp.Or(file.Init.Timeouts, file.Join.Timeouts).WithDefaults(), look)
 	if err != nil {
 		return nil, err
 	}
@@ -194,6 +200,9 @@ func (p *program) openApply(command *cobra.Command, options *applyOptions, look 
 	r.ignored = options.ignored
 	given, err := r.adopt(ctx, file)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.planRepair(ctx, file); err != nil {
 		return nil, err
 	}
 	for _, flag := range agentFlags() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
@@ -60,6 +62,29 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 		event.Warn(ctx, "the file's %s is not used: this is a worker, or the cluster has no kube-proxy", v1beta4.KindKubeProxy)
 	}
 	return r.adoptNode(ctx, file)
+}
+
+// planRepair lets a file replace a stored configuration that is missing or damaged. What the file lacks is stored as this node has it.
+func (r *applyRun) planRepair(ctx context.Context, file *config.File) error {
+	switch {
+	case r.damage == nil:
+		return nil
+	case !uploadconfig.Repairable(r.damage) || !file.Has(v1beta4.KindCluster) && !file.Has(v1beta4.KindKubelet):
+		return r.damage
+	}
+	event.Warn(ctx, "%s\n  The file is compared with this node instead, and then stored.", firstLine(r.damage))
+	r.storesCluster, r.storesKubelet = true, true
+	// The node shows only where the endpoint leads, not how it was written.
+	if r.cfg.Endpoint() == r.stored.Endpoint() {
+		r.stored.Cluster.ControlPlaneEndpoint = r.cfg.Cluster.ControlPlaneEndpoint
+	}
+	return nil
+}
+
+// firstLine is an error without its advice.
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return strings.TrimSuffix(line, ".")
 }
 
 // adoptNode takes the file's node settings only where they are this node's: one file often serves all.
@@ -177,11 +202,28 @@ func (r *applyRun) checkNewEndpoint(ctx context.Context) error {
 	return nil
 }
 
+// removedNames returns the names that are to leave a certificate: those that this run takes out of the
+// configuration, and those that a run on another control plane has taken out.
+func (r *applyRun) removedNames(cert certs.Cert) []string {
+	if !cert.Needed(r.cfg) {
+		return nil
+	}
+	removed := slices.Clone(cert.ConfiguredNames(r.stored))
+	for _, part := range r.pending {
+		if name, found := strings.CutPrefix(part, marknode.PendingRemoval+cert.Name+"="); found {
+			removed = append(removed, name)
+		}
+	}
+	return cert.Unneeded(r.cfg, removed)
+}
+
+// checkRemovedNames refuses to take a name from the API server by which this node reaches it.
 func (r *applyRun) checkRemovedNames(context.Context) error {
 	for _, cert := range certs.Table() {
-		for _, name := range cert.ConfiguredNames(r.stored) {
-			if !slices.Contains(cert.ConfiguredNames(r.cfg), name) {
-				return preflight.Warning(fmt.Errorf("%s stays in %s, since clients may still use it; to drop it, move that file away and run apply again", name, r.cfg.CertPath(cert.File+".crt")))
+		for _, path := range kubeconfig.Paths() {
+			name, _, _ := net.SplitHostPort(kubeconfig.Endpoint(r.host, path))
+			if cert.Name == "apiserver" && slices.Contains(r.removedNames(cert), name) {
+				return fmt.Errorf("%s reaches the API server as %s, which would leave its certificate; keep that name in apiServer.certSANs", path, name)
 			}
 		}
 	}
@@ -192,6 +234,13 @@ func (r *applyRun) checkRemovedNames(context.Context) error {
 func (r *applyRun) changedParts() (parts []string) {
 	if !uploadconfig.SameCluster(r.stored.Cluster, r.cfg.Cluster) {
 		parts = append(parts, marknode.PendingControlPlane)
+	}
+	for _, cert := range certs.Table() {
+		for _, name := range cert.ConfiguredNames(r.stored) {
+			if !slices.Contains(cert.ConfiguredNames(r.cfg), name) {
+				parts = append(parts, marknode.PendingRemoval+cert.Name+"="+name)
+			}
+		}
 	}
 	if !uploadconfig.SameKubelet(r.stored.Kubelet, r.cfg.Kubelet) {
 		parts = append(parts, marknode.PendingKubelet)

@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
@@ -27,6 +29,8 @@ type applyRun struct {
 	changeRun
 	// These say which documents the file has for the cluster to store.
 	storesCluster, storesKubelet bool
+	// hasStored is set once they are.
+	hasStored bool
 	// agentEverywhere means that every other node has followed the cluster's options for the agent.
 	agentEverywhere bool
 }
@@ -49,7 +53,8 @@ func applyPhases() []applyPhase {
 	onControlPlane := (*applyRun).isControlPlane
 	return []applyPhase{
 		{Name: "images", Short: "Pull the images", When: onControlPlane, Run: step((*applyRun).pullImages)},
-		{Name: "certs", Short: "Add names to the certificates", When: onControlPlane, Run: step((*applyRun).ensureCertificates)},
+		{Name: "permissions", Run: func(ctx context.Context, r *applyRun) error { return certs.RestrictKeys(ctx, r.host, r.cfg) }},
+		{Name: "certs", Short: "Change the names in the certificates", When: onControlPlane, Run: step((*applyRun).ensureCertificates)},
 		{Name: "control-plane", Short: "Replace the static pods that differ", When: onControlPlane, Phases: pods},
 		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: (*applyRun).gainsEndpoint, Run: step((*applyRun).adoptEndpoint)},
 		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.cfg.Agent.Any() }, Run: step((*applyRun).installAgent)},
@@ -78,13 +83,17 @@ func (r *applyRun) pullImages(ctx context.Context) error {
 // ensureCertificates leaves out the CAs, which a running cluster never needs made.
 func (r *applyRun) ensureCertificates(ctx context.Context) error {
 	for _, cert := range certs.Table() {
-		if cert.Issuer != "" {
-			if err := cert.Ensure(ctx, r.host, r.cfg); err != nil {
-				return err
-			}
+		if cert.Issuer == "" {
+			continue
+		}
+		if err := cert.Ensure(ctx, r.host, r.cfg); err != nil {
+			return err
+		}
+		if err := cert.DropNames(ctx, r.host, r.cfg, r.removedNames(cert)); err != nil {
+			return err
 		}
 	}
-	return nil
+	return rotation.EnsureChain(ctx, r.host, r.admin, r.cfg)
 }
 
 func (r *applyRun) adoptEndpoint(ctx context.Context) error {
@@ -135,6 +144,13 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 		return endpoint
 	}
 	if r.stored.KubeProxy != nil {
+		present, err := addons.FetchKubeProxy(ctx, r.admin)
+		if err != nil {
+			return err
+		}
+		if present.Meaning() != r.stored.KubeProxy.Meaning() {
+			return fmt.Errorf("ConfigMap kube-system/%s %w", addons.KubeProxy, uploadconfig.ErrChanged)
+		}
 		if err := r.replacer().KubeProxy(ctx, repoint); err != nil {
 			return err
 		}
@@ -165,24 +181,45 @@ func (r *changeRun) updateCoreDNS(ctx context.Context) error {
 	return addons.EnsureCoreDNS(ctx, r.admin, r.cfg, r.patches, func(context.Context) error { return nil })
 }
 
-// store marks the other nodes first: after it, nothing says that the configuration has changed.
+// store marks the other nodes twice. Before, because afterwards nothing says that the configuration has
+// changed; and after, because a node that was applying the earlier one may have cleared its marks meanwhile.
 func (r *applyRun) store(ctx context.Context) error {
 	if r.isControlPlane() {
-		if err := marknode.MarkPending(ctx, r.admin, r.cfg.Node.Name, r.changedParts()); err != nil {
+		mark := func(ctx context.Context) error {
+			return marknode.MarkPending(ctx, r.admin, r.cfg.Node.Name, r.changedParts())
+		}
+		if err := inOrder(ctx, r.checkRevision, mark, r.storeDocuments, mark); err != nil {
 			return err
 		}
-		if r.storesKubelet {
-			if err := uploadconfig.Kubelet(ctx, r.admin, r.cfg); err != nil {
-				return err
-			}
-		}
-		if r.storesCluster {
-			if err := uploadconfig.Cluster(ctx, r.admin, r.cfg); err != nil {
-				return err
-			}
-		}
 	}
-	return errors.Join(r.recordPatches(ctx), marknode.ClearPending(ctx, r.admin, r.cfg.Node.Name))
+	return inOrder(ctx, r.recordPatches, r.clearPending)
+}
+
+func (r *changeRun) checkRevision(ctx context.Context) error { return r.revision.Check(ctx, r.admin) }
+
+func (r *applyRun) storeDocuments(ctx context.Context) (err error) {
+	if r.storesKubelet {
+		err = r.revision.StoreKubelet(ctx, r.admin, r.cfg)
+	}
+	if r.storesCluster && err == nil {
+		err = r.revision.StoreCluster(ctx, r.admin, r.cfg)
+	}
+	r.hasStored = err == nil
+	return err
+}
+
+// clearPending removes the marks that this run began with, unless they stand for a later configuration by now.
+func (r *applyRun) clearPending(ctx context.Context) error {
+	if err := r.checkRevision(ctx); err != nil || len(r.pending) == 0 {
+		return err
+	}
+	if err := marknode.EditPending(ctx, r.admin, r.cfg.Node.Name, nil, r.pending); err != nil {
+		return err
+	}
+	if err := r.checkRevision(ctx); err != nil {
+		return errors.Join(err, marknode.EditPending(ctx, r.admin, r.cfg.Node.Name, r.pending, nil))
+	}
+	return nil
 }
 
 // pendingNodes is empty on a worker, which cannot see the others.

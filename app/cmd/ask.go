@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
@@ -37,6 +39,7 @@ func (p *program) propose(ctx context.Context, flags askFlags, work func(context
 			}
 			plan.Changes = append(plan.Changes, plannedChange{changeOf(e), e.Diff})
 		case e.Kind == event.Unknown && e.Reason != "":
+			changes = true
 			plan.Changes = append(plan.Changes, plannedChange{change: change{Action: "do", What: "then " + e.Phase + ", once the cluster answers"}})
 		case e.Kind == event.Warned && flags.dryRun:
 			event.Emit(ctx, e)
@@ -66,4 +69,11 @@ func (p *program) confirm(flag string) error {
 		return errors.New("nothing was changed: the answer was not y; add " + flag + " to go on without being asked")
 	}
 	return nil
+}
+
+// isInteractive reports whether a person can see a question and answer it.
+func (p *program) isInteractive() bool {
+	in, _ := p.In.(*os.File)
+	out, _ := p.ErrOut.(*os.File)
+	return in != nil && out != nil && term.IsTerminal(int(in.Fd())) && term.IsTerminal(int(out.Fd()))
 }

@@ -74,7 +74,8 @@ func (p *program) backupCreateCommand() *cobra.Command {
 		Example: p.example(`
 			kubeinit backup create /root/cluster.tar.gz
 			kubeinit backup create /var/backups/kubernetes/ --keep 7 --recipient "$(age-keygen -y key.txt)"`),
-		Args: cobra.ExactArgs(1),
+		Args:        cobra.ExactArgs(1),
+		Annotations: map[string]string{runsOnTimer: ""},
 	}
 	command.Flags().StringArrayVar(&keys, "recipient", nil, recipientUsage)
 	command.Flags().UintVar(&keep, "keep", 0, "In a folder, delete all but this many of this node's backups afterwards")
@@ -129,7 +130,7 @@ func (p *program) backupCreateCommand() *cobra.Command {
 	return command
 }
 
-// configToSave returns the stored configuration, from this node's etcd if no API server answers.
+// configToSave returns the stored configuration, from this node's etcd if no API server answers. What neither has is rebuilt from this node.
 func (p *program) configToSave(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, nodestate.Record, error) {
 	record, _ := nodestate.ReadRecord(p.host) // readNode reports a damaged one.
 	local, err := p.readNode(ctx)
@@ -142,21 +143,28 @@ func (p *program) configToSave(ctx context.Context) (*kubeinit.ClusterRuntimeCon
 	asked, cancel := context.WithTimeout(ctx, 2*storedConfigPatience)
 	defer cancel()
 	w := p.realWorld(0)
-	cfg, unanswered := nodeconfig.Stored(asked, w.connect(w.balanced(kubeinit.AdminKubeconfig)), local)
-	member, _ := etcd.ReadLocal(p.host)
-	if unanswered == nil || member == nil {
-		return cfg, record, unanswered
+	revision, unread := uploadconfig.Read(asked, w.connect(w.balanced(kubeinit.AdminKubeconfig)))
+	if member, _ := etcd.ReadLocal(p.host); unread != nil && member != nil {
+		event.Warn(ctx, "the API server does not give the configuration, so it is read from etcd: %v", unread)
+		revision, unread = p.revisionInEtcd(ctx, member)
 	}
-	event.Warn(ctx, "no API server answers, so the configuration is read from etcd: %v", unanswered)
-	membership, err := member.Dial(p.host, p.dialEtcd, 0)
-	if err != nil {
-		return nil, record, err
-	}
-	cluster, err := uploadconfig.InEtcd(ctx, membership)
-	if err == nil {
-		cfg, err = nodeconfig.Stored(ctx, cluster, local)
+	cfg, damage, err := nodeconfig.Recover(ctx, p.host, revision, local)
+	if err == nil && damage != nil {
+		event.Warn(ctx, "%s\n  The backup holds the configuration as it is rebuilt from this node.", firstLine(cmp.Or(unread, damage)))
 	}
 	return cfg, record, err
+}
+
+func (p *program) revisionInEtcd(ctx context.Context, member *etcd.Local) (*uploadconfig.Revision, error) {
+	membership, err := member.Dial(p.host, p.dialEtcd, 0)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := uploadconfig.InEtcd(ctx, membership)
+	if err != nil {
+		return nil, err
+	}
+	return uploadconfig.Read(ctx, cluster)
 }
 
 func (p *program) printBackup(archive *backup.Archive, path string, printer *kube.Printer, structured bool) error {

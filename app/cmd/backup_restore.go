@@ -3,29 +3,27 @@ package cmd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/readdress"
 	"github.com/kubeinit/kubeinit/app/phases/replace"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -37,6 +35,8 @@ type restoration struct {
 	archive  *backup.Archive
 	recovery nodestate.Recovery
 	move     readdress.Move
+	// rotating means that the restored node trusts both an old and a new CA.
+	rotating bool
 }
 
 type restoreOptions struct {
@@ -119,8 +119,11 @@ func (p *program) runRestore(command *cobra.Command, s *restoration, options res
 	if p.host.Exists(s.recovery.Aside) {
 		text += "This host's earlier files are in " + s.recovery.Aside + ", and any earlier data is beside etcd's.\n"
 	}
-	if r.state.Stage != nodestate.Established {
-		text += "A backup holds no timers. To have them here, run `" + p.name + " backup schedule enable` and `" + p.name + " certs auto-renew enable`.\n"
+	if r.state.Stage != nodestate.Established && len(s.archive.Timers) == 0 {
+		text += "The backup holds no timers. To have them here, run `" + p.name + " backup schedule enable` and `" + p.name + " certs auto-renew enable`.\n"
+	}
+	if s.rotating {
+		text += "The backup is from during a CA rotation, which goes on from there: `" + p.name + " certs rotate-ca status` says what comes next.\n"
 	}
 	text += "Reset each other control plane before it is back on the network; `" + p.name + " token create --control-plane` lets it join again.\n"
 	return p.printf("%s%s", text, p.endpointAdvice(s.move))
@@ -187,7 +190,11 @@ func (s *restoration) nodeConfig(ctx context.Context, h *host.Host, options rest
 	if !h.Exists(kubeinit.KubeletFlagsFile) {
 		cfg.Node.KubeletExtraArgs = slices.Clone(s.archive.KubeletArgs)
 	}
-	address := cmp.Or(options.address, s.recovery.Address)
+	address := options.address
+	// The host's address may have changed since a restore was interrupted.
+	if earlier, err := netip.ParseAddr(s.recovery.Address); err == nil && h.Machine.HasAddress(earlier) {
+		address = cmp.Or(address, s.recovery.Address)
+	}
 	if address == "" && state.ControlPlane && h.Machine.OwnsAddress(local.AdvertiseAddress()) {
 		address = local.LocalAPIEndpoint.AdvertiseAddress
 	} else if address == "" && h.Machine.OwnsAddress(cfg.AdvertiseAddress()) {
@@ -215,39 +222,6 @@ func (s *restoration) nodeConfig(ctx context.Context, h *host.Host, options rest
 	return cfg, nil
 }
 
-// clusterIsDown refuses to start a second copy of a cluster that lives on elsewhere.
-func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
-	return preflight.Check{Name: "ClusterAlive", Run: func(ctx context.Context) error {
-		// What answers once the data is back is this host.
-		if s.recovery.Restored != "" || r.cfg.Cluster.Etcd.Local == nil {
-			return nil
-		}
-		const cure = "a restore would split the cluster in two. To replace one control plane, use `kubeinit node remove` and join; to go back in time, stop the others first"
-		if local, _ := etcd.ReadLocal(r.host); local != nil {
-			if membership, err := local.Dial(r.host, r.dialEtcd, 0); err == nil {
-				if members, err := membership.Members(ctx); len(members) > 1 {
-					return fmt.Errorf("etcd has a quorum among %s, and %s", members, cure)
-				} else if err == nil {
-					return nil
-				}
-			}
-		}
-		for _, endpoint := range slices.Compact(slices.Sorted(slices.Values(append(names{s.archive.Config.Endpoint(), s.archive.Config.LocalEndpoint()}, s.archive.Servers...)))) {
-			err := r.host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
-			if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusUnauthorized {
-				// It tells nothing to an anonymous client. Without a credential, it is taken to be ready.
-				if err = nil; r.host.Exists(kubeinit.AdminKubeconfig) {
-					_, err = r.connect(r.kubeconfigFor(kubeinit.AdminKubeconfig, endpoint)).Get(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
-				}
-			}
-			if err == nil {
-				return fmt.Errorf("an API server is ready at %s, and %s", endpoint, cure)
-			}
-		}
-		return nil
-	}}
-}
-
 func (s *restoration) phases() []initPhase {
 	phases := initPhases(staged)
 	for i, phase := range phases {
@@ -258,6 +232,10 @@ func (s *restoration) phases() []initPhase {
 			}
 		case "begin":
 			phases[i] = initPhase{Name: "begin", Short: "Put back the keys and etcd's data", Needs: phase.Needs, Run: s.putBack}
+		case "certs":
+			phases[i].Phases = append(phase.Phases, initPhase{Name: "chain", Needs: names{"certs/apiserver"}, Run: func(ctx context.Context, r *initRun) error {
+				return rotation.VouchWithNextCA(ctx, r.host, r.cfg)
+			}})
 		case "mark-control-plane":
 			phases[i].Run = s.takeOver
 		}
@@ -290,6 +268,9 @@ func (s *restoration) putBack(ctx context.Context, r *initRun) error {
 	if _, err := s.archive.RestoreFiles(ctx, r.host); err != nil {
 		return err
 	}
+	if err := backup.AlignCredentials(ctx, r.host, r.cfg); err != nil {
+		return err
+	}
 	if err := agent.AddServer(ctx, r.host, r.cfg.LocalEndpoint()); err != nil {
 		return err
 	}
@@ -305,7 +286,7 @@ func (s *restoration) takeOver(ctx context.Context, r *initRun) error {
 		if s.move.FromEndpoint != s.move.ToEndpoint {
 			event.Act(ctx, "move the cluster's endpoint from %s to %s", s.move.FromEndpoint, s.move.ToEndpoint)
 		}
-		return nil
+		return s.archive.RestoreTimers(ctx, r.host)
 	}
 	if err := r.watch.Node(ctx, r.admin, r.timeouts.KubeletHealthCheck.Duration); err != nil {
 		return err
@@ -313,6 +294,34 @@ func (s *restoration) takeOver(ctx context.Context, r *initRun) error {
 	if err := s.archive.TakeOver(ctx, r.admin, r.cfg); err != nil {
 		return err
 	}
-	_, err := s.move.Cluster(ctx, r.admin, r.cfg, r.host.Machine.Now())
-	return err
+	if err := s.repairStoredConfig(ctx, r); err != nil {
+		return err
+	}
+	if _, err := s.move.Cluster(ctx, r.admin, r.cfg, r.host.Machine.Now()); err != nil {
+		return err
+	}
+	if err := rotation.EnsureChain(ctx, r.host, r.admin, r.cfg); err != nil {
+		return err
+	}
+	doubled, err := rotation.Stranded(r.host, r.cfg, nil)
+	if s.rotating = len(doubled) > 0; err != nil {
+		return err
+	}
+	return s.archive.RestoreTimers(ctx, r.host)
+}
+
+// repairStoredConfig stores the archive's configuration in place of what was missing or damaged when the backup was made.
+func (s *restoration) repairStoredConfig(ctx context.Context, r *initRun) error {
+	revision, err := uploadconfig.Read(ctx, r.admin)
+	if err != nil {
+		return err
+	}
+	cfg := new(*s.archive.Config)
+	if damage := revision.Into(cfg); !uploadconfig.Repairable(damage) {
+		return nil
+	}
+	if err := revision.StoreKubelet(ctx, r.admin, cfg); err != nil {
+		return err
+	}
+	return revision.StoreCluster(ctx, r.admin, cfg)
 }

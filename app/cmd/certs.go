@@ -135,7 +135,7 @@ func (p *program) certsRequestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			unlock, err := p.lock(command.CommandPath())
+			unlock, err := p.lock(command)
 			if err != nil {
 				return err
 			}

@@ -275,6 +275,14 @@ func (p *program) rotateStatusCommand() *cobra.Command {
 				text += "\nA worker sees only itself. Run this on a control plane for all nodes.\n"
 			}
 		}
+		stranded, err := rotation.Stranded(r.host, r.cfg, s)
+		if err != nil {
+			return err
+		}
+		if len(stranded) > 0 {
+			event.Warn(ctx, "an earlier rotation of %s has not finished, and this node still trusts what it replaced; a new rotation drops that",
+				strings.Join(stranded, ", "))
+		}
 		if structured {
 			return printer.Print(p.Out, status)
 		}

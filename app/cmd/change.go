@@ -17,6 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
@@ -26,6 +27,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/replace"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -39,7 +41,10 @@ type changeRun struct {
 	world
 	// stored is the cluster's configuration as it was found, and cfg the one to reach. Both have this node's own part.
 	stored, cfg *kubeinit.ClusterRuntimeConfig
-	record      nodestate.Record
+	// revision is what stored was read from. damage, if not nil, says why a part of stored had to be rebuilt from this node.
+	revision *uploadconfig.Revision
+	damage   error
+	record   nodestate.Record
 	// pending is what this Node is marked as having yet to apply.
 	pending []string
 	// written is stored, at the version for which this node's files were written.
@@ -85,9 +90,18 @@ func ownKubeconfig(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return kubeinit.KubeletKubeconfig
 }
 
-// openNode reads a running node and its cluster. Unless it is only to look, it first concludes
-// what an interrupted run left, which may be why the API server is down.
+// openNode reads a running node and its cluster. Unless it is only to look, it first finishes or rolls
+// back what an interrupted run left, which may be why the API server is down.
 func (p *program) openNode(ctx context.Context, kubeconfig string, timeouts *v1beta4.Timeouts, look bool) (*changeRun, error) {
+	r, err := p.openDamagedNode(ctx, kubeconfig, timeouts, look)
+	if err == nil && r.damage != nil {
+		return nil, r.damage
+	}
+	return r, err
+}
+
+// openDamagedNode is openNode for a command that can repair the stored configuration.
+func (p *program) openDamagedNode(ctx context.Context, kubeconfig string, timeouts *v1beta4.Timeouts, look bool) (*changeRun, error) {
 	local, err := p.readNode(ctx)
 	if err != nil {
 		return nil, err
@@ -106,12 +120,25 @@ func (p *program) openNode(ctx context.Context, kubeconfig string, timeouts *v1b
 			return nil, err
 		}
 	}
-	if r.stored, err = nodeconfig.Stored(ctx, r.admin, local); err != nil {
+	// The Node comes first, so that each of its marks is for the configuration that is read next, or for an earlier one.
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: local.Node.Name}}
+	registered, err := r.admin.Get(ctx, node)
+	if err == nil {
+		r.revision, err = uploadconfig.Read(ctx, r.admin)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w\n`kubeinit doctor` says what is wrong with this node", err)
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: local.Node.Name}}
-	if found, err := r.admin.Get(ctx, node); err != nil || !found {
-		return nil, cmp.Or(err, fmt.Errorf("the cluster has no Node %s; `systemctl restart kubelet` registers it", node.Name))
+	if !registered {
+		return nil, fmt.Errorf("the cluster has no Node %s; `systemctl restart kubelet` registers it", node.Name)
+	}
+	if r.stored, r.damage, err = nodeconfig.Recover(ctx, p.host, r.revision, local); err != nil {
+		return nil, err
+	}
+	if local.IsControlPlane() {
+		if r.stored.KubeProxy, err = addons.FetchKubeProxy(ctx, r.admin); err != nil {
+			return nil, err
+		}
 	}
 	if r.record, err = nodestate.ReadRecord(p.host); err != nil {
 		return nil, err
@@ -126,6 +153,7 @@ func (p *program) openNode(ctx context.Context, kubeconfig string, timeouts *v1b
 func (r changeRun) in(w world) *changeRun {
 	if r.world = w; r.stored != nil {
 		r.host = w.host.WithEnviron(nodeconfig.Environ(w.host, r.stored))
+		r.revision = r.revision.Clone()
 	}
 	if r.admin = w.connect(w.kubeconfigAt(r.kubeconfig)); r.kubeconfig == kubeinit.AdminKubeconfig {
 		r.admin = w.connect(w.balanced(r.kubeconfig))

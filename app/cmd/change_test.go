@@ -89,11 +89,10 @@ func TestChangesAreMadeOnceAndPlannedInMemory(t *testing.T) {
 	for _, s := range changeScenarios() {
 		s.test(t, func(t *testing.T, s scenario) {
 			h := s.host(t)
-			if before := h.exact(); s.name != "renew" {
-				planned := s.run(h, "--dry-run")
-				expect.Equal(t, h.exact(), before)
-				expect.Lacks(t, planned.stdout+planned.stderr, "PRIVATE KEY", "hunter2")
-			}
+			before := h.exact()
+			planned := s.run(h, "--dry-run")
+			expect.Equal(t, h.exact(), before)
+			expect.Lacks(t, planned.stdout+planned.stderr, "PRIVATE KEY", "hunter2")
 			if first := s.run(h); len(first.changes()) == 0 {
 				t.Fatalf("the first run reports no change:\n%s", first.stderr)
 			}
@@ -107,6 +106,7 @@ func TestChangesAreMadeOnceAndPlannedInMemory(t *testing.T) {
 }
 
 func TestBadFlagIsRolledBackWhereverTheRunDies(t *testing.T) {
+	manySerialRuns(t)
 	synctest.Test(t, func(t *testing.T) {
 		const broken = simulatedSettings + "scheduler: {extraArgs: [{name: broken, value: 'true'}]}"
 		for n := 1; ; n++ {

@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"errors"
 	"path"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
@@ -95,12 +97,23 @@ func (p *program) imagesPullCommand() *cobra.Command {
 		}
 		// The lines of the result keep the order of the list, whichever pull ends first.
 		var pulls []workflow.Phase[struct{}]
-		for _, image := range cfg.Images() {
+		// One failure does not stop the pulls beside it, so the same images are named each time.
+		failures := make([]error, len(cfg.Images()))
+		for i, image := range cfg.Images() {
 			pulls = append(pulls, workflow.Phase[struct{}]{Name: strings.ReplaceAll(path.Base(image), ":", " "), Short: image, Run: func(ctx context.Context, _ struct{}) error {
-				return preflight.Images(p.host, node, names{image}).Run(ctx)
+				if failures[i] = preflight.Images(p.host, node, names{image}).Run(ctx); serial {
+					return failures[i]
+				}
+				if failures[i] != nil {
+					event.Emit(ctx, event.Event{Kind: event.Failed})
+				}
+				return nil
 			}})
 		}
 		if _, err := runWorkflow(ctx, p, pulls, struct{}{}, workflow.Selection{Serial: serial}); err != nil {
+			return err
+		}
+		if err := errors.Join(failures...); err != nil {
 			return err
 		}
 		return p.printf("[config/images] Pulled %s\n", strings.Join(cfg.Images(), "\n[config/images] Pulled "))

@@ -139,7 +139,7 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options in
 		return err
 	}
 	defer unlock()
-	base := initRun{initOptions: options, tokenSpecs: file.Init.BootstrapTokens, givenKey: file.Init.CertificateKey}
+	base := initRun{initOptions: options, tokenSpecs: file.Init.BootstrapTokens, givenKey: file.Init.CertificateKey, hasFile: flags.path != ""}
 	if base.nodeRun, err = p.prepare(ctx, nodestate.Init, only, initFields(file), file.Init.Timeouts); err != nil {
 		return err
 	}

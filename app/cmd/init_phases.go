@@ -4,11 +4,9 @@ import (
 	"context"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
 
@@ -78,12 +76,7 @@ func initPhases(order startOrder) []initPhase {
 		}},
 		{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: step((*initRun).ensureAdminAccess)},
 		{Name: "upload-config", Short: "Store the configuration in the cluster", Needs: names{"admin-access"}, Flags: append(agentFlags(), "cri-socket", "kubeconfig"), Phases: []initPhase{
-			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: func(ctx context.Context, r *initRun) error {
-				if err := agent.EnsureAccess(ctx, r.admin, r.cfg.Agent); err != nil {
-					return err
-				}
-				return uploadconfig.Cluster(ctx, r.admin, r.cfg)
-			}},
+			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: step((*initRun).uploadClusterConfig)},
 			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: step((*initRun).uploadKubeletConfig)},
 		}},
 		{Name: "upload-certs", Short: "Store the CA material for further control planes, if asked to", Needs: names{"admin-access"}, Run: step((*initRun).uploadCertificates),

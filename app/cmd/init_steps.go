@@ -12,12 +12,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
@@ -33,6 +35,8 @@ type initRun struct {
 	tokenSpecs []v1beta4.BootstrapToken
 	givenKey   v1beta4.Secret
 	bundle     addons.Bundle
+	// hasFile means that --config was given.
+	hasFile bool
 
 	// What the run has found or made.
 	tokens    []node.Ensured
@@ -106,8 +110,50 @@ func (r *initRun) ensureAdminAccess(ctx context.Context) error {
 	return kubeconfig.EnsureAdminAccess(ctx, r.host, r.admin, r.superAdmin, r.timeouts.KubernetesAPICall.Duration)
 }
 
+// configToUpload keeps the phase, run alone and with no file, from replacing a running cluster's configuration with the defaults.
+func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
+	if r.whole() || r.hasFile {
+		return r.cfg, nil
+	}
+	if stored, err := uploadconfig.EverStored(ctx, r.admin); !stored {
+		return r.cfg, err
+	}
+	revision, err := uploadconfig.Read(ctx, r.admin)
+	if err != nil {
+		return nil, err
+	}
+	local, err := nodeconfig.FromHost(ctx, r.host)
+	if err != nil {
+		return nil, err
+	}
+	cfg, damage, err := nodeconfig.Recover(ctx, r.host, revision, local)
+	if err != nil {
+		return nil, err
+	}
+	if damage != nil {
+		event.Warn(ctx, "%s\n  It is rebuilt from this node, which does not show the settings under dns and proxy, or how long certificates last.", firstLine(damage))
+	}
+	cfg.UseAgent(cfg.Agent.Or(r.cfg.Agent))
+	return cfg, nil
+}
+
+func (r *initRun) uploadClusterConfig(ctx context.Context) error {
+	cfg, err := r.configToUpload(ctx)
+	if err != nil {
+		return err
+	}
+	if err := agent.EnsureAccess(ctx, r.admin, cfg.Agent); err != nil {
+		return err
+	}
+	return uploadconfig.Cluster(ctx, r.admin, cfg)
+}
+
 func (r *initRun) uploadKubeletConfig(ctx context.Context) error {
-	if err := uploadconfig.Kubelet(ctx, r.admin, r.cfg); err != nil || !marknode.KeepsCRISocket(r.cfg) {
+	cfg, err := r.configToUpload(ctx)
+	if err != nil {
+		return err
+	}
+	if err := uploadconfig.Kubelet(ctx, r.admin, cfg); err != nil || !marknode.KeepsCRISocket(cfg) {
 		return err
 	}
 	if err := r.watch.Node(ctx, r.admin, r.timeouts.KubeletHealthCheck.Duration); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
@@ -36,9 +37,13 @@ func joinPhases(order startOrder) []joinPhase {
 				Flags: discovery("certificate-key")},
 			{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"control-plane-prepare/certs", "control-plane-prepare/kubeconfig"},
 				Flags: names{"apiserver-advertise-address", "apiserver-bind-port", "patches"}, Phases: []joinPhase{
-					{Name: "apiserver", Hidden: true, Needs: order.needs(names{"etcd-join", "control-plane-join/etcd"}, nil), Run: forComponent((*joinRun).writeManifest, kubeinit.APIServer)},
+					{Name: "apiserver", Hidden: true, Run: forComponent((*joinRun).writeManifest, kubeinit.APIServer),
+						Needs: append(order.needs(names{"etcd-join", "control-plane-join/etcd"}, nil), "control-plane-prepare/control-plane/chain")},
 					{Name: "controller-manager", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
 					{Name: "scheduler", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
+					{Name: "chain", Hidden: true, Run: func(ctx context.Context, r *joinRun) error {
+						return rotation.EnsureChain(ctx, r.host, r.admin, r.cfg)
+					}},
 				}},
 		}}),
 		{Name: "agent", Implied: true, Needs: names{"begin", "discovery", "control-plane-prepare/download-certs"}, Run: step((*joinRun).installAgent)},

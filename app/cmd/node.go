@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,7 @@ import (
 func (p *program) nodeCommand() *cobra.Command {
 	flags := &clusterFlags{}
 	var ignored []string
+	var yes bool
 	remove := &cobra.Command{
 		Use:   "remove name",
 		Short: "Clear a dead node's etcd member and Node",
@@ -33,7 +35,16 @@ func (p *program) nodeCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			w := p.world(flags.dryRun, adminPatience)
-			if err := removeNode(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), args[0], ignored); err != nil {
+			ask := func(what string) error {
+				// Scripts were never asked, and have no terminal to answer on.
+				if yes || flags.dryRun || !p.isInteractive() {
+					return nil
+				}
+				p.reporter.Close()
+				_, _ = fmt.Fprintf(p.ErrOut, "This deletes %s.\n", what)
+				return p.confirm("--yes")
+			}
+			if err := removeNode(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), args[0], ignored, ask); err != nil {
 				return err
 			}
 			if w.planning {
@@ -43,11 +54,12 @@ func (p *program) nodeCommand() *cobra.Command {
 		},
 	}
 	flags.add(remove)
+	remove.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask first; it asks only on a terminal")
 	remove.Flags().StringSliceVar(&ignored, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodeReady, EtcdQuorum, or all")
 	return group(&cobra.Command{Use: "node", Short: "Manage the cluster's nodes"}, remove, p.readdressCommand())
 }
 
-func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string, ignored []string) error {
+func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string, ignored []string, ask func(what string) error) error {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	registered, err := cluster.Get(ctx, node)
 	if err != nil {
@@ -77,6 +89,16 @@ func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string
 		}})
 	}
 	if err := preflight.Run(ctx, ignored, checks...); err != nil {
+		return err
+	}
+	var doomed []string
+	if registered {
+		doomed = append(doomed, "the Node "+name+" with its pods")
+	}
+	if index >= 0 {
+		doomed = append(doomed, "the etcd member "+name)
+	}
+	if err := ask(strings.Join(doomed, ", and ")); err != nil {
 		return err
 	}
 	if index >= 0 {

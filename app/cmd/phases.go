@@ -78,7 +78,7 @@ func (t phaseTree[T]) leaf(name, short, path string, flags []string) *cobra.Comm
 
 // runWorkflow runs phases with live progress, and returns what they changed and how long they took.
 func runWorkflow[T any](ctx context.Context, p *program, phases []workflow.Phase[T], data T, selection workflow.Selection) (runReport, error) {
-	selection.Immediate = p.reporter.Live()
+	selection.Immediate, selection.Strict = p.reporter.Live(), !p.dryRun
 	var mu sync.Mutex
 	report := emptyReport()
 	recording := event.WithSink(ctx, func(e event.Event) {

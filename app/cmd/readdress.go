@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -29,7 +32,13 @@ type readdressRun struct {
 	cfg   *kubeinit.ClusterRuntimeConfig
 	move  readdress.Move
 	aside string
+	// abandoned are moves to the same target as move, from where interrupted runs were going. Some files may be there already.
+	abandoned []readdress.Move
+	resuming  bool
 }
+
+// moves ends with the move from where the node began.
+func (r *readdressRun) moves() []readdress.Move { return append(slices.Clone(r.abandoned), r.move) }
 
 func (p *program) readdressCommand() *cobra.Command {
 	var flags askFlags
@@ -61,7 +70,7 @@ func (p *program) readdressCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if r.move.From == r.move.To && r.move.FromEndpoint == r.move.ToEndpoint {
+		if !r.resuming && r.move.From == r.move.To && r.move.FromEndpoint == r.move.ToEndpoint {
 			if replacer := r.replacer(); !flags.dryRun && !r.cfg.IsControlPlane() && replacer.HasWork(ctx) {
 				// A killed run has rewritten the kubelet's files, and not restarted it.
 				return replacer.Settle(ctx)
@@ -119,13 +128,8 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 	}
 	r := &readdressRun{world: p.realWorld(defaultTimeouts().KubernetesAPICall.Duration), cfg: cfg, aside: asideFor(p.host, "readdress")}
 	from, former := cfg.AdvertiseAddress(), kubeconfig.Endpoint(p.host, ownKubeconfig(cfg))
-	if earlier := record.Recovery; record.Unfinished == nodestate.Readdress {
-		from, _ = netip.ParseAddr(earlier.FormerAddress)
-		if to.IsValid() && to.String() != earlier.Address || endpoint != "" && endpoint != earlier.Endpoint {
-			return nil, fmt.Errorf("another move, to %s, has not finished; run `kubeinit node readdress` alone to finish it first", earlier.Address)
-		}
-		to, _ = netip.ParseAddr(earlier.Address)
-		former, endpoint, r.aside = earlier.FormerEndpoint, earlier.Endpoint, earlier.Aside
+	if record.Unfinished == nodestate.Readdress {
+		return r, r.resume(record.Recovery, to, endpoint)
 	}
 	if former == "" {
 		return nil, fmt.Errorf("%s is missing or damaged, so the cluster's endpoint is not known", ownKubeconfig(cfg))
@@ -145,7 +149,37 @@ func (p *program) openReaddress(ctx context.Context, address, endpoint string) (
 		endpoint = readdress.Endpoint(from, to, ":6443", endpoint)
 	}
 	r.move = readdress.NewMove(from, to, former, endpoint)
-	return r, r.checkEndpoint(ctx, record.Unfinished == "")
+	return r, r.checkEndpoint(ctx)
+}
+
+// resume goes on with an interrupted move, or turns it to another target if the host has moved again or another is given.
+func (r *readdressRun) resume(earlier nodestate.Recovery, to netip.Addr, endpoint string) error {
+	from, fromErr := netip.ParseAddr(earlier.FormerAddress)
+	target, targetErr := netip.ParseAddr(earlier.Address)
+	if err := cmp.Or(fromErr, targetErr); err != nil {
+		return fmt.Errorf("%s is damaged: %w", nodestate.RecordPath, err)
+	}
+	if !to.IsValid() && !r.host.Machine.OwnsAddress(target) && r.host.Machine.OwnsAddress(from) {
+		to = from
+	}
+	to, err := newAddress(r.host, target, to)
+	if err != nil {
+		return err
+	}
+	interrupted := readdress.NewMove(from, target, earlier.FormerEndpoint, earlier.Endpoint)
+	if endpoint == "" && earlier.Endpoint != "" {
+		endpoint = readdress.Endpoint(target, to, interrupted.ToEndpoint, "")
+	}
+	r.resuming, r.aside, r.move = true, earlier.Aside, readdress.NewMove(from, to, earlier.FormerEndpoint, endpoint)
+	for _, entry := range append(strings.Fields(earlier.Abandoned), earlier.Address+"="+interrupted.ToEndpoint) {
+		text, formerEndpoint, _ := strings.Cut(entry, "=")
+		address, _ := netip.ParseAddr(text)
+		move := readdress.Move{From: address, To: to, FromEndpoint: formerEndpoint, ToEndpoint: r.move.ToEndpoint, Given: endpoint}
+		if (move.From != move.To || move.FromEndpoint != move.ToEndpoint) && !slices.Contains(r.abandoned, move) {
+			r.abandoned = append(r.abandoned, move)
+		}
+	}
+	return nil
 }
 
 // newAddress returns the given address once it is checked, or else the present one if the host still has it, or else the host's own.
@@ -172,8 +206,8 @@ func newAddress(h *host.Host, from, given netip.Addr) (to netip.Addr, err error)
 }
 
 // checkEndpoint refuses a mistyped endpoint while that can be told: when this node is not what has moved.
-func (r *readdressRun) checkEndpoint(ctx context.Context, beginning bool) error {
-	if m := r.move; !beginning || m.FromEndpoint == m.ToEndpoint || m.From != m.To && r.cfg.IsControlPlane() {
+func (r *readdressRun) checkEndpoint(ctx context.Context) error {
+	if m := r.move; m.FromEndpoint == m.ToEndpoint || m.From != m.To && r.cfg.IsControlPlane() {
 		return nil
 	}
 	if err := r.host.Machine.Probe(ctx, "https://"+r.move.ToEndpoint+"/readyz"); err != nil && !errors.As(err, new(*host.StatusError)) {
@@ -216,27 +250,42 @@ func (r *readdressRun) moveWorker(ctx context.Context) error {
 	}
 	m.WarnOfOthers(ctx, r.host)
 	return r.replacer().Kubelet(ctx, func(ctx context.Context, h *host.Host) error {
-		return errors.Join(kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.KubeletKubeconfig), m.KubeletSettings(ctx, h))
+		if err := kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.KubeletKubeconfig); err != nil {
+			return err
+		}
+		return m.KubeletSettings(ctx, h)
 	})
 }
 
 func (r *readdressRun) moveFiles(ctx context.Context) error {
 	m, replacer := r.move, r.replacer()
+	var abandoned []string
+	for _, move := range r.abandoned {
+		abandoned = append(abandoned, move.From.String()+"="+move.FromEndpoint)
+	}
 	err := nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) {
 		record.Unfinished = nodestate.Readdress
-		record.Recovery = nodestate.Recovery{Aside: r.aside, FormerAddress: m.From.String(), Address: m.To.String(), FormerEndpoint: m.FromEndpoint, Endpoint: m.Given}
+		record.Recovery = nodestate.Recovery{
+			Aside: r.aside, FormerAddress: m.From.String(), Address: m.To.String(), FormerEndpoint: m.FromEndpoint, Endpoint: m.Given,
+			Abandoned: strings.Join(abandoned, " "),
+		}
 	})
-	if err == nil && m.From != m.To {
+	if err == nil && slices.ContainsFunc(r.moves(), func(m readdress.Move) bool { return m.From != m.To }) {
 		err = replacer.Halt(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	m.WarnOfOthers(ctx, r.host)
 	if err := agent.AddServer(ctx, r.host, netip.AddrPortFrom(m.To, uint16(r.cfg.LocalAPIEndpoint.BindPort)).String()); err != nil {
 		return err
 	}
-	return inOrder(ctx, func(ctx context.Context) error { return m.Host(ctx, r.host, r.cfg, r.aside) }, replacer.RestartKubelet, replacer.RefreshAll)
+	for _, move := range r.moves() {
+		move.WarnOfOthers(ctx, r.host)
+		if err := move.Host(ctx, r.host, r.cfg, r.aside); err != nil {
+			return err
+		}
+	}
+	return inOrder(ctx, replacer.RestartKubelet, replacer.RefreshAll)
 }
 
 func (r *readdressRun) moveMember(ctx context.Context) error {
@@ -245,13 +294,20 @@ func (r *readdressRun) moveMember(ctx context.Context) error {
 		asked, cancel := context.WithTimeout(event.Silent(ctx), storedConfigPatience)
 		others, _ := etcd.Endpoints(asked, r.connect(r.kubeconfigAt(kubeinit.AdminKubeconfig)))
 		if cancel(); len(others) > 1 || len(local.Endpoints) > 1 {
-			_ = r.move.Member(event.Silent(ctx), r.host, r.dialEtcd, storedConfigPatience, others...)
+			for _, move := range r.moves() {
+				_ = move.Member(event.Silent(ctx), r.host, r.dialEtcd, storedConfigPatience, others...)
+			}
 		}
 	}
 	if err := health.NewWatch(r.host, r.cfg).Component(ctx, kubeinit.Etcd, r.replacer().Timeout); err != nil {
 		return err
 	}
-	return r.move.Member(ctx, r.host, r.dialEtcd, defaultTimeouts().EtcdAPICall.Duration)
+	for _, move := range r.moves() {
+		if err := move.Member(ctx, r.host, r.dialEtcd, defaultTimeouts().EtcdAPICall.Duration); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // moveCluster asks this node's own API server: a load balancer may not know the new address yet.
@@ -264,6 +320,20 @@ func (r *readdressRun) moveCluster(ctx context.Context) error {
 	admin := r.connect(r.kubeconfigFor(kubeinit.AdminKubeconfig, netip.AddrPortFrom(own, uint16(r.cfg.LocalAPIEndpoint.BindPort)).String()))
 	if r.planning && !r.host.Machine.OwnsAddress(own) {
 		return fmt.Errorf("the ConfigMaps %w", event.ErrUnknown)
+	}
+	for _, move := range r.abandoned {
+		if _, err := move.Cluster(ctx, admin, r.cfg, r.host.Machine.Now()); err != nil {
+			return err
+		}
+		// An interrupted run may have moved these, and not yet the stored endpoint by which Cluster finds them.
+		if move.FromEndpoint != move.ToEndpoint {
+			if err := addons.RepointKubeProxy(ctx, admin, move.FromEndpoint, move.ToEndpoint, r.host.Machine.Now()); err != nil {
+				return err
+			}
+			if err := master.RepointClusterInfo(ctx, admin, move.ToEndpoint); err != nil {
+				return err
+			}
+		}
 	}
 	var err error
 	if r.move, err = r.move.Cluster(ctx, admin, r.cfg, r.host.Machine.Now()); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -105,7 +106,7 @@ func (p *program) runReset(command *cobra.Command, flags *configFlags, kubeconfi
 		return err
 	}
 	if !r.settings.DryRun {
-		unlock, err := p.lock(command.CommandPath())
+		unlock, err := p.lock(command)
 		if err != nil {
 			return err
 		}
@@ -161,8 +162,11 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	if !r.selection.Includes("remove-etcd-member") {
 		return nil
 	}
-	// Erase reports a manifest that cannot be read.
-	local, _ := etcd.ReadLocal(r.host)
+	// Erase reports a damaged manifest. One that the disk has failed to read may be whole.
+	local, err := etcd.ReadLocal(r.host)
+	if errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; to reset without leaving etcd, add --skip-phases=remove-etcd-member", err)
+	}
 	if local == nil {
 		return nil
 	}

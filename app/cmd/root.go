@@ -43,6 +43,10 @@ type program struct {
 	restoreEtcd etcd.Restorer
 	lockPath    string
 	serial      bool
+	// dryRun is set once the command has chosen to change nothing.
+	dryRun bool
+	// stop ends the run, which then fails with the given error.
+	stop context.CancelCauseFunc
 
 	verbosity ui.Verbosity
 	reporter  *ui.Reporter
@@ -67,10 +71,16 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	p.reporter = ui.NewReporter(p.ErrOut, p.name, &p.verbosity)
 	root := p.rootCommand()
 	root.SetArgs(commandLine[1:])
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	p.stop = stop
 	command, _, _ := root.Find(commandLine[1:]) // Executing reports an unknown command.
 	err := checkPasted(command, commandLine[1:])
 	if err == nil {
-		command, err = root.ExecuteContextC(event.WithSink(ctx, p.reporter.Report))
+		command, err = root.ExecuteContextC(event.WithSink(running, p.reporter.Report))
+	}
+	if ctx.Err() == nil && running.Err() != nil {
+		err = context.Cause(running)
 	}
 	p.reporter.Close()
 	switch code, silent := errors.AsType[exitCode](err); {
@@ -113,6 +123,7 @@ func (p *program) rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
 			warnUnused(command, "here: log lines have no headers", headerFlags()...)
+			p.guardReads(command)
 			if rootfs == "" {
 				return nil
 			}

@@ -2,8 +2,10 @@ package cmd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -11,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,6 +56,13 @@ type simulatedHost struct {
 	mirrors bool
 	// turn lets the simulated kubelet act for one phase at a time.
 	turn sync.Mutex
+	// playing is set while it acts, and so spares it the faults that are meant for kubeinit.
+	playing atomic.Bool
+	// fault, if set, is asked before each of kubeinit's requests. part is disk, systemd, runtime, etcd or API.
+	fault func(part string, op fake.Op, subject string) error
+	// ctx, if set, is that of the next runs, and lockPath their lock.
+	ctx      context.Context
+	lockPath string
 }
 
 func newSimulatedCluster(t *testing.T) *simulatedCluster {
@@ -83,16 +93,18 @@ func (c *simulatedCluster) newHost(name, address string) *simulatedHost {
 func (h *simulatedHost) playKubelet(ctx context.Context) {
 	h.turn.Lock()
 	defer h.turn.Unlock()
+	h.playing.Store(true)
+	defer h.playing.Store(false)
 	if unit, _ := h.Systemd.Status(ctx, "kubelet"); !unit.Running {
 		return
 	}
 	name, address := h.Facts.Name, h.Facts.Addresses[0].String()
 	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
-		var pod corev1.Pod
-		if yaml.Unmarshal([]byte(h.Disk.Text(kubeinit.ManifestPath(component))), &pod) != nil || pod.Name == "" {
+		pod := parsePod(h.Disk.Text(kubeinit.ManifestPath(component)))
+		if pod.Name == "" {
 			continue
 		}
-		h.playPod(ctx, component, &pod)
+		h.playPod(ctx, component, pod)
 		if component == kubeinit.Etcd {
 			if h.Disk.Put("/var/lib/etcd/member/wal", ""); len(h.cluster.etcd.List()) == 0 {
 				h.cluster.etcd.AddVoter(name, address)
@@ -105,13 +117,36 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 	h.cluster.publish(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	h.cluster.publish(&discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.11"}}},
+		Ports: []discoveryv1.EndpointPort{{Port: new(int32(6443))}},
 	})
 }
 
-// playPod starts a container unless one runs for this manifest. One with the flag --broken crashes.
+// parsedPods holds manifests by their text: parsing them in each round would be much of the tests' time.
+var parsedPods sync.Map
+
+// parsePod returns a pod without a name for what is no manifest. The result must not be changed.
+func parsePod(text string) *corev1.Pod {
+	if pod, known := parsedPods.Load(text); known {
+		return pod.(*corev1.Pod)
+	}
+	pod := &corev1.Pod{}
+	if yaml.Unmarshal([]byte(text), pod) != nil {
+		pod = &corev1.Pod{}
+	}
+	parsedPods.Store(text, pod)
+	return pod
+}
+
+// playPod starts a container unless one runs for this manifest. One with the flag --broken crashes at once, and one with --late after a while.
 func (h *simulatedHost) playPod(ctx context.Context, component string, manifest *corev1.Pod) {
 	id := fmt.Sprint(component, manifest.Annotations)
 	if present, _ := h.CRI.Containers(ctx, component); len(present) > 0 && present[0].ID == id && present[0].Running {
+		if late := present[0]; slices.Contains(manifest.Spec.Containers[0].Command, "--late=true") && time.Since(late.Created) > 4*time.Second {
+			late.Running, late.Finished, late.ExitCode, late.Log = false, time.Now(), 1, []string{`Error: invalid argument "true" for --late`}
+			h.CRI.SetPod(fake.StaticPod(component, manifest.Annotations), late)
+		}
+		return
+	} else if len(present) > 0 && present[0].ID == id && present[0].ExitCode != 0 && time.Since(present[0].Finished) < 10*time.Second {
 		return
 	}
 	container := host.Container{ID: id, Name: component, Running: true, Created: time.Now()}
@@ -138,7 +173,7 @@ func (h *simulatedHost) playBootstrap() {
 	t := h.cluster.t
 	if own, err := kube.ParseKubeconfig([]byte(h.Disk.Text(kubeinit.KubeletKubeconfig))); err == nil {
 		if _, user := kube.Current(own); !h.Exists(current) {
-			h.Disk.Put(current, string(user.ClientCertificateData)+string(user.ClientKeyData))
+			h.Disk.PutPrivate(current, string(user.ClientCertificateData)+string(user.ClientKeyData))
 		}
 		return
 	}
@@ -155,17 +190,31 @@ func (h *simulatedHost) playBootstrap() {
 	expect.NoError(t, err)
 	keyPEM, err := pki.EncodeKey(key)
 	expect.NoError(t, err)
-	h.Disk.Put(current, string(pki.EncodeCert(cert))+string(keyPEM))
+	h.Disk.PutPrivate(current, string(pki.EncodeCert(cert))+string(keyPEM))
 	server, _ := kube.Current(bootstrap)
 	data, err := clientcmd.Write(*kube.NewKubeconfig("default-cluster", server, "default-auth", &clientcmdapi.AuthInfo{ClientCertificate: current, ClientKey: current}))
 	expect.NoError(t, err)
-	h.Disk.Put(kubeinit.KubeletKubeconfig, string(data))
+	h.Disk.PutPrivate(kubeinit.KubeletKubeconfig, string(data))
 }
 
-// faultyStore fails kubeinit's writes, and leaves those of the simulated kubelet alone.
+// faultyStore fails kubeinit's requests, and leaves those of the simulated kubelet alone.
 type faultyStore struct {
 	kube.Store
 	fault fake.Fault
+}
+
+func (s faultyStore) Get(ctx context.Context, ref kube.Ref) (*unstructured.Unstructured, error) {
+	if err := s.fault(fake.Read, ref.Name); err != nil {
+		return nil, err
+	}
+	return s.Store.Get(ctx, ref)
+}
+
+func (s faultyStore) List(ctx context.Context, ref kube.Ref, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
+	if err := s.fault(fake.Read, ref.Kind.Kind); err != nil {
+		return nil, err
+	}
+	return s.Store.List(ctx, ref, options)
 }
 
 func (s faultyStore) Create(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
@@ -204,17 +253,23 @@ type outcome struct {
 // try runs a command line with a configuration, if any, on stdin. fault, if not nil, is asked before each of its writes.
 func (h *simulatedHost) try(fault func() error, config string, args ...string) outcome {
 	var stdout, stderr bytes.Buffer
-	hook := func(op fake.Op, _ string) error {
-		if op == fake.Read || fault == nil {
+	hook := func(part string) fake.Fault {
+		return func(op fake.Op, subject string) error {
+			switch {
+			case op != fake.Read && fault != nil:
+				return fault()
+			case h.fault != nil && !h.playing.Load():
+				return h.fault(part, op, subject)
+			}
 			return nil
 		}
-		return fault()
 	}
-	h.Disk.Fail, h.Systemd.Fail, h.CRI.Fail, h.cluster.etcd.Fail = hook, hook, hook, hook
+	h.Disk.Fail, h.Systemd.Fail, h.CRI.Fail, h.cluster.etcd.Fail = hook("disk"), hook("systemd"), hook("runtime"), hook("etcd")
+	defer func() { h.Disk.Fail, h.Systemd.Fail, h.CRI.Fail, h.cluster.etcd.Fail = nil, nil, nil, nil }()
 	p := &program{
 		IOStreams: genericiooptions.IOStreams{In: strings.NewReader(config), Out: &stdout, ErrOut: &stderr},
-		host:      h.Host.Host, dialEtcd: h.cluster.etcd.Dial, serial: h.serial,
-		store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook} },
+		host:      h.Host.Host, dialEtcd: h.cluster.etcd.Dial, serial: h.serial, lockPath: h.lockPath,
+		store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook("API")} },
 	}
 	p.restoreEtcd = func(r etcd.Restoration) error { return h.Files.WriteFile(r.Dir+"/member/wal", nil, 0o644) }
 	if config != "" {
@@ -222,7 +277,7 @@ func (h *simulatedHost) try(fault func() error, config string, args ...string) o
 	}
 	// What this run writes is newer than what the last has started.
 	time.Sleep(time.Second)
-	code := p.execute(context.Background(), append([]string{"kubeinit"}, args...))
+	code := p.execute(cmp.Or(h.ctx, context.Background()), append([]string{"kubeinit"}, args...))
 	return outcome{code, stdout.String(), stderr.String()}
 }
 
@@ -234,6 +289,50 @@ func (h *simulatedHost) run(config string, args ...string) outcome {
 	}
 	return o
 }
+
+// do runs a command line that takes no configuration, and must succeed.
+func (h *simulatedHost) do(line string) outcome {
+	h.cluster.t.Helper()
+	return h.run("", strings.Fields(line)...)
+}
+
+// refuse runs a command line that must fail with a message that has the parts.
+func (h *simulatedHost) refuse(config, line string, parts ...string) outcome {
+	h.cluster.t.Helper()
+	o := h.try(nil, config, strings.Fields(line)...)
+	if expect.Contains(h.cluster.t, o.stderr, parts...); o.code == 0 {
+		h.cluster.t.Fatalf("%s has succeeded:\n%s%s", line, o.stdout, o.stderr)
+	}
+	return o
+}
+
+// once calls act when kubeinit first makes a request for a subject, and fails that request if act returns an error.
+func (h *simulatedHost) once(op fake.Op, subject string, act func() error) {
+	var done atomic.Bool
+	h.fault = func(_ string, o fake.Op, s string) error {
+		if o == op && s == subject && !done.Swap(true) {
+			return act()
+		}
+		return nil
+	}
+}
+
+// dieAt runs a command line of which every write fails, from the first to a subject on.
+func (h *simulatedHost) dieAt(subject, config, line string) {
+	h.cluster.t.Helper()
+	var dead atomic.Bool
+	h.fault = func(_ string, op fake.Op, s string) error {
+		if op != fake.Read && (dead.Load() || s == subject) {
+			dead.Store(true)
+			return errInjected
+		}
+		return nil
+	}
+	h.refuse(config, line, errInjected.Error())
+	h.fault = nil
+}
+
+var errInjected = errors.New("injected failure")
 
 // exact is everything that a run can change, byte for byte.
 func (h *simulatedHost) exact() string {
@@ -255,7 +354,7 @@ func (h *simulatedHost) meaning() map[string]string {
 	for path, file := range h.Disk.Snapshot() {
 		// A run that goes on may set more aside.
 		if !file.Mode.IsDir() && !instant.MatchString(path) {
-			state[path] = file.Mode.String() + " " + instant.ReplaceAllString(describeFile(file.Data), "INSTANT")
+			state[path] = fmt.Sprint(file.Mode, file.UID, file.GID, " ") + instant.ReplaceAllString(describeFile(file.Data), "INSTANT")
 		}
 	}
 	for name, object := range h.cluster.store.Snapshot() {
@@ -299,4 +398,12 @@ func describeFile(text string) string {
 
 func describeCertificate(c *x509.Certificate) string {
 	return fmt.Sprint(c.Subject, " from ", c.Issuer, c.DNSNames, c.IPAddresses, c.ExtKeyUsage)
+}
+
+// manySerialRuns keeps a test out of the run with the race detector, which has -short and would only slow it.
+func manySerialRuns(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes many serial runs")
+	}
+	t.Parallel()
 }

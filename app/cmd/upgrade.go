@@ -13,6 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/upgrade"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -200,7 +201,12 @@ func (p *program) runUpgrade(command *cobra.Command, flags *configFlags, r *upgr
 	if dryRun {
 		r.changeRun = *r.in(p.world(true, 0))
 	}
-	if _, err := runWorkflow(ctx, p, phases, r, r.selection); err != nil {
+	_, err = runWorkflow(ctx, p, phases, r, r.selection)
+	if ctx.Err() == nil {
+		// This attempt is over either way, so the next makes its own backup.
+		err = errors.Join(err, nodestate.SetUpgradeBackup(ctx, r.host, ""))
+	}
+	if err != nil {
 		return resumable(err)
 	}
 	switch {
@@ -235,7 +241,10 @@ func (p *program) reviewUpgrade(ctx context.Context, r *upgradeRun, dryRun bool)
 		return err
 	}
 	_, _ = fmt.Fprintf(p.ErrOut, "This upgrades the cluster from %s to %s, beginning with %s.\n", r.stored.Release(), r.cfg.Release(), r.cfg.Node.Name)
-	return p.confirm("--yes")
+	if err := p.confirm("--yes"); err != nil {
+		return err
+	}
+	return r.checkRevision(ctx)
 }
 
 func (p *program) printStoredConfig(stored *kubeinit.ClusterRuntimeConfig, asked *bool) error {

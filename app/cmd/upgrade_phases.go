@@ -22,10 +22,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/upgrade"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -77,8 +77,12 @@ func upgradePhases(first bool) []upgradePhase {
 	return []upgradePhase{
 		preflight, controlPlane,
 		{Name: "upload-config", Short: "Store the configuration with its new version", Phases: []upgradePhase{
-			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: func(ctx context.Context, r *upgradeRun) error { return uploadconfig.Cluster(ctx, r.admin, r.cfg) }},
-			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: func(ctx context.Context, r *upgradeRun) error { return uploadconfig.Kubelet(ctx, r.admin, r.cfg) }},
+			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: func(ctx context.Context, r *upgradeRun) error {
+				return r.revision.StoreCluster(ctx, r.admin, r.cfg)
+			}},
+			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: func(ctx context.Context, r *upgradeRun) error {
+				return r.revision.StoreKubelet(ctx, r.admin, r.cfg)
+			}},
 		}},
 		kubeletConfig,
 		{Name: "bootstrap-token", Short: "Bring the access that nodes join with up to date", Run: func(ctx context.Context, r *upgradeRun) error { return node.AllowJoin(ctx, r.admin) }},
@@ -185,28 +189,34 @@ func (r *upgradeRun) aside() string {
 	return kubeinit.TmpDir + "/kubeinit-before-" + r.cfg.Release().String()
 }
 
-// save makes a backup before a change of version. A run that goes on within a day makes no second one, of a cluster that is half upgraded.
+// save makes a backup before a change of version. Only a run that resumes an interrupted one at once goes on with that run's backup.
 func (r *upgradeRun) save(ctx context.Context) error {
+	const resumeWithin = time.Hour
 	if err := r.host.KeepCopies(r.aside(), kubeinit.ManifestsDir); err != nil {
 		return err
 	}
-	names, err := r.host.List(kubeinit.TmpDir)
-	recent := slices.ContainsFunc(names, func(name string) bool {
-		file := kubeinit.TmpDir + "/" + name
-		made, _ := r.host.Files.ModTime(file)
-		return strings.HasPrefix(file, r.aside()+"-2") && time.Since(made) < 24*time.Hour
-	})
+	made, err := r.host.Files.ModTime(r.record.UpgradeBackup)
+	resumed := err == nil && strings.HasPrefix(r.record.UpgradeBackup, r.aside()+"-2") && time.Since(made).Abs() < resumeWithin
 	etcdChanges := r.upgradesEtcd() && !r.keepsEtcdTag() && nodeconfig.Image(r.host, kubeinit.Etcd) != r.cfg.EtcdImage()
+	behind := slices.ContainsFunc([]string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler}, func(component string) bool {
+		running, err := release.OfImage(nodeconfig.Image(r.host, component))
+		return err == nil && running != r.cfg.Release()
+	})
 	switch {
-	case err != nil || recent || r.from == r.cfg.Release() && !etcdChanges:
-		return err
+	case resumed:
+		event.Note(ctx, "this resumes an interrupted upgrade, whose backup is %s", r.record.UpgradeBackup)
+		return nil
+	case r.from == r.cfg.Release() && !behind && !etcdChanges:
+		return nil
 	case !r.runs(kubeinit.Etcd):
 		event.Note(ctx, "etcd is external, so no snapshot is taken")
 		return nil
 	}
 	options := backup.Options{Path: r.aside() + "-" + r.host.Timestamp() + ".tar.gz", PatchesDir: r.patchesDir, Environ: r.host.Machine.Environ()}
-	_, err = backup.Create(ctx, r.host, r.dialEtcd, r.stored, options)
-	return err
+	if _, err := backup.Create(ctx, r.host, r.dialEtcd, r.stored, options); err != nil {
+		return err
+	}
+	return nodestate.SetUpgradeBackup(ctx, r.host, options.Path)
 }
 
 // renewCertificates passes over those of the last day once the API server is upgraded: a run that
@@ -261,7 +271,10 @@ func (r *upgradeRun) writeKubeletFiles(ctx context.Context) error {
 		return err
 	}
 	// The kubelet is restarted when its package is upgraded.
-	return errors.Join(kubelet.AssumeCurrent(ctx, r.host), r.recordPatches(ctx))
+	if err := kubelet.AssumeCurrent(ctx, r.host); err != nil {
+		return err
+	}
+	return r.recordPatches(ctx)
 }
 
 func afterLastControlPlane(addon string, update func(*changeRun, context.Context) error) func(context.Context, *upgradeRun) error {

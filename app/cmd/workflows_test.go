@@ -1,12 +1,10 @@
 package cmd
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -19,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// The five tests in this file hold for every phase of every workflow.
+// The tests in this file and in crash_test.go hold for every phase of every workflow.
 
 const (
 	simulatedKey  = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
@@ -153,39 +151,6 @@ func TestDryRunChangesNothingAndListsTheRealRun(t *testing.T) {
 		expect.Equal(t, planned.changes(), actual.changes())
 		expect.Lacks(t, planned.stdout+planned.stderr+actual.stderr, "0123456789abcdef", simulatedKey, "PRIVATE KEY")
 	})
-}
-
-// From the nth on, every write fails, as if the process had died there.
-func TestFailureAfterAnyWriteConverges(t *testing.T) {
-	for _, s := range append(scenarios(), changeScenarios()...) {
-		s.test(t, failAfterEachWrite)
-	}
-}
-
-func failAfterEachWrite(t *testing.T, s scenario) {
-	want := s.result(t)
-	for n := int32(1); !t.Failed(); n++ {
-		h := s.host(t)
-		h.serial = true
-		var writes atomic.Int32
-		first := h.try(func() error {
-			if writes.Add(1) >= n {
-				return errors.New("injected failure")
-			}
-			return nil
-		}, s.config, s.command...)
-		if writes.Load() < n {
-			if n < 5 || first.code != 0 {
-				t.Errorf("the run has only %d writes:\n%s", n-1, first.stderr)
-			}
-			return
-		}
-		second := h.try(nil, s.config, s.command...)
-		expect.Equal(t, h.meaning(), want)
-		if t.Failed() || second.code != 0 {
-			t.Errorf("after a failure at write %d:\n%s\nthe second run says:\n%s", n, first.stderr, second.stderr)
-		}
-	}
 }
 
 func TestPhaseByPhaseEqualsWholeRun(t *testing.T) {

@@ -1,10 +1,13 @@
 package cmd
 
 import (
+	"slices"
 	"time"
 
+	"github.com/spf13/cobra"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/kubeinit/kubeinit/app/cmd/internal/readguard"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -39,6 +42,7 @@ func (p *program) planWorld(newCluster bool) world {
 
 func (p *program) world(dryRun bool, patience time.Duration) world {
 	if dryRun {
+		p.dryRun = true
 		p.reporter.Plan()
 		return p.planWorld(false)
 	}
@@ -60,4 +64,16 @@ func (w world) kubeconfigFor(path, endpoint string) kube.Loader {
 		}
 		return config, err
 	}
+}
+
+// guardReads stops the run at a failed read of the disk, but for the commands that must work on a broken host.
+func (p *program) guardReads(command *cobra.Command) {
+	for ; command != nil; command = command.Parent() {
+		if slices.Contains(names{"reset", "doctor", "agent", "check-expiration"}, command.Name()) && command.Parent().Name() != "phase" {
+			return
+		}
+	}
+	guarded := *p.host
+	guarded.Files = readguard.Watch(guarded.Files, p.stop)
+	p.host = &guarded
 }

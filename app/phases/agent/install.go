@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +72,12 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 		return nil
 	}
 	kubeletDir := path.Dir(config.KubeletCertificate)
-	if err := cmp.Or(h.EnsureDir(configDir, 0o700), h.EnsureDir(stateDir, 0o700), h.EnsureDir(kubeinit.KubeletDir, 0o700), h.EnsureDir(kubeletDir, 0o755)); err != nil {
+	for _, dir := range []string{configDir, stateDir, kubeinit.KubeletDir} {
+		if err := h.EnsureDir(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	if err := h.EnsureDir(kubeletDir, 0o755); err != nil {
 		return err
 	}
 	if known, _ := Servers(h); len(known) == 0 {
@@ -94,7 +98,10 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 	if err := refresh(ctx, h, cfg, config, options.CA); err != nil {
 		return err
 	}
-	if err := cmp.Or(h.EnsureFile(ctx, jsonFile(configPath, config)), h.EnsureFile(ctx, unit)); err != nil {
+	if err := h.EnsureFile(ctx, jsonFile(configPath, config)); err != nil {
+		return err
+	}
+	if err := h.EnsureFile(ctx, unit); err != nil {
 		return err
 	}
 	if status.Running && status.Enabled && bytes.Equal(present, unit.Data) {

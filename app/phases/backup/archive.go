@@ -4,7 +4,6 @@ package backup
 import (
 	"archive/tar"
 	"bufio"
-	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"encoding/json"
@@ -19,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -58,6 +58,8 @@ type Index struct {
 	Agent   kubeinit.AgentOptions `json:"agent,omitzero"`
 	// Servers are the API servers that its agent knew.
 	Servers []string `json:"servers,omitempty"`
+	// Timers are those that were enabled on it.
+	Timers []timer.Job `json:"timers,omitempty"`
 }
 
 // Archive is all of a backup but the bytes of its snapshot.
@@ -116,14 +118,22 @@ func (a *Archive) write(out io.Writer, recipients []age.Recipient, snapshot func
 		return err
 	}
 	settings, err := (&config.File{Cluster: a.Config.Cluster, Kubelet: a.Config.Kubelet}).YAML(v1beta4.KindCluster, v1beta4.KindKubelet)
-	problems := []error{err, w.add(indexEntry, 0o600, append(index, '\n')), w.add(configEntry, 0o600, settings)}
+	if err != nil {
+		return err
+	}
+	entries := []host.File{{Path: indexEntry, Mode: 0o600, Data: append(index, '\n')}, {Path: configEntry, Mode: 0o600, Data: settings}}
 	for _, file := range a.Files {
-		problems = append(problems, w.add(filesPrefix+file.Path, file.Mode, file.Data))
+		entries = append(entries, host.File{Path: filesPrefix + file.Path, Mode: file.Mode, Data: file.Data})
 	}
 	for _, patch := range a.Patches {
-		problems = append(problems, w.add(patchesPrefix+patch.Path, patch.Mode, patch.Data))
+		entries = append(entries, host.File{Path: patchesPrefix + patch.Path, Mode: patch.Mode, Data: patch.Data})
 	}
-	if err = cmp.Or(problems...); err == nil && snapshot != nil {
+	for _, entry := range entries {
+		if err := w.add(entry.Path, entry.Mode, entry.Data); err != nil {
+			return err
+		}
+	}
+	if snapshot != nil {
 		err = snapshot(func(size int64) (io.Writer, error) {
 			a.SnapshotSize = size
 			return w.begin(snapshotEntry, 0o600, size)
@@ -136,5 +146,13 @@ func (a *Archive) write(out io.Writer, recipients []age.Recipient, snapshot func
 	for i, name := range w.names {
 		sums += sumLine(name, w.hashes[i])
 	}
-	return cmp.Or(w.add(sumsEntry, 0o600, []byte(sums)), w.tar.Close(), compressed.Close(), buffered.Flush())
+	if err := w.add(sumsEntry, 0o600, []byte(sums)); err != nil {
+		return err
+	}
+	for _, finish := range []func() error{w.tar.Close, compressed.Close, buffered.Flush} {
+		if err := finish(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

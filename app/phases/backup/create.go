@@ -26,6 +26,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -50,6 +51,13 @@ func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubein
 		Node: cfg.Node.Name, Address: cfg.LocalAPIEndpoint.AdvertiseAddress, Port: cfg.LocalAPIEndpoint.BindPort, KubeletArgs: cfg.Node.KubeletExtraArgs,
 	}}
 	a.Servers, _ = agent.Servers(h) // A backup is worth more than this list.
+	for _, name := range timer.Names() {
+		if job, err := timer.Installed(ctx, h, name); err != nil {
+			event.Warn(ctx, "%s.timer is not saved: %v", name, err)
+		} else if job != nil {
+			a.Timers = append(a.Timers, *job)
+		}
+	}
 	if err := a.gather(ctx, h, options.PatchesDir); err != nil {
 		return nil, err
 	}
@@ -202,21 +210,30 @@ func NameIn(h *host.Host, dir, node string, encrypted bool) string {
 	return filepath.Join(dir, name)
 }
 
-// Prune deletes all but the newest of one node's backups in a folder, and what killed runs left. It knows them by the names that NameIn gives.
+// Prune deletes all but the newest of one node's backups in a directory, and what killed runs left. It knows them by
+// the names that NameIn gives. One that is dated in the future is neither counted nor deleted, since its age is unknown.
 func Prune(ctx context.Context, h *host.Host, dir, node string, keep int) error {
 	names, err := h.List(dir)
 	if err != nil {
 		return err
 	}
-	ours := regexp.MustCompile(`^\.?` + regexp.QuoteMeta(namePrefix+node) + `-\d{8}T\d{6}Z\.tar\.gz(\.age)?(\.kubeinit)?$`)
+	ours := regexp.MustCompile(`^(\.?)` + regexp.QuoteMeta(namePrefix+node) + `-(\d{8}T\d{6}Z)\.tar\.gz(?:\.age)?(\.kubeinit)?$`)
+	now, newest := h.Timestamp(), ""
 	for _, name := range slices.Backward(names) {
-		if !ours.MatchString(name) {
+		match := ours.FindStringSubmatch(name)
+		if match == nil {
 			continue
 		}
-		if keep > 0 && strings.HasPrefix(name, namePrefix) {
-			keep--
-		} else if err := h.Remove(ctx, filepath.Join(dir, name)); err != nil {
-			return err
+		switch made, whole := match[2], match[1] == "" && match[3] == ""; {
+		case whole && made > now:
+			event.Warn(ctx, "%s is dated in the future, so it is kept and not counted; check the clock, or remove it", filepath.Join(dir, name))
+		case whole && (keep > 0 || made == newest):
+			// Either of two from the same second may be the one that was just made.
+			keep, newest = keep-1, cmp.Or(newest, made)
+		default:
+			if err := h.Remove(ctx, filepath.Join(dir, name)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"filippo.io/age"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -195,6 +197,11 @@ func (r *reader) finish() error {
 		return err
 	}
 	a := &r.archive
+	for _, job := range a.Timers {
+		if !slices.Contains(timer.Names(), job.Name) || len(job.Command) < 2 || strings.ContainsFunc(job.Description, unicode.IsControl) {
+			return fmt.Errorf("its timer %q is not one of kubeinit's", job.Name)
+		}
+	}
 	a.Config = &kubeinit.ClusterRuntimeConfig{
 		Cluster: file.Cluster, Kubelet: file.Kubelet, Agent: a.Agent, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
 		LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: a.Address, BindPort: a.Port},

@@ -15,11 +15,14 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
+	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -82,11 +85,15 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 		// The kubelet would prefer its own certificate, which may be of another CA or for another name.
 		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath(), cfg.KubeletServerCertPath())
 	}
-	for _, shared := range certs.Shared(cfg) {
-		if !a.holds(shared.Path) {
-			removed = append(removed, shared.Path)
-		}
+	// What a later rotation has made does not go with the archive's CAs.
+	others := []string{controlplane.SignerPath(cfg)}
+	for _, authority := range rotation.Authorities() {
+		others = append(others, rotation.NextKeyPath(cfg, authority))
 	}
+	for _, shared := range certs.Shared(cfg) {
+		others = append(others, shared.Path)
+	}
+	removed = append(removed, slices.DeleteFunc(others, a.holds)...)
 	kept := append(kubeconfig.Paths(), cfg.Cluster.CertificatesDir, RestoredPatchesDir, kubeinit.KubeletConfigFile, kubeinit.KubeletFlagsFile)
 	for _, file := range a.Files {
 		kept = append(kept, file.Path)
@@ -113,7 +120,17 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 	}
 	dataDir := cfg.Cluster.Etcd.Local.DataDir
 	staging, member := path.Join(dataDir, "kubeinit-restore"), path.Join(dataDir, "member")
-	if err := cmp.Or(h.Files.RemoveAll(staging), h.EnsureDir(dataDir, 0o700), h.EnsureDir(staging, 0o700)); err != nil {
+	if err := h.Files.RemoveAll(staging); err != nil {
+		return err
+	}
+	for _, dir := range []string{dataDir, staging} {
+		if err := h.EnsureDir(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	// Whoever has been given etcd's directory is to own the restored data too.
+	owner, err := h.Files.Access(dataDir)
+	if err != nil {
 		return err
 	}
 	// It would otherwise fill the disk that a failure may have been about.
@@ -123,7 +140,7 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		Snapshot: path.Join(staging, snapshotEntry), Dir: path.Join(staging, "data"), Name: cmp.Or(name, cfg.Node.Name), PeerURL: etcd.PeerURL(cfg),
 		Token: "kubeinit-restore-" + h.Timestamp(), Bump: revisionBump(h.Machine.Now().Sub(a.Created)),
 	}
-	err := h.Files.WriteStream(restoration.Snapshot, 0o600, func(w io.Writer) error {
+	err = h.Files.WriteStream(restoration.Snapshot, 0o600, func(w io.Writer) error {
 		again, err := source.read(ctx, h, w)
 		if err == nil && again.Digest != a.Digest {
 			return fmt.Errorf("%s has changed since it was checked", source.Path)
@@ -131,7 +148,9 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		return err
 	})
 	if err == nil && restore != nil {
-		err = restore(restoration)
+		if err = restore(restoration); err == nil {
+			err = staticpod.HandOverTree(event.Quiet(ctx), h, restoration.Dir, owner)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("restore etcd's data: %w", err)
@@ -189,6 +208,28 @@ func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kube
 			_, err = cluster.DeleteNow(event.Quiet(ctx), &pods[i])
 		}
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RestoreTimers enables the saved node's timers, with this binary. One that this host has already stays as it is.
+func (a *Archive) RestoreTimers(ctx context.Context, h *host.Host) error {
+	for _, job := range a.Timers {
+		present, err := timer.Read(ctx, h, job.Name)
+		if err != nil {
+			return err
+		}
+		if present.Enabled {
+			continue
+		}
+		self, err := h.Machine.Executable()
+		if err != nil {
+			return err
+		}
+		job.Command = append([]string{self}, job.Command[1:]...)
+		if err := job.Ensure(ctx, h); err != nil {
 			return err
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
 
@@ -164,41 +163,6 @@ func (c Cert) ensureLeaf(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 		return err
 	}
 	return h.EnsureFile(ctx, File(base+".crt", ca.Chain(cert, certPEM), problem.Error()))
-}
-
-// ChangeNames issues a leaf again, for the same key and the same span, if it has a name to drop or lacks one to add.
-func (c Cert) ChangeNames(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, drop string, add ...string) error {
-	base := cfg.CertPath(c.File)
-	certPEM, keyPEM, err := readPair(h, base)
-	if err != nil {
-		return err
-	}
-	chain, certErr := certutil.ParseCertsPEM(certPEM)
-	key, keyErr := pki.ParseKey(keyPEM)
-	if certErr != nil || keyErr != nil {
-		return fmt.Errorf("%s.crt or its key is missing or damaged; `kubeinit init phase certs %s` issues it again", base, c.Name)
-	}
-	id := pki.IdentityOf(chain[0])
-	had := slices.Sorted(slices.Values(id.Names))
-	id.Names = append(slices.DeleteFunc(id.Names, func(name string) bool { return name == drop }), add...)
-	if slices.Sort(id.Names); slices.Equal(slices.Compact(slices.Clone(id.Names)), had) {
-		return nil
-	}
-	ca, err := LoadCA(h, cfg, c.Issuer)
-	if err != nil {
-		return err
-	}
-	if ca.Key == nil {
-		if ca.Check(certPEM, keyPEM, id, h.Machine.Now()) == nil {
-			return nil
-		}
-		return fmt.Errorf("%s.crt must cover %s; the CA is external, so have it issue a new one", base, strings.Join(add, ", "))
-	}
-	cert, err := ca.Issue(id, key, h.Machine.Now(), chain[0].NotAfter.Sub(chain[0].NotBefore))
-	if err != nil {
-		return err
-	}
-	return h.EnsureFile(ctx, File(base+".crt", ca.Chain(cert, certPEM), "for the new address"))
 }
 
 // File returns a file of certificates, which a diff shows by their meaning.

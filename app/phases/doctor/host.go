@@ -182,5 +182,9 @@ func (n *Node) examineComponents(ctx context.Context) []Finding {
 	if reach != nil {
 		reach = fmt.Errorf("the cluster cannot be reached with %s: %w", n.kubeconfig, reach)
 	}
-	return append(findings, finding("API", "reached with "+n.kubeconfig, mayPass(reach)))
+	stored := n.configErr
+	if reach != nil {
+		stored = errNoCluster
+	}
+	return append(findings, finding("API", "reached with "+n.kubeconfig, mayPass(reach)), finding("StoredConfiguration", "", stored))
 }

@@ -33,6 +33,8 @@ type Node struct {
 	kubeconfig string
 	// clusterErr says why the cluster cannot be asked.
 	clusterErr error
+	// configErr says why its stored configuration cannot be used.
+	configErr error
 }
 
 // Find works out a node's configuration from its own files, and from the cluster if that answers.
@@ -78,7 +80,8 @@ func (n *Node) isNode() bool { return n.state.Stage != nodestate.Fresh || n.stat
 
 func (n *Node) readCluster(ctx context.Context) error {
 	stored, err := uploadconfig.Fetch(ctx, n.cluster)
-	if errors.Is(err, uploadconfig.ErrNotStored) {
+	if uploadconfig.Repairable(err) {
+		n.configErr = err
 		return nil
 	}
 	if err != nil {

@@ -52,7 +52,10 @@ func (j Joiner) Join(ctx context.Context) error {
 		if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) {
 			return write(ctx, j.Host, cfg, j.Options, j.initialCluster(members))
 		}
-		return errors.Join(EnsureLocal(ctx, j.Host, cfg, j.Options), joinTurn(cfg.Node.Name, PeerURL(cfg), membership).End(ctx, j.Cluster))
+		if err := EnsureLocal(ctx, j.Host, cfg, j.Options); err != nil {
+			return err
+		}
+		return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).End(ctx, j.Cluster)
 	}
 	return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).Run(ctx, j.Host, j.Cluster, func(ctx context.Context) error {
 		return j.learnAndVote(ctx, membership)

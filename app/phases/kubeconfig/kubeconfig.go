@@ -110,7 +110,7 @@ func (f File) Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 		problems = append(problems, fmt.Errorf("its server is %s, not %s", presentCluster.Server, servers[0]))
 		cluster.Server = servers[0]
 	}
-	if !pki.SharesCert(presentCluster.CertificateAuthorityData, ca.PEM) {
+	if !ca.TrustedBy(presentCluster.CertificateAuthorityData) {
 		problems = append(problems, errors.New("it does not trust the cluster's CA"))
 		cluster.CertificateAuthority, cluster.CertificateAuthorityData = "", ca.PEM
 	}

@@ -53,8 +53,10 @@ func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 		}
 	}
 	// The kubelet watches the manifests folder only if it exists.
-	if err := errors.Join(h.EnsureDir(kubeinit.KubeletDir, 0o700), h.EnsureDir(kubeinit.ManifestsDir, 0o700)); err != nil {
-		return err
+	for _, dir := range []string{kubeinit.KubeletDir, kubeinit.ManifestsDir} {
+		if err := h.EnsureDir(dir, 0o700); err != nil {
+			return err
+		}
 	}
 	for _, file := range inputs {
 		if err := h.EnsureFile(ctx, file); err != nil {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -24,12 +25,16 @@ const (
 	PendingAgent        = "agent"
 )
 
+// PendingRemoval begins a part that goes on with CERTIFICATE=NAME: a name that has been taken out of
+// the configuration, and that a control plane has yet to take out of that certificate.
+const PendingRemoval = "remove-name:"
+
 // Pending returns the parts of the stored configuration that a Node has yet to apply.
 func Pending(node *corev1.Node) []string {
 	return strings.FieldsFunc(node.Annotations[pendingAnnotation], func(r rune) bool { return r == ',' })
 }
 
-// MarkPending notes parts on each Node but one. PendingControlPlane is for control planes alone.
+// MarkPending notes parts on each Node but one. PendingControlPlane and PendingRemoval are for control planes alone.
 func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, parts []string) error {
 	if len(parts) == 0 {
 		return nil
@@ -39,18 +44,35 @@ func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, part
 		return err
 	}
 	for _, node := range nodes {
-		pending := slices.DeleteFunc(slices.Concat(Pending(&node), parts), func(part string) bool { return part == PendingControlPlane && !IsControlPlane(&node) })
-		if slices.Sort(pending); node.Name == except || len(pending) == 0 {
+		add := slices.DeleteFunc(slices.Clone(parts), func(part string) bool {
+			return !IsControlPlane(&node) && (part == PendingControlPlane || strings.HasPrefix(part, PendingRemoval))
+		})
+		if node.Name == except || len(add) == 0 {
 			continue
 		}
-		if err := Annotate(event.Quiet(ctx), cluster, node.Name, pendingAnnotation, strings.Join(slices.Compact(pending), ",")); err != nil && !apierrors.IsNotFound(err) {
+		if err := EditPending(ctx, cluster, node.Name, add, nil); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
 	return nil
 }
 
+// EditPending adds parts to a Node and removes others. The rest stay, whoever has noted them meanwhile.
+func EditPending(ctx context.Context, cluster *kube.Cluster, name string, add, remove []string) error {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return cluster.Edit(event.Quiet(ctx), node, func() error {
+		if parts := sets.List(sets.New(Pending(node)...).Insert(add...).Delete(remove...)); len(parts) > 0 {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, pendingAnnotation, strings.Join(parts, ","))
+		} else {
+			delete(node.Annotations, pendingAnnotation)
+		}
+		return nil
+	})
+}
+
 // ClearPending notes that a Node matches the stored configuration.
+//
+// Deprecated: It also clears the parts that were noted after the caller read the Node. Use EditPending.
 func ClearPending(ctx context.Context, cluster *kube.Cluster, name string) error {
 	return Annotate(event.Quiet(ctx), cluster, name, pendingAnnotation, "")
 }

@@ -42,6 +42,8 @@ type Record struct {
 	EtcdDataDir string `json:"etcdDataDir,omitempty"`
 	// Recovery is kept by an unfinished Restore or Readdress.
 	Recovery Recovery `json:"recovery,omitzero"`
+	// UpgradeBackup is the archive that an upgrade has made, until that attempt succeeds, fails or is rolled back.
+	UpgradeBackup string `json:"upgradeBackup,omitempty"`
 }
 
 // Recovery is what a recovery has read from files that it then replaces.
@@ -55,6 +57,8 @@ type Recovery struct {
 	FormerAddress  string `json:"formerAddress,omitempty"`
 	FormerEndpoint string `json:"formerEndpoint,omitempty"`
 	Endpoint       string `json:"endpoint,omitempty"`
+	// Abandoned lists the targets that a readdress has given up for another, as ADDRESS=ENDPOINT with spaces between.
+	Abandoned string `json:"abandoned,omitempty"`
 	// Restored is the digest of the backup whose data is in etcd's folder.
 	Restored string `json:"restored,omitempty"`
 }
@@ -99,4 +103,12 @@ func UpdateRecord(ctx context.Context, h *host.Host, change func(*Record)) error
 		return err
 	}
 	return h.EnsureFile(event.Quiet(ctx), host.File{Path: RecordPath, Data: append(data, '\n'), Mode: 0o644})
+}
+
+// SetUpgradeBackup records the archive of the upgrade that is under way, or with "" that there is none.
+func SetUpgradeBackup(ctx context.Context, h *host.Host, path string) error {
+	if record, err := ReadRecord(h); err != nil || record.UpgradeBackup == path {
+		return err
+	}
+	return UpdateRecord(ctx, h, func(record *Record) { record.UpgradeBackup = path })
 }

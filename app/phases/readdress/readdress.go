@@ -94,10 +94,10 @@ func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunti
 	local := func(address netip.Addr) string {
 		return netip.AddrPortFrom(address, uint16(cfg.LocalAPIEndpoint.BindPort)).String()
 	}
-	err := cmp.Or(
-		kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig),
-		kubeconfig.Repoint(ctx, h, local(m.From), local(m.To), kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig, kubeinit.KubeletKubeconfig),
-	)
+	if err := kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig); err != nil {
+		return err
+	}
+	err := kubeconfig.Repoint(ctx, h, local(m.From), local(m.To), kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig, kubeinit.KubeletKubeconfig)
 	if err == nil && m.FromEndpoint != local(m.To) {
 		err = kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeconfig.Paths()...)
 	}
@@ -164,10 +164,16 @@ func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, pa
 // Cluster rewrites the ConfigMaps, and restarts kube-proxy if the endpoint has moved. It returns the
 // move as the cluster has made it: the endpoint is the stored one, wherever this node's admin.conf leads.
 func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterRuntimeConfig, now time.Time) (Move, error) {
-	stored, err := uploadconfig.FetchCluster(ctx, cluster)
+	revision, err := uploadconfig.Read(ctx, cluster)
 	if err != nil {
 		return m, err
 	}
+	// Only the ClusterConfiguration has to be whole.
+	cfg := &kubeinit.ClusterRuntimeConfig{}
+	if err := revision.Into(cfg); cfg.Cluster.KubernetesVersion == "" {
+		return m, err
+	}
+	stored := cfg.Cluster
 	port := local.LocalAPIEndpoint.BindPort
 	former := (&kubeinit.ClusterRuntimeConfig{Cluster: stored, LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: m.From.String(), BindPort: port}}).Endpoint()
 	made := NewMove(m.From, m.To, former, m.Given)
@@ -188,7 +194,7 @@ func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeini
 		made.FromEndpoint = m.FromEndpoint
 	}
 	// This goes last, since it is what says where the endpoint was.
-	return made, uploadconfig.Cluster(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Cluster: stored})
+	return made, revision.StoreCluster(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Cluster: stored})
 }
 
 // Endpoint returns where the API is after a control plane's move: at the given endpoint, or else where it was, unless that was the node itself.

@@ -2,20 +2,24 @@ package replace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
 // Kubelet makes a change to the kubelet's files, and restarts it if any differs. Its pods keep running.
 func (r Replacer) Kubelet(ctx context.Context, change Change) error {
 	changes, err := r.changes(ctx, change)
-	unit, _ := r.Host.Services.Status(ctx, kubelet.Unit)
-	switch {
-	case err != nil:
+	if err != nil {
+		return err
+	}
+	switch unit, err := r.Host.Services.Status(ctx, kubelet.Unit); {
+	case err != nil && !errors.Is(err, host.ErrNoServiceManager):
 		return err
 	case !changes && !kubelet.NeedsDropIn(unit):
 		return change(ctx, r.Host)
@@ -34,7 +38,8 @@ func (r Replacer) kubelet() subject {
 }
 
 func (r Replacer) startKubelet(ctx context.Context) error {
-	if err := kubelet.Restart(ctx, r.Host); err != nil {
+	// Once its files have changed, an interruption must not keep it running with the earlier ones.
+	if err := kubelet.Restart(context.WithoutCancel(ctx), r.Host); err != nil {
 		return fmt.Errorf("restart the kubelet: %w", err)
 	}
 	if err := kubelet.AssumeCurrent(ctx, r.Host); err != nil {

@@ -3,6 +3,7 @@ package replace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -25,6 +26,9 @@ func (r Replacer) KubeProxy(ctx context.Context, repoint func(endpoint string) s
 	events, err := event.Collect(ctx, func(ctx context.Context) error {
 		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config, repoint)
 	})
+	if i := slices.IndexFunc(events, func(e event.Event) bool { return e.Kind == event.Created && e.Reason != "" }); i >= 0 {
+		return fmt.Errorf("%s cannot be read", events[i].Text)
+	}
 	if err != nil || !slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }) {
 		return err
 	}

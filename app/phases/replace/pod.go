@@ -39,7 +39,12 @@ func (r Replacer) Refresh(ctx context.Context, component string) error {
 	}
 	return r.inTurn(ctx, component, func() error {
 		event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
-		return r.startPod(ctx, component)
+		// With the saved file, the next run finishes a restart that is interrupted while the pod is down.
+		s := r.pod(component)
+		if err := r.save(ctx, s); err != nil {
+			return err
+		}
+		return r.conclude(ctx, s, r.startPod(ctx, component))
 	})
 }
 
@@ -51,12 +56,12 @@ func (r Replacer) outdatedBy(ctx context.Context, component string) (file string
 	return "", err
 }
 
-// HasWork reports whether Settle or RefreshAll would do anything.
+// HasWork reports whether Settle or RefreshAll would do anything, or might.
 func (r Replacer) HasWork(ctx context.Context) bool {
-	pending, _ := r.Host.List(nodestate.RollbackDir)
-	return len(pending) > 0 || slices.ContainsFunc(kubeinit.StaticPods(), func(component string) bool {
-		file, _ := r.outdatedBy(ctx, component)
-		return file != ""
+	pending, err := r.Host.List(nodestate.RollbackDir)
+	return err != nil || len(pending) > 0 || slices.ContainsFunc(kubeinit.StaticPods(), func(component string) bool {
+		file, err := r.outdatedBy(ctx, component)
+		return file != "" || err != nil
 	})
 }
 
@@ -73,7 +78,12 @@ func (r Replacer) RefreshAll(ctx context.Context) error {
 // StopOutdated stops, without taking turns or waiting, each static pod whose files have changed. It is for a cluster that is down.
 func (r Replacer) StopOutdated(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
-		if err := r.stopOutdated(ctx, component); err != nil {
+		file, err := r.outdatedBy(ctx, component)
+		if file != "" {
+			event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
+			err = r.stopOutdated(ctx, component)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -106,12 +116,20 @@ func (r Replacer) Halt(ctx context.Context) error {
 			event.Act(ctx, "stop %s", component)
 		}
 	}
-	// What was saved for a rollback no longer fits this node.
+	// What was saved for a rollback or an upgrade no longer fits this node.
+	if err := nodestate.SetUpgradeBackup(ctx, r.Host, ""); err != nil {
+		return err
+	}
 	return r.Host.EmptyDir(event.Quiet(ctx), nodestate.RollbackDir)
 }
 
 func (r Replacer) pod(component string) subject {
-	return r.onFiles(component, func(ctx context.Context) error { return r.startPod(ctx, component) }, kubeinit.ManifestPath(component))
+	return r.onFiles(component, func(ctx context.Context) error {
+		if err := r.startPod(ctx, component); err != nil || component != kubeinit.ControllerManager || r.Cluster == nil {
+			return err
+		}
+		return r.awaitSteadyLeader(ctx)
+	}, kubeinit.ManifestPath(component))
 }
 
 func (r Replacer) heldFiles(component string) []string {

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"time"
@@ -51,6 +52,11 @@ func (e *rolledBack) Error() string {
 
 func (e *rolledBack) Unwrap() error { return e.Cause }
 
+// nothingToRollBack is the failure of a component whose settings have not changed.
+type nothingToRollBack struct{ error }
+
+func (e *nothingToRollBack) Unwrap() error { return e.error }
+
 // subject is a component with the settings that can be put back.
 type subject struct {
 	name  string
@@ -70,18 +76,8 @@ func savedPath(name string) string { return path.Join(nodestate.RollbackDir, nam
 
 // attempt keeps what an interrupted attempt has saved, which is the last that was known to work.
 func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Context) error) error {
-	if !r.Host.Exists(savedPath(s.name)) {
-		settings, err := s.read(ctx)
-		if err != nil {
-			return err
-		}
-		data, err := json.Marshal(saved{savedVersion, settings})
-		if err != nil {
-			return err
-		}
-		if err := r.Host.Files.WriteFile(savedPath(s.name), data, 0o600); err != nil {
-			return err
-		}
+	if err := r.save(ctx, s); err != nil {
+		return err
 	}
 	if err := change(ctx); err != nil {
 		return err
@@ -90,43 +86,70 @@ func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Co
 	return r.conclude(ctx, s, s.start(ctx))
 }
 
+func (r Replacer) save(ctx context.Context, s subject) error {
+	if r.Host.Exists(savedPath(s.name)) {
+		return nil
+	}
+	settings, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(saved{savedVersion, settings})
+	if err != nil {
+		return err
+	}
+	return r.Host.Files.WriteFile(savedPath(s.name), data, 0o600)
+}
+
 // conclude keeps the present settings, or after a failure puts the saved ones back.
 func (r Replacer) conclude(ctx context.Context, s subject, failure error) error {
-	if ctx.Err() != nil {
+	// After an interruption nothing is known of the change, unless the component has already failed.
+	if ctx.Err() != nil && !errors.As(failure, new(*health.Failure)) {
 		return context.Cause(ctx)
 	}
 	if failure != nil {
-		if err := r.restore(ctx, s); err != nil {
+		restored, err := r.restore(ctx, s)
+		if err != nil {
 			return fmt.Errorf("%w\nPutting the earlier settings back has failed too: %w", failure, err)
 		}
-		failure = &rolledBack{Component: s.name, Cause: failure}
+		if restored {
+			failure = &rolledBack{Component: s.name, Cause: failure}
+		} else {
+			failure = &nothingToRollBack{failure}
+		}
 	}
 	return cmp.Or(r.Host.Remove(event.Quiet(ctx), savedPath(s.name)), failure)
 }
 
-func (r Replacer) restore(ctx context.Context, s subject) error {
+// restore reports whether there was anything to put back. An interruption does not keep it from being written.
+func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err error) {
 	data, err := r.Host.Files.ReadFile(savedPath(s.name))
 	if err != nil {
-		return err
+		return false, err
 	}
 	var old saved
 	if err := json.Unmarshal(data, &old); err != nil || old.Version != savedVersion {
-		return fmt.Errorf("%s is damaged, or a later release wrote it", savedPath(s.name))
+		return false, fmt.Errorf("%s is damaged, or a later release wrote it", savedPath(s.name))
+	}
+	uninterrupted := event.Quiet(context.WithoutCancel(ctx))
+	tried, err := s.read(uninterrupted)
+	// A static pod's files show by themselves that a restart is due. For the others only the saved file does.
+	if err != nil || maps.Equal(tried, old.Settings) && slices.Contains(kubeinit.StaticPods(), s.name) {
+		return false, err
 	}
 	event.Act(ctx, "put the earlier settings of %s back", s.name)
-	tried, err := s.read(ctx)
-	if err != nil {
-		return err
+	if err := s.write(uninterrupted, old.Settings); err != nil {
+		return true, err
 	}
-	if err := s.write(event.Quiet(ctx), old.Settings); err != nil {
-		return err
+	if err := nodestate.SetUpgradeBackup(ctx, r.Host, ""); err != nil {
+		return true, err
 	}
 	if err = s.start(ctx); err != nil && s.name == kubeinit.Etcd && ctx.Err() == nil {
 		// A newer etcd that has run may have left data that only it can read.
 		event.Act(ctx, "go on with the new settings of %s", s.name)
-		return errors.Join(err, s.write(event.Quiet(ctx), tried))
+		return true, errors.Join(err, s.write(uninterrupted, tried))
 	}
-	return err
+	return true, err
 }
 
 // Settle concludes the changes that an interrupted run left in the air. It needs the cluster only
@@ -145,7 +168,8 @@ func (r Replacer) Settle(ctx context.Context) error {
 		}
 		event.Act(ctx, "finish the interrupted change to %s", s.name)
 		err := r.conclude(ctx, s, r.resume(ctx, s))
-		if _, undone := errors.AsType[*rolledBack](err); undone {
+		// The command that follows may be the one that fixes the component.
+		if ctx.Err() == nil && (errors.As(err, new(*rolledBack)) || errors.As(err, new(*nothingToRollBack))) {
 			event.Warn(ctx, "%v", err)
 		} else if err != nil {
 			return err
@@ -196,6 +220,7 @@ func (r Replacer) onFiles(name string, start func(context.Context) error, paths 
 			return files, nil
 		},
 		write: func(ctx context.Context, files map[string]string) error {
+			// As many as possible go back, since the component is failing as it is.
 			var problems []error
 			for _, path := range paths {
 				mode, _ := r.Host.Files.Mode(path)

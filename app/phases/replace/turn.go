@@ -14,6 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -29,13 +30,18 @@ const (
 
 // inTurn restarts a pod while no other control plane does. One that is down already need not wait.
 func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
-	if container, _ := r.watch().Running(ctx, component); container == nil || r.Cluster == nil {
+	container, err := r.watch().Running(ctx, component)
+	// A damaged manifest runs nothing. Any other error leaves open whether the pod is up.
+	if _, damaged := staticpod.Read(r.Host, component); err != nil && damaged == nil {
+		return err
+	}
+	if container == nil || r.Cluster == nil {
 		return restart()
 	}
 	var began bool
 	var outcome error
 	// The restart does not end with the turn: a rollback must not be cut short.
-	err := r.turn(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
+	err = r.turn(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
 		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
 			return nil //nolint:nilerr // Nothing was restarted, so the turn is given up.
 		}

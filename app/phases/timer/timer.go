@@ -22,14 +22,18 @@ const (
 	Backup  = "kubeinit-backup"
 )
 
-// Job is a command and when to run it.
+// Names lists them.
+func Names() []string { return []string{Renewal, Backup} }
+
+// Job is a command and when to run it. Backups hold it as JSON.
 type Job struct {
 	// Name is that of its service and of its timer.
-	Name, Description string
-	Command           []string
+	Name        string   `json:"name"`
+	Description string   `json:"description"`
+	Command     []string `json:"command"`
 	// Calendar is an OnCalendar expression, and Spread the longest random delay after it.
-	Calendar string
-	Spread   time.Duration
+	Calendar string        `json:"calendar"`
+	Spread   time.Duration `json:"spread,omitempty"`
 }
 
 const (
@@ -98,21 +102,30 @@ func (j Job) Ensure(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	if settled {
-		return nil
-	}
+	// Even a settled timer is restarted: a run that was killed may have written the units, and not had systemd read them.
 	if err := h.Services.Enable(ctx, j.Name+".timer"); err != nil {
-		return errors.Join(fmt.Errorf("systemd does not take the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err), j.putBack(event.Quiet(ctx), h, earlier))
+		return errors.Join(fmt.Errorf("systemd does not take the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err),
+			j.putBack(event.Quiet(ctx), h, earlier, unit.Enabled))
 	}
-	event.Act(ctx, "start %s.timer", j.Name)
+	if !settled {
+		event.Act(ctx, "start %s.timer", j.Name)
+	}
 	return nil
 }
 
-func (j Job) putBack(ctx context.Context, h *host.Host, earlier []host.File) error {
+func (j Job) putBack(ctx context.Context, h *host.Host, earlier []host.File, enabled bool) error {
 	if len(earlier) < 2 {
 		return Remove(ctx, h, j.Name)
 	}
-	return errors.Join(h.EnsureFile(ctx, earlier[0]), h.EnsureFile(ctx, earlier[1]), h.Services.Enable(ctx, j.Name+".timer"))
+	for _, file := range earlier {
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	if !enabled {
+		return h.Services.Disable(ctx, j.Name+".timer")
+	}
+	return h.Services.Enable(ctx, j.Name+".timer")
 }
 
 // Remove stops a job's timer and deletes its units, if it has any.

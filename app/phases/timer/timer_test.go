@@ -155,3 +155,40 @@ func TestReadDoesNotTakeAFailureForADisabledTimer(t *testing.T) {
 		expect.Error(t, err, failure.Error())
 	}
 }
+
+func TestAScheduleThatSystemdHasNotReadIsStartedByTheNextRun(t *testing.T) {
+	h, started := hostWith(t, nightly()), false
+	h.Systemd.Fail = func(op fake.Op, _ string) error {
+		started = started || op == fake.Write
+		return nil
+	}
+	expect.NoError(t, nightly().Ensure(t.Context(), h.Host))
+	expect.Equal(t, started, true)
+}
+
+func TestARefusedScheduleLeavesADisabledTimerDisabled(t *testing.T) {
+	h, job := hostWith(t, nightly()), nightly()
+	h.Systemd.Set(Backup+".timer", host.Unit{})
+	job.Calendar = "never ever"
+	h.Systemd.Fail = func(op fake.Op, _ string) error {
+		if op == fake.Write && strings.Contains(h.Disk.Text(timerPath), job.Calendar) {
+			return errors.New("bad unit file setting")
+		}
+		return nil
+	}
+	expect.Error(t, job.Ensure(t.Context(), h.Host), "systemd does not take the timer")
+	expect.Equal(t, statusOf(t, h).Enabled, false)
+}
+
+func TestInstalledReadsBackWhatEnsureWrote(t *testing.T) {
+	job := nightly()
+	job.Command = []string{"/opt/$a/k", "100%", "%%", "$$HOME", `a"b\c`, "", "two words"}
+	h := hostWith(t, job)
+	found, err := Installed(t.Context(), h.Host, Backup)
+	expect.NoError(t, err)
+	expect.Equal(t, found, &job)
+
+	h.Disk.Put(servicePath, "[Service]\nExecStart=/bin/sh -c 'kubeinit backup create %t'\n")
+	_, err = Installed(t.Context(), h.Host, Backup)
+	expect.Error(t, err, "edited by hand")
+}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -37,12 +36,20 @@ func writeAgent(ctx context.Context, cluster *kube.Cluster, options kubeinit.Age
 // FetchAgent returns the cluster's options for the agent. Nodes may read them only where there are some.
 func FetchAgent(ctx context.Context, cluster *kube.Cluster) (kubeinit.AgentOptions, error) {
 	text, err := agentConfig().read(ctx, cluster)
-	if errors.Is(err, ErrNotStored) || apierrors.IsForbidden(err) {
-		return kubeinit.AgentOptions{}, nil
+	if err != nil {
+		return kubeinit.AgentOptions{}, err
 	}
+	return parseAgent(text)
+}
+
+func parseAgent(text string) (kubeinit.AgentOptions, error) {
 	var options agentOptions
-	if err == nil && (yaml.Unmarshal([]byte(text), &options) != nil || options.Version != agentVersion) {
-		err = fmt.Errorf("ConfigMap kube-system/%s is damaged, or a later release wrote it", agentConfig().name)
+	switch err := yaml.Unmarshal([]byte(text), &options); {
+	case text == "":
+	case options.Version > agentVersion:
+		return kubeinit.AgentOptions{}, fmt.Errorf("ConfigMap kube-system/%s is damaged, or a later release wrote it", agentConfig().name)
+	case err != nil || options.Version != agentVersion:
+		return kubeinit.AgentOptions{}, agentConfig().unusable(text, errors.New("it holds no options of a known version"))
 	}
-	return options.AgentOptions, err
+	return options.AgentOptions, nil
 }

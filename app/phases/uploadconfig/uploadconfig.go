@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
@@ -25,7 +26,15 @@ import (
 )
 
 // ErrNotStored means that a ConfigMap of the configuration does not exist.
-var ErrNotStored = errors.New("is not in the cluster; `init phase upload-config all` on the first control plane stores it")
+var ErrNotStored = errors.New("is not in the cluster")
+
+var errDamaged = errors.New("is damaged")
+
+// Repairable reports whether an error is about a ConfigMap that is missing or damaged, and so may be stored anew.
+func Repairable(err error) bool { return errors.Is(err, ErrNotStored) || errors.Is(err, errDamaged) }
+
+const howToRepair = "To store it again, run `kubeinit apply --config FILE` on a control plane, with the cluster's configuration file. " +
+	"If you have no such file, `kubeinit init phase upload-config all` there rebuilds it from that node"
 
 // stored is one ConfigMap of the configuration, and the Role that lets nodes read it.
 type stored struct {
@@ -51,18 +60,33 @@ func (s stored) write(ctx context.Context, cluster *kube.Cluster, document any, 
 	if err := cluster.EnsureSettings(ctx, configMap, func(_, value string) string { return meaning(value) }); err != nil {
 		return err
 	}
-	return cluster.Ensure(ctx, rbac.AllowGet(s.role, "configmaps", configMap.ObjectMeta, rbac.Group(s.readers[0]), rbac.Group(s.readers[1]))...)
+	return cluster.Ensure(ctx, s.access()...)
 }
 
+func (s stored) access() []kube.Object {
+	return rbac.AllowGet(s.role, "configmaps", kube.System(s.name), rbac.Group(s.readers[0]), rbac.Group(s.readers[1]))
+}
+
+// read returns "" for what is not stored.
 func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error) {
 	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(s.name)}
-	if _, err := cluster.Get(ctx, configMap); err != nil {
-		return "", err
+	_, err := cluster.Get(ctx, configMap)
+	// Nodes may read the agent's options only where there are some.
+	if s == agentConfig() && apierrors.IsForbidden(err) {
+		return "", nil
 	}
-	if configMap.Data[s.key] == "" {
-		return "", fmt.Errorf("ConfigMap kube-system/%s %w", s.name, ErrNotStored)
+	return configMap.Data[s.key], err
+}
+
+// unusable says why a ConfigMap's text cannot be used. cause is what parsing it has returned.
+func (s stored) unusable(text string, cause error) error {
+	switch {
+	case text == "":
+		return fmt.Errorf("ConfigMap kube-system/%s %w.\n%s", s.name, ErrNotStored, howToRepair)
+	case cause != nil:
+		return fmt.Errorf("ConfigMap kube-system/%s %w: %w\n%s", s.name, errDamaged, cause, howToRepair)
 	}
-	return configMap.Data[s.key], nil
+	return nil
 }
 
 // Cluster stores the ClusterConfiguration in kubeadm-config. The agent's options go first, so that no node that can read the one misses the other.
@@ -126,6 +150,9 @@ func parseCluster(text string) (v1beta4.ClusterConfiguration, error) {
 	if _, err := file.Check(false, v1beta4.KindCluster); err != nil {
 		return v1beta4.ClusterConfiguration{}, err
 	}
+	if !file.Has(v1beta4.KindCluster) {
+		return v1beta4.ClusterConfiguration{}, errors.New("it holds no " + v1beta4.KindCluster)
+	}
 	config.Normalise(&file.Cluster)
 	return file.Cluster, nil
 }
@@ -136,18 +163,19 @@ func FetchCluster(ctx context.Context, cluster *kube.Cluster) (v1beta4.ClusterCo
 	if err != nil {
 		return v1beta4.ClusterConfiguration{}, err
 	}
-	return parseCluster(text)
+	parsed, err := parseCluster(text)
+	return parsed, clusterConfig().unusable(text, err)
 }
 
 // InEtcd returns a cluster that holds only the stored configuration, as an etcd member has it. It is for when no API server answers.
 func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) {
 	cluster := &kube.Cluster{Store: (&kube.Plan{}).Over(nil)}
-	for _, s := range []stored{clusterConfig(), kubeletConfig(), agentConfig()} {
+	for _, s := range all() {
 		value, err := member.Read(ctx, "/registry/configmaps/kube-system/"+s.name)
 		if err != nil {
 			return nil, err
 		}
-		if value == nil && s == agentConfig() {
+		if value == nil {
 			continue
 		}
 		configMap := &corev1.ConfigMap{}
@@ -163,21 +191,13 @@ func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) 
 
 // Fetch returns the cluster's part of a runtime configuration: Cluster, Kubelet and Agent.
 func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntimeConfig, error) {
-	stored, err := FetchCluster(ctx, cluster)
+	revision, err := Read(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
-	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: stored}
-	if cfg.Release().Minor() == 0 {
-		return nil, errors.New("ConfigMap kube-system/kubeadm-config names no full kubernetesVersion")
-	}
-	text, err := kubeletConfig().read(ctx, cluster)
-	if err != nil {
+	cfg := &kubeinit.ClusterRuntimeConfig{}
+	if err := revision.Into(cfg); err != nil {
 		return nil, err
 	}
-	if cfg.Kubelet, err = kubeinit.ParseDocument([]byte(text)); err != nil {
-		return nil, err
-	}
-	cfg.Agent, err = FetchAgent(ctx, cluster)
-	return cfg, err
+	return cfg, nil
 }

@@ -46,6 +46,8 @@ type Selection struct {
 	// Immediate delivers events as they happen. Otherwise they come in the order of a serial run,
 	// but for warnings and waits.
 	Immediate bool
+	// Strict is for a run that changes things: a phase that cannot tell what to do has failed.
+	Strict bool
 }
 
 // Includes reports whether the selection takes in the phase at path.

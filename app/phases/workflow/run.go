@@ -17,8 +17,8 @@ type Timing struct {
 }
 
 // Run runs the selected phases, and returns the timings in the order of the tree. The first
-// failure cancels the phases that are running, and no other starts. An error that matches
-// event.ErrUnknown is no failure: it becomes an event, and the plan goes on.
+// failure cancels the phases that are running, and no other starts. Unless the selection is
+// strict, an error that matches event.ErrUnknown becomes an event, and the plan goes on.
 func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Selection) ([]Timing, error) {
 	steps, err := order(phases, selection)
 	if err != nil {
@@ -43,7 +43,7 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 				<-done[steps[i-1]]
 			}
 			if s.selected && running.Err() == nil {
-				runStep(running, s, data, progress, fail)
+				runStep(running, s, data, selection.Strict, progress, fail)
 			}
 			progress.release(s)
 		})
@@ -52,11 +52,11 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 	return progress.timings(phases), context.Cause(running)
 }
 
-func runStep[T any](ctx context.Context, s *step[T], data T, progress *progress[T], fail func(error)) {
+func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progress *progress[T], fail func(error)) {
 	ctx = event.WithSink(ctx, func(e event.Event) { progress.emit(s, e) })
 	progress.start(s)
 	err := s.run(ctx, data)
-	if errors.Is(err, event.ErrUnknown) {
+	if errors.Is(err, event.ErrUnknown) && !strict {
 		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "cannot tell what would change", Reason: err.Error()})
 		err = nil
 	}

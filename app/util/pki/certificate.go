@@ -200,6 +200,15 @@ func (ca *CA) CheckTime(now time.Time) error {
 	return nil
 }
 
+// TrustedBy reports whether a client with this bundle accepts what the CA issues. It is not enough
+// to share another of the CAs in PEM, unless the one that signs is an intermediate, or is not known.
+func (ca *CA) TrustedBy(bundle []byte) bool {
+	if ca.Key == nil || !bytes.Equal(ca.Cert.RawIssuer, ca.Cert.RawSubject) {
+		return SharesCert(bundle, ca.PEM)
+	}
+	return SharesCert(bundle, EncodeCert(ca.Cert))
+}
+
 // SharesCert reports whether two PEM bundles have a certificate with the same public key.
 func SharesCert(a, b []byte) bool {
 	ours, _ := certutil.ParseCertsPEM(a)

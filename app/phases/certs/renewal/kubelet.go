@@ -2,7 +2,6 @@ package renewal
 
 import (
 	"context"
-	"errors"
 	"path"
 	"strings"
 	"time"
@@ -81,5 +80,9 @@ func DropKubeletServer(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterR
 		return nil //nolint:nilerr // It is someone else's to renew.
 	}
 	// The kubelet refuses to start with one of the two, so both go before its restart.
-	return errors.Join(h.Remove(ctx, kubeletFile(cfg, "kubelet.key")), h.Remove(ctx, kubeletFile(cfg, "kubelet.crt")))
+	// The certificate goes last, since its expiry is what brings a later run here.
+	if err := h.Remove(ctx, kubeletFile(cfg, "kubelet.key")); err != nil {
+		return err
+	}
+	return h.Remove(ctx, kubeletFile(cfg, "kubelet.crt"))
 }

@@ -43,11 +43,22 @@ func keyFile(path string, data []byte) host.File {
 // Begin makes the new keys on this control plane, and stores a rotation in place of a finished one, which may be nil.
 func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, authorities []string, finished *State) (*State, error) {
 	s := &State{Version: stateVersion, ID: h.Timestamp(), Origin: cfg.Node.Name, Pass: Trust, Replacements: map[string]Replacement{}}
-	for _, authority := range authorities {
-		var err error
-		if s.Replacements[authority], err = makeReplacement(ctx, h, cfg, authority); err != nil {
+	for _, authority := range Authorities() {
+		left, err := leftovers(h, cfg, authority)
+		if err != nil {
 			return nil, err
 		}
+		if left != "" {
+			event.Warn(ctx, "an earlier rotation of %s has not finished, so this one also drops what that has left trusted", authority)
+		} else if !slices.Contains(authorities, authority) {
+			continue
+		}
+		replacement, err := makeReplacement(ctx, h, cfg, authority)
+		if err != nil {
+			return nil, err
+		}
+		replacement.Old += left
+		s.Replacements[authority] = replacement
 	}
 	configMap := stateMap()
 	if err := cluster.Ensure(event.Quiet(ctx), rbac.AllowGet(stateName, "configmaps", configMap.ObjectMeta, rbac.Group(rbac.NodesGroup))...); err != nil {
@@ -96,8 +107,8 @@ func makeReplacement(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 		return Replacement{}, fmt.Errorf("%s is an intermediate of %s, and a rotation would put a CA of its own in its place", bundlePath, old.Cert.Issuer)
 	}
 	// A name of its own keeps verifiers from mistaking one for the other.
-	name, _, _ := strings.Cut(old.Cert.Subject.CommonName, ".rotated-")
-	next, err := pki.NewCA(name+".rotated-"+strings.ToLower(h.Timestamp()), key, h.Machine.Now(), cfg.Cluster.CACertificateValidityPeriod.Duration)
+	name, _ := family(old.Cert)
+	next, err := pki.NewCA(name+rotatedInfix+strings.ToLower(h.Timestamp()), key, h.Machine.Now(), cfg.Cluster.CACertificateValidityPeriod.Duration)
 	if err != nil {
 		return Replacement{}, err
 	}
@@ -148,7 +159,8 @@ func (s *State) DownloadKeys(ctx context.Context, h *host.Host, cluster *kube.Cl
 	if s.hasKeys(h, cfg) {
 		return nil
 	}
-	cure := fmt.Sprintf("`kubeinit certs rotate-ca trust` on %s, or on another control plane that has them, prints the command to run here", s.Origin)
+	cure := fmt.Sprintf("`kubeinit certs rotate-ca trust` on %s, or on another control plane that has them, prints the command to run here. "+
+		"If none is left that has them, run `kubectl -n kube-system delete configmap %s` and begin a new rotation", s.Origin, stateName)
 	secret := keysSecret()
 	if found, err := cluster.Get(ctx, secret); !found || key.IsZero() {
 		return cmp.Or(err, errors.New("this control plane lacks the new keys; "+cure))

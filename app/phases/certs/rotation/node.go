@@ -1,7 +1,6 @@
 package rotation
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -36,7 +35,7 @@ type Node struct {
 }
 
 // Aside is the folder in which the node keeps what the rotation replaces.
-func (n Node) Aside() string { return kubeinit.TmpDir + "/kubeinit-rotation-" + n.ID }
+func (n Node) Aside() string { return kubeinit.TmpDir + "/" + asidePrefix + n.ID }
 
 // Files changes a control plane's bundles, keys and certificates.
 func (n Node) Files(ctx context.Context) error {
@@ -74,11 +73,7 @@ func (n Node) prepareClusterCA(ctx context.Context) error {
 		}
 	}
 	// Programs read their CAs once. With this in the API server's chain, those that hold only the old one go on working.
-	served := cfg.CertPath("apiserver.crt")
-	chain, err := h.Files.ReadFile(served)
-	if err == nil && !bytes.Contains(chain, []byte(replacement.Cross)) {
-		err = h.EnsureFile(ctx, certs.File(served, append(append(bytes.TrimSpace(chain), '\n'), replacement.Cross...), "for clients that trust only the old CA"))
-	}
+	err := extendChain(ctx, h, cfg, replacement.Cross, "for clients that trust only the old CA")
 	for _, path := range kubeconfig.Paths() {
 		if err == nil && path != kubeinit.KubeletKubeconfig {
 			err = n.trustIn(ctx, h, path)
@@ -92,7 +87,7 @@ func (n Node) writeSigner(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return n.Host.EnsureFile(ctx, certs.File(controlplane.SignerPath(n.Config), pki.EncodeCert(ca.Cert), "another CA signs"))
+	return controlplane.EnsureSigner(ctx, n.Host, n.Config, ca.Cert)
 }
 
 // signFrom moves the controller manager from one file of its CA to another, if it uses the first.
@@ -142,7 +137,10 @@ func (n Node) rotate(ctx context.Context, authority string) error {
 			return err
 		}
 	}
-	err := cmp.Or(n.writeBundle(ctx, h, authority, bundle, n.Pass), h.Remove(event.Quiet(ctx), NextKeyPath(cfg, authority)))
+	if err := n.writeBundle(ctx, h, authority, bundle, n.Pass); err != nil {
+		return err
+	}
+	err := h.Remove(event.Quiet(ctx), NextKeyPath(cfg, authority))
 	if err == nil && authority == clusterCA && h.Exists(controlplane.SignerPath(cfg)) {
 		err = n.writeSigner(ctx)
 	}
@@ -192,7 +190,10 @@ func (n Node) Restart(ctx context.Context) error {
 // ChangeKubelet changes what the kubelet trusts, and after the switch has it get a certificate and its pods tokens from the new authorities.
 // done is the last pass that this node has made.
 func (n Node) ChangeKubelet(ctx context.Context, done Pass) error {
-	before, _ := n.Host.Services.Status(ctx, kubelet.Unit)
+	before, err := n.Host.Services.Status(ctx, kubelet.Unit)
+	if err != nil {
+		return err
+	}
 	if n.has(clusterCA) {
 		own, err := kubelet.Credentials(n.Host)
 		if err != nil {
@@ -207,10 +208,11 @@ func (n Node) ChangeKubelet(ctx context.Context, done Pass) error {
 		}
 	}
 	// A kubelet that starts fetches new tokens for all its pods.
-	if after, _ := n.Host.Services.Status(ctx, kubelet.Unit); n.has(serviceAccounts) && n.Pass > max(done, Trust) && before.Invocation == after.Invocation {
+	after, err := n.Host.Services.Status(ctx, kubelet.Unit)
+	if err == nil && n.has(serviceAccounts) && n.Pass > max(done, Trust) && before.Invocation == after.Invocation {
 		return n.RestartKubelet(ctx)
 	}
-	return nil
+	return err
 }
 
 func (n Node) changeKubeletCA(ctx context.Context) error {
@@ -231,7 +233,13 @@ func (n Node) changeKubeletCA(ctx context.Context) error {
 		}
 	}
 	return n.Kubelet(ctx, func(ctx context.Context, h *host.Host) error {
-		if err := cmp.Or(identify(ctx, h), n.writeBundle(ctx, h, clusterCA, bundle, n.Pass), n.trustIn(ctx, h, kubeinit.KubeletKubeconfig)); err != nil {
+		if err := identify(ctx, h); err != nil {
+			return err
+		}
+		if err := n.writeBundle(ctx, h, clusterCA, bundle, n.Pass); err != nil {
+			return err
+		}
+		if err := n.trustIn(ctx, h, kubeinit.KubeletKubeconfig); err != nil {
 			return err
 		}
 		data, _ := h.Read(serving)

@@ -80,6 +80,7 @@ type State struct {
 
 // Replacement holds certificates as PEM, or for the service account key public keys.
 type Replacement struct {
+	// Old begins with the one that signed. Any that follow were left behind by a rotation whose state was lost.
 	Old string `json:"old"`
 	New string `json:"new"`
 	// Cross is the new CA as the old has signed it.
@@ -182,8 +183,9 @@ func (s *State) Finished(nodes []corev1.Node) bool {
 // arrange returns a bundle of certificates or public keys as it is after a pass. Others in it stay.
 func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
 	var others []byte
-	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
-		if !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old)) {
+	for _, block := range blocks(bundle) {
+		// The CA of an abandoned rotation may be on this node alone.
+		if !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old) && !r.isAbandoned(block)) {
 			others = append(others, pem.EncodeToMemory(block)...)
 		}
 	}
@@ -194,6 +196,7 @@ func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
 	return append([]byte(r.New), others...)
 }
 
+// sameKey reports whether PEM text holds a certificate or a public key with the key of block.
 func sameKey(block *pem.Block, text string) bool {
 	keyOf := func(block *pem.Block) []byte {
 		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
@@ -201,8 +204,14 @@ func sameKey(block *pem.Block, text string) bool {
 		}
 		return block.Bytes
 	}
-	other, _ := pem.Decode([]byte(text))
-	return other != nil && bytes.Equal(keyOf(block), keyOf(other))
+	return slices.ContainsFunc(blocks([]byte(text)), func(other *pem.Block) bool { return bytes.Equal(keyOf(block), keyOf(other)) })
+}
+
+func blocks(data []byte) (all []*pem.Block) {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		all = append(all, block)
+	}
+	return all
 }
 
 func (r Replacement) newCert() (*x509.Certificate, error) {
