@@ -137,16 +137,12 @@ func objectVersions(t *testing.T, h *lab.Host) []string {
 func clusterObjects(t *testing.T, h *lab.Host) map[string]any {
 	t.Helper()
 	awaitCommand(t, h, "bash", "-c", "kubectl get configmap -n kube-public cluster-info -o yaml | grep jws-kubeconfig-abcdef")
+	// The controller manager annotates the Deployment in its own time.
+	awaitCommand(t, h, "bash", "-c", "kubectl get deployment -n kube-system coredns -o yaml | grep deployment.kubernetes.io/revision")
 	var documents []string
 	for _, fields := range installed(t, h) {
 		object := &unstructured.Unstructured{Object: fields}
 		object.SetManagedFields(nil)
-		// The controller manager adds this in its own time.
-		annotations := object.GetAnnotations()
-		if delete(annotations, "deployment.kubernetes.io/revision"); len(annotations) == 0 {
-			annotations = nil
-		}
-		object.SetAnnotations(annotations)
 		labels := object.GetLabels()
 		maps.DeleteFunc(labels, func(name, _ string) bool { return name == "kubeinit/init-token" || name == "kubeinit/owns" })
 		if object.GetKind() == "Secret" {

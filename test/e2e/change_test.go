@@ -3,18 +3,8 @@
 package e2e
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubeinit/kubeinit/test/lab"
 )
@@ -167,47 +157,6 @@ func threeControlPlanes(t *testing.T, l *lab.Lab, flags ...string) ([]*lab.Host,
 }
 
 const balanced = quickKeys + "controlPlaneEndpoint: 192.0.2.19\n"
-
-// keepWriting has a client that knows all the API servers make ConfigMaps, until the function that it
-// returns is called. That fails unless every acknowledged write is there, and no round found all servers down.
-func keepWriting(t *testing.T, hosts []*lab.Host) (stop func()) {
-	var clients []corev1client.ConfigMapInterface
-	for _, h := range hosts {
-		clients = append(clients, adminClient(t, h).ConfigMaps("default"))
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	t.Cleanup(cancel)
-	var acknowledged []string
-	var failedRounds []error
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		for n := 0; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-			var refusals []error
-			for _, client := range clients {
-				n++
-				attempt, done := context.WithTimeout(context.Background(), 3*time.Second)
-				made, err := client.Create(attempt, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", n)}}, metav1.CreateOptions{})
-				if done(); err == nil {
-					acknowledged = append(acknowledged, made.Name)
-					break
-				}
-				refusals = append(refusals, err)
-			}
-			if len(refusals) == len(clients) {
-				failedRounds = append(failedRounds, errors.Join(refusals...))
-			}
-		}
-	})
-	return func() {
-		cancel()
-		writer.Wait()
-		present := strings.Fields(hosts[0].Run(t, "kubectl", "get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}"))
-		t.Logf("%d writes were acknowledged", len(acknowledged))
-		if lost := slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return slices.Contains(present, name) }); len(lost) > 0 || len(acknowledged) < 20 || len(failedRounds) > 0 {
-			t.Errorf("lost: %s; rounds in which no server took the write: %v", lost, failedRounds)
-		}
-	}
-}
 
 // TestApplyOnThree changes three control planes, two of them at once, under a client that keeps writing.
 func TestApplyOnThree(t *testing.T) {

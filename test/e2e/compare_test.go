@@ -124,7 +124,7 @@ etcd: {local: {imageTag: 3.5.21-0, extraArgs: {advertise-client-urls: "https://1
 const (
 	nodeFolders = "/etc/kubernetes /srv /var/lib/etcd /var/lib/kubelet"
 	clearFiles  = `rm -rf /etc/kubernetes /srv/* /var/lib/etcd /var/lib/kubelet/* /var/lib/kubeinit /root/patches
-sed -i /^kubeadm-/d /etc/passwd /etc/group`
+sed -i /^kubeadm-/d /etc/passwd /etc/group /etc/shadow /etc/gshadow`
 	writeFiles = `for phase in "certs all" "kubeconfig all" "etcd local" "control-plane all" kubelet-start; do $tool init phase $phase --config $config; done`
 )
 
@@ -234,10 +234,15 @@ func TestCompareCommands(t *testing.T) {
 		both(t, func(text string) any { return text }, "for format in text json yaml; do $tool config images list --config $config -o $format; done")
 	})
 	t.Run("certs check-expiration", func(t *testing.T) {
-		both(t, masking(`\w{3} \d\d, \d{4} \d\d:\d\d|\d{4}-\S+Z|\d{8,}`), makeCerts,
-			// Only kubeinit reports on kubelet.conf, which TestRenewal shows.
-			"cd /etc/kubernetes; rm kubelet.conf super-admin.conf pki/front-proxy-ca.key pki/etcd/peer.crt",
+		// kubeinit lists the kubelet's certificate too, once in each format and after all that kubeadm prints.
+		kubelet := regexp.MustCompile(`\nKUBELET CERTIFICATE .*\nkubelet-client .*\n|,\n +"kubeletCertificates": \[[^\]]*\]|kubeletCertificates:\n(?:[- ] .*\n)+`)
+		var additions []int
+		both(t, func(text string) any {
+			additions = append(additions, len(kubelet.FindAllString(text, -1)))
+			return masking(`\w{3} \d\d, \d{4} \d\d:\d\d|\d{4}-\S+Z|\d{8,}`)(kubelet.ReplaceAllString(text, ""))
+		}, makeCerts, "cd /etc/kubernetes; rm super-admin.conf pki/front-proxy-ca.key pki/etcd/peer.crt",
 			"for format in text json yaml; do $tool certs check-expiration --config $config -o $format; done")
+		wantSame(t, "the listings of the kubelet's certificate", []int{0, 3}, additions)
 	})
 	t.Run("certs renew", func(t *testing.T) {
 		both(t, files(t), makeCerts, "sed 's/P256/P384/; s/^kubernetesVersion.*/&\\ncertificateValidityPeriod: 48h/' $config >/root/renew.yaml",

@@ -67,7 +67,7 @@ func TestImagesPull(t *testing.T) {
 
 	wantSame(t, "the lines", "[config/images] Pulled "+strings.Join(images, "\n[config/images] Pulled ")+"\n", h.Run(t, "kubeinit", "config", "images", "pull"))
 	wantText(t, h.Run(t, "ctr", "--namespace", "k8s.io", "images", "list", "--quiet"), images...)
-	// They are pulled side by side, so any of them may fail first.
-	wantRefusal(t, h.Try(t, "kubeinit", "config", "images", "pull", "--kubernetes-version", "v1.33.0"), "pull the image registry.k8s.io/", "not found")
+	wantRefusal(t, h.Try(t, "kubeinit", "config", "images", "pull", "--kubernetes-version", "v1.33.0"),
+		"pull the image registry.k8s.io/kube-apiserver:v1.33.0", "pull the image registry.k8s.io/kube-proxy:v1.33.0", "not found")
 	wantRefusal(t, h.Try(t, "kubeinit", "config", "images", "pull", "--cri-socket", "/run/absent.sock"), "/run/absent.sock")
 }
