@@ -22,8 +22,7 @@ import (
 // clusterIsDown refuses to start a second copy of a cluster that lives on elsewhere.
 func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
 	return preflight.Check{Name: "ClusterAlive", Run: func(ctx context.Context) error {
-		// What answers once the data is back is this host.
-		if s.recovery.Restored != "" || r.cfg.Cluster.Etcd.Local == nil {
+		if r.cfg.Cluster.Etcd.Local == nil {
 			return nil
 		}
 		const advice = "a restore would split the cluster in two. To replace one control plane, use `kubeinit node remove` and join; " +
@@ -37,9 +36,15 @@ func (s *restoration) clusterIsDown(r *initRun) preflight.Check {
 				}
 			}
 		}
+		// Data that has just been put back still lists the servers that the cluster had.
+		resumed := s.recovery.Restored == s.archive.Digest
+		isThisHost := func(endpoint string) bool {
+			here, elsewhere := r.leadsTo(ctx, endpoint)
+			return here && (resumed || alone && !elsewhere)
+		}
 		endpoints := append(names{s.archive.Config.Endpoint(), s.archive.Config.LocalEndpoint()}, s.archive.Servers...)
 		for _, endpoint := range slices.Compact(slices.Sorted(slices.Values(endpoints))) {
-			if r.mayBeReady(ctx, endpoint) && (!alone || !r.isThisHost(ctx, endpoint)) {
+			if r.mayBeReady(ctx, endpoint) && !isThisHost(endpoint) {
 				return fmt.Errorf("an API server is ready at %s, and %s", endpoint, advice)
 			}
 		}
@@ -59,15 +64,16 @@ func (w world) mayBeReady(ctx context.Context, endpoint string) bool {
 	return !apierrors.IsInternalError(err) && !apierrors.IsTimeout(err) && !errors.Is(err, context.DeadlineExceeded)
 }
 
-// isThisHost reports whether an endpoint, which may be a load balancer, leads to this host's API server and to no other.
-func (w world) isThisHost(ctx context.Context, endpoint string) bool {
+// leadsTo reports whether an endpoint, which may be a load balancer, leads to this host's API server, and whether to others.
+func (w world) leadsTo(ctx context.Context, endpoint string) (here, elsewhere bool) {
 	owned := func(endpoint string) bool {
 		address, err := netip.ParseAddrPort(endpoint)
 		return err == nil && w.host.Machine.OwnsAddress(address.Addr())
 	}
 	if owned(endpoint) {
-		return true
+		return true, false
+
 	}
 	servers := agent.FetchServers(ctx, w.connect(w.kubeconfigFor(kubeinit.AdminKubeconfig, endpoint)))
-	return len(servers) > 0 && !slices.ContainsFunc(servers, func(server string) bool { return !owned(server) })
+	return slices.ContainsFunc(servers, owned), slices.ContainsFunc(servers, func(server string) bool { return !owned(server) })
 }

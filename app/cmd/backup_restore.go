@@ -303,7 +303,7 @@ func (s *restoration) takeOver(ctx context.Context, r *initRun) error {
 	if err := rotation.EnsureChain(ctx, r.host, r.admin, r.cfg); err != nil {
 		return err
 	}
-	doubled, err := rotation.Stranded(r.host, r.cfg, nil)
+	doubled, _, err := rotation.Unfinished(r.host, r.cfg, nil)
 	if s.rotating = len(doubled) > 0; err != nil {
 		return err
 	}

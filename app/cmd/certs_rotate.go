@@ -275,7 +275,7 @@ func (p *program) rotateStatusCommand() *cobra.Command {
 				text += "\nA worker sees only itself. Run this on a control plane for all nodes.\n"
 			}
 		}
-		stranded, err := rotation.Stranded(r.host, r.cfg, s)
+		_, stranded, err := rotation.Unfinished(r.host, r.cfg, s)
 		if err != nil {
 			return err
 		}

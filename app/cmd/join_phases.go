@@ -41,7 +41,7 @@ func joinPhases(order startOrder) []joinPhase {
 						Needs: append(order.needs(names{"etcd-join", "control-plane-join/etcd"}, nil), "control-plane-prepare/control-plane/chain")},
 					{Name: "controller-manager", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
 					{Name: "scheduler", Hidden: true, Needs: held, Run: forComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
-					{Name: "chain", Hidden: true, Run: func(ctx context.Context, r *joinRun) error {
+					{Name: "chain", Hidden: true, Needs: names{"agent"}, Run: func(ctx context.Context, r *joinRun) error {
 						return rotation.EnsureChain(ctx, r.host, r.admin, r.cfg)
 					}},
 				}},

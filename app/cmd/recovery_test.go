@@ -18,6 +18,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
+
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -223,4 +225,39 @@ func TestAnInterruptedReaddressFollowsTheHostToItsNextAddress(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnUnfinishedRestoreIsRefusedOnceTheClusterLivesElsewhere(t *testing.T) {
+	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
+		h.do("backup create /root/backup")
+		other := newSimulatedCluster(t).newHost("other", "192.0.2.12")
+		other.Disk.Put("/root/backup", h.Disk.Text("/root/backup"))
+		other.dieAt(kubeinit.ManifestPath(kubeinit.APIServer), "", "backup restore /root/backup --yes --ignore-preflight-errors=ClusterAlive")
+		other.Facts.Fail = nil
+		other.refuse("", "backup restore /root/backup --yes", "would split the cluster")
+	})
+}
+
+func TestARotationKeepsAnotherClustersCAAndDropsTheOriginalEverywhere(t *testing.T) {
+	manySerialRuns(t)
+	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
+		const bundle = "/etc/kubernetes/pki/ca.crt"
+		other := newSimulatedCluster(t).newHost("other", "192.0.2.12")
+		other.run(simulatedInit, "init", "phase", "certs", "ca")
+		original, foreign := h.Disk.Text(bundle), other.Disk.Text(bundle)
+		h.Disk.Put(bundle, original+foreign)
+		for range 2 {
+			expect.Contains(t, h.do("certs rotate-ca trust --yes").stderr, bundle+" holds 1 more that no known rotation has made")
+			h.do("certs rotate-ca switch --yes")
+			h.do("certs rotate-ca drop --yes")
+			expect.Contains(t, h.Disk.Text(bundle), foreign)
+			expect.Equal(t, h.check("Rotation"), "ok: ")
+			// A worker that had not made the last pass when the state was lost still trusts the original.
+			latest, err := rotation.Load(t.Context(), h.cluster.api)
+			expect.NoError(t, err)
+			expect.Contains(t, latest.Replacements["ca"].Old, original)
+			_, err = h.cluster.api.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: kube.System("kubeinit-ca-rotation")})
+			expect.NoError(t, err)
+		}
+	})
 }

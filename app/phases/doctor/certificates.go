@@ -53,7 +53,7 @@ func (n *Node) checkKeyPermissions(ctx context.Context) error {
 
 // checkRotation asks the cluster only if the node trusts more than one generation of a CA.
 func (n *Node) checkRotation(ctx context.Context) error {
-	doubled, err := rotation.Stranded(n.host, n.cfg, nil)
+	doubled, _, err := rotation.Unfinished(n.host, n.cfg, nil)
 	if len(doubled) == 0 {
 		return err
 	}
@@ -64,9 +64,9 @@ func (n *Node) checkRotation(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stranded, err := rotation.Stranded(n.host, n.cfg, latest)
+	doubled, stranded, err := rotation.Unfinished(n.host, n.cfg, latest)
 	switch {
-	case err != nil:
+	case len(doubled) == 0:
 		return err
 	case len(stranded) > 0:
 		return fmt.Errorf("this node still trusts the old %s of a rotation that the cluster no longer knows of; "+

@@ -54,7 +54,7 @@ func ClientTLS(h *host.Host, caFile, certFile, keyFile string) (*tls.Config, err
 
 // Local is this node's member, as its manifest describes it.
 type Local struct {
-	DataDir, PeerURL string
+	Name, DataDir, PeerURL string
 	// Endpoints are its own client URLs, and those of the members that it joined.
 	Endpoints []string
 	manifest  *corev1.Pod
@@ -67,6 +67,7 @@ func ReadLocal(h *host.Host) (*Local, error) {
 		return nil, err
 	}
 	local := &Local{DataDir: staticpod.EtcdDataDir(pod), Endpoints: strings.Split(staticpod.Flag(pod, "advertise-client-urls"), ","), manifest: pod}
+	local.Name = staticpod.Flag(pod, "name")
 	local.PeerURL, _, _ = strings.Cut(staticpod.Flag(pod, "initial-advertise-peer-urls"), ",")
 	for peer := range strings.SplitSeq(staticpod.Flag(pod, "initial-cluster"), ",") {
 		_, peerURL, _ := strings.Cut(peer, "=")

@@ -150,7 +150,8 @@ func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, pa
 	// This is a wait so that a plan, whose etcd is not up, passes over it.
 	err = h.Wait(ctx, "etcd's members", patience, func(ctx context.Context) error {
 		members, err := membership.Members(ctx)
-		if member := etcdutil.WithPeerURL(members, former); member != nil {
+		// Another control plane may have been given the former address since.
+		if member := etcdutil.WithPeerURL(members, former); member != nil && member.Name == local.Name {
 			return await.Stop(membership.SetPeerURL(ctx, member.ID, local.PeerURL))
 		}
 		return err

@@ -44,7 +44,7 @@ func keyFile(path string, data []byte) host.File {
 func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, authorities []string, finished *State) (*State, error) {
 	s := &State{Version: stateVersion, ID: h.Timestamp(), Origin: cfg.Node.Name, Pass: Trust, Replacements: map[string]Replacement{}}
 	for _, authority := range Authorities() {
-		left, err := leftovers(h, cfg, authority)
+		left, err := leftovers(h, cfg, authority, finished)
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +57,10 @@ func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubein
 		if err != nil {
 			return nil, err
 		}
-		replacement.Old += left
+		if err := replacement.addLeftovers(ctx, h, cfg, authority, left, finished); err != nil {
+			return nil, err
+		}
+
 		s.Replacements[authority] = replacement
 	}
 	configMap := stateMap()

@@ -1,8 +1,11 @@
 package rotation
 
 import (
+	"cmp"
+	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +13,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -37,9 +41,9 @@ func (r Replacement) isAbandoned(block *pem.Block) bool {
 	return rotated && name == own
 }
 
-// leftovers returns, as PEM, what a rotation has left in an authority's bundle besides the one that signs. A
-// worker does not know which that is, so there it returns all or nothing. What operators have added does not count.
-func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string) (string, error) {
+// leftovers returns, as PEM, what a rotation has left in an authority's bundle besides the one that signs. A worker does not
+// know which that is, so there it returns all or nothing. What operators have added does not count. latest may be nil.
+func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, latest *State) (string, error) {
 	bundlePath, keyPath := paths(cfg, authority)
 	bundle, err := h.Read(bundlePath)
 	if err != nil || len(blocks(bundle)) < 2 {
@@ -49,27 +53,78 @@ func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority strin
 	if err != nil {
 		return "", err
 	}
-	fromRotation := sameFamily(bundle)
-	if authority == serviceAccounts {
-		if fromRotation, err = earlierKeys(h, cfg); err != nil {
+	earlier, err := earlierSigners(h, cfg, authority, latest)
+	if err != nil {
+		return "", err
+	}
+	// Service account keys have no name to go by.
+	fromRotation := func(block *pem.Block) bool { return sameKey(block, earlier) }
+	if authority != serviceAccounts {
+		fromRotation = sameFamily(bundle, originals(earlier))
+	}
+	return filter(string(bundle), func(block *pem.Block) bool { return fromRotation(block) && !hasPrivateKey(block, signingKey) }), nil
+}
+
+// filter returns the PEM blocks of a text that keep accepts.
+func filter(text string, keep func(*pem.Block) bool) (kept string) {
+	for _, block := range blocks([]byte(text)) {
+		if keep(block) {
+			kept += string(pem.EncodeToMemory(block))
+		}
+	}
+	return kept
+}
+
+func hasPrivateKey(block *pem.Block, keyPEM []byte) bool {
+	return Replacement{New: string(pem.EncodeToMemory(block))}.isKey(keyPEM)
+}
+
+// earlierSigners returns, as PEM, what the latest rotation has replaced, and those of an authority's
+// certificates or public keys whose private key a rotation has kept on this host.
+func earlierSigners(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, latest *State) (signers string, err error) {
+	bundlePath, keyPath := paths(cfg, authority)
+	keyOfBundle := map[string]string{bundlePath: NextKeyPath(cfg, authority)}
+	dirs, err := h.List(kubeinit.TmpDir)
+	if err != nil {
+		return "", err
+	}
+	for _, dir := range dirs {
+		if strings.HasPrefix(dir, asidePrefix) {
+			keyOfBundle[path.Join(kubeinit.TmpDir, dir, bundlePath)] = path.Join(kubeinit.TmpDir, dir, keyPath)
+		}
+	}
+	for _, bundlePath := range slices.Sorted(maps.Keys(keyOfBundle)) {
+		bundle, bundleErr := h.Read(bundlePath)
+		key, keyErr := h.Read(keyOfBundle[bundlePath])
+		if err := cmp.Or(bundleErr, keyErr); err != nil {
 			return "", err
 		}
+		signers += filter(string(bundle), func(block *pem.Block) bool { return hasPrivateKey(block, key) })
 	}
-	var left string
-	for _, block := range blocks(bundle) {
-		if text := string(pem.EncodeToMemory(block)); fromRotation(block) && !(Replacement{New: text}).isKey(signingKey) {
-			left += text
-		}
+	if latest != nil {
+		signers += latest.Replacements[authority].Old
 	}
-	return left, nil
+	return signers, nil
+}
+
+// originals returns the CAs that no rotation has made.
+func originals(signers string) string {
+	return filter(signers, func(block *pem.Block) bool {
+		ca, err := x509.ParseCertificate(block.Bytes)
+		return err == nil && !strings.Contains(ca.Subject.CommonName, rotatedInfix)
+	})
 }
 
 // sameFamily picks the CAs that share their name with another in the bundle, where a rotation has made one of the two.
-func sameFamily(bundle []byte) func(*pem.Block) bool {
-	all, _ := certutil.ParseCertsPEM(bundle)
+// The CAs of all clusters have the same name, so once this cluster's original is known, no other counts as that.
+func sameFamily(bundle []byte, original string) func(*pem.Block) bool {
+	own := filter(string(bundle), func(block *pem.Block) bool {
+		return original == "" || originals(string(pem.EncodeToMemory(block))) == "" || sameKey(block, original)
+	})
+	all, _ := certutil.ParseCertsPEM([]byte(own))
 	return func(block *pem.Block) bool {
 		ca, err := x509.ParseCertificate(block.Bytes)
-		return err == nil && slices.ContainsFunc(all, func(other *x509.Certificate) bool {
+		return err == nil && slices.ContainsFunc(all, ca.Equal) && slices.ContainsFunc(all, func(other *x509.Certificate) bool {
 			name, rotated := family(ca)
 			otherName, otherRotated := family(other)
 			return !other.Equal(ca) && name == otherName && (rotated || otherRotated)
@@ -77,39 +132,43 @@ func sameFamily(bundle []byte) func(*pem.Block) bool {
 	}
 }
 
-// earlierKeys picks the service account keys whose private half a rotation has kept on this host. They have no name to go by.
-func earlierKeys(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (func(*pem.Block) bool, error) {
-	_, keyPath := paths(cfg, serviceAccounts)
-	places := []string{NextKeyPath(cfg, serviceAccounts)}
-	dirs, err := h.List(kubeinit.TmpDir)
-	for _, dir := range dirs {
-		if strings.HasPrefix(dir, asidePrefix) {
-			places = append(places, path.Join(kubeinit.TmpDir, dir, keyPath))
-		}
-	}
-	return func(block *pem.Block) bool {
-		return slices.ContainsFunc(places, func(place string) bool {
-			key, _ := h.Read(place)
-			return Replacement{New: string(pem.EncodeToMemory(block))}.isKey(key)
-		})
-	}, err
-}
-
-// Stranded names the authorities for which a node still trusts a CA or key that a rotation has replaced or abandoned, and
-// that no rotation is going to drop. latest is the cluster's latest rotation, or nil.
-func Stranded(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State) (authorities []string, err error) {
+// Unfinished names the authorities for which a node trusts more than one generation. stranded are those of
+// them that no rotation is going to clear. latest is the cluster's latest rotation, or nil.
+func Unfinished(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State) (all, stranded []string, err error) {
 	for _, authority := range Authorities() {
-		left, err := leftovers(h, cfg, authority)
+		left, err := leftovers(h, cfg, authority, latest)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		var known Replacement
 		if latest != nil {
 			known = latest.Replacements[authority]
 		}
-		if slices.ContainsFunc(blocks([]byte(left)), func(block *pem.Block) bool { return !sameKey(block, known.Old+known.New) && !known.isAbandoned(block) }) {
-			authorities = append(authorities, authority)
+		if left != "" {
+			all = append(all, authority)
+		}
+		if filter(left, func(block *pem.Block) bool { return !sameKey(block, known.Old+known.New) && !known.isAbandoned(block) }) != "" {
+			stranded = append(stranded, authority)
 		}
 	}
-	return authorities, nil
+	return all, stranded, nil
+}
+
+// addLeftovers has a replacement also drop left, and the cluster's original CA, which a worker may still trust.
+func (r *Replacement) addLeftovers(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority, left string, latest *State) error {
+	earlier, err := earlierSigners(h, cfg, authority, latest)
+	if err != nil {
+		return err
+	}
+	for _, block := range blocks([]byte(left + originals(earlier))) {
+		if !sameKey(block, r.Old) {
+			r.Old += string(pem.EncodeToMemory(block))
+		}
+	}
+	bundlePath, _ := paths(cfg, authority)
+	bundle, err := h.Read(bundlePath)
+	if others := len(blocks(r.arrange(bundle, Drop))) - 1; others > 0 {
+		event.Warn(ctx, "%s holds %d more that no known rotation has made, and that stay trusted; take out by hand what you did not add", bundlePath, others)
+	}
+	return err
 }

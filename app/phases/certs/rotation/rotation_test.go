@@ -53,6 +53,7 @@ func TestStrandedNamesOnlyWhatARotationHasLeft(t *testing.T) {
 		"an operator's own":            {second + newCA(t, "company"), nil, nil},
 		"two that no rotation made":    {original + newCA(t, "kubernetes"), nil, nil},
 		"a rotation under way":         {original + second, stateOf(original, second), nil},
+		"another cluster's":            {second + newCA(t, "kubernetes"), stateOf(original, second), nil},
 		"its state is lost":            {second + original, nil, []string{clusterCA}},
 		"a later one did not drop it":  {third + original, stateOf(second, third), []string{clusterCA}},
 		"a later one is going to drop": {second + original + third, stateOf(second+original, third), nil},
@@ -60,7 +61,7 @@ func TestStrandedNamesOnlyWhatARotationHasLeft(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h, cfg := fake.NewHost(), fake.Config()
 			h.Disk.Put(cfg.CertPath("ca.crt"), test.bundle)
-			stranded, err := Stranded(h.Host, cfg, test.state)
+			_, stranded, err := Unfinished(h.Host, cfg, test.state)
 			expect.NoError(t, err)
 			expect.Equal(t, stranded, test.want)
 		})

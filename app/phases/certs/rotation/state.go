@@ -80,7 +80,7 @@ type State struct {
 
 // Replacement holds certificates as PEM, or for the service account key public keys.
 type Replacement struct {
-	// Old begins with the one that signed. Any that follow were left behind by a rotation whose state was lost.
+	// Old begins with the one that signed. Any that follow are earlier ones, which a node may still trust.
 	Old string `json:"old"`
 	New string `json:"new"`
 	// Cross is the new CA as the old has signed it.
