@@ -47,6 +47,10 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 	if r.cfg.Cluster = file.Cluster; r.stored.EncryptsSecrets() {
 		r.cfg.EncryptSecrets()
 	}
+	// A rebuilt configuration spells out an endpoint that the file may give without its port, or not at all.
+	if r.damage == nil && r.stored.Cluster.ControlPlaneEndpoint != "" && r.cfg.Endpoint() == r.stored.Endpoint() {
+		r.cfg.Cluster.ControlPlaneEndpoint = r.stored.Cluster.ControlPlaneEndpoint
+	}
 	if r.storesKubelet {
 		r.cfg.Kubelet = file.Kubelet
 	}
@@ -156,7 +160,7 @@ func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
 
 // checks refuse what cannot be applied safely.
 func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
-	checks, err := r.manifestChecks(true)
+	checks, err := r.manifestChecks(ctx, true)
 	if err != nil {
 		return nil, err
 	}

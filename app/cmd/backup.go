@@ -143,12 +143,17 @@ func (p *program) configToSave(ctx context.Context) (*kubeinit.ClusterRuntimeCon
 	asked, cancel := context.WithTimeout(ctx, 2*storedConfigPatience)
 	defer cancel()
 	w := p.realWorld(0)
-	revision, unread := uploadconfig.Read(asked, w.connect(w.balanced(kubeinit.AdminKubeconfig)))
+	cluster := w.connect(w.balanced(kubeinit.AdminKubeconfig))
+	revision, unread := uploadconfig.Read(asked, cluster)
+	if unread != nil {
+		cluster = nil
+	}
+
 	if member, _ := etcd.ReadLocal(p.host); unread != nil && member != nil {
 		event.Warn(ctx, "the API server does not give the configuration, so it is read from etcd: %v", unread)
 		revision, unread = p.revisionInEtcd(ctx, member)
 	}
-	cfg, damage, err := nodeconfig.Recover(ctx, p.host, revision, local)
+	cfg, damage, err := nodeconfig.Recover(ctx, p.host, cluster, revision, local)
 	if err == nil && damage != nil {
 		event.Warn(ctx, "%s\n  The backup holds the configuration as it is rebuilt from this node.", firstLine(cmp.Or(unread, damage)))
 	}

@@ -132,7 +132,7 @@ func (p *program) openDamagedNode(ctx context.Context, kubeconfig string, timeou
 	if !registered {
 		return nil, fmt.Errorf("the cluster has no Node %s; `systemctl restart kubelet` registers it", node.Name)
 	}
-	if r.stored, r.damage, err = nodeconfig.Recover(ctx, p.host, r.revision, local); err != nil {
+	if r.stored, r.damage, err = nodeconfig.Recover(ctx, p.host, r.admin, r.revision, local); err != nil {
 		return nil, err
 	}
 	if local.IsControlPlane() {

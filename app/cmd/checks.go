@@ -111,13 +111,12 @@ func (r *nodeRun) warnOfProxy(ctx context.Context) {
 }
 
 // manifestChecks are those of the static pods and the kubelet's settings that cfg gives.
-func (r *changeRun) manifestChecks(withEtcd bool) ([]preflight.Check, error) {
+func (r *changeRun) manifestChecks(ctx context.Context, withEtcd bool) ([]preflight.Check, error) {
 	pods, err := nodeconfig.StaticPods(r.host, r.cfg, r.patches, r.startup)
 	if err != nil {
 		return nil, err
 	}
-	// The context bounds only a query to systemd.
-	settings, err := kubelet.Configuration(context.TODO(), r.host, r.cfg, r.patches)
+	settings, err := kubelet.Configuration(ctx, r.host, r.cfg, r.patches)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
@@ -109,5 +112,41 @@ func TestTheAdviceForADamagedConfigurationLosesNothing(t *testing.T) {
 			h.do("init phase upload-config all")
 			wantWhole()
 		}
+	})
+}
+
+func TestARebuiltConfigurationIsFitForAllNodes(t *testing.T) {
+	onSimulatedHost(t, freshHost, func(t *testing.T, h *simulatedHost) {
+		h.mirrors = true
+		h.Disk.Put("/patches/kubeletconfiguration.yaml", "{maxPods: 33, featureGates: {OnThisNode: true}}")
+		settings := simulatedInit + "\n---\n{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {Everywhere: true}}\n"
+		h.run(settings, "init", "--patches", "/patches", "--kubelet-serving-certs")
+		edit := func(path, from, to string) {
+			expect.Contains(t, h.Disk.Text(path), from)
+			h.Disk.Put(path, strings.Replace(h.Disk.Text(path), from, to, 1))
+		}
+		h.Disk.Put(kubeinit.KubeletConfigFile, h.Disk.Text(kubeinit.KubeletConfigFile)+"providerID: aws:///i-1\nstaticPodURLHeader: {Authorization: [hunter2]}\n")
+		edit(kubeinit.ManifestPath(kubeinit.Scheduler), "    image:", "    env: [{name: VAULT_TOKEN, value: hunter2}]\n    image:")
+		edit(kubeinit.AdminKubeconfig, "api.example.com", "192.0.2.11")
+		before, err := uploadconfig.Fetch(t.Context(), h.cluster.api)
+		expect.NoError(t, err)
+		for _, object := range []kube.Object{
+			&corev1.ConfigMap{ObjectMeta: kube.System("kubeadm-config")}, &corev1.ConfigMap{ObjectMeta: kube.System("kubelet-config")},
+			&corev1.ConfigMap{ObjectMeta: kube.System("kubeinit-agent")}, &rbacv1.Role{ObjectMeta: kube.System("kubeadm:nodes-kubeadm-config")},
+		} {
+			found, err := h.cluster.api.Delete(t.Context(), object)
+			expect.NoError(t, err)
+			expect.Equal(t, found, true)
+		}
+
+		expect.Contains(t, h.do("init phase upload-config all").stderr, "leaves out VAULT_TOKEN, providerID, staticPodURLHeader")
+		after, err := uploadconfig.Fetch(t.Context(), h.cluster.api)
+		expect.NoError(t, err)
+		expect.Equal(t, after.Kubelet.Meaning(), before.Kubelet.Meaning())
+		expect.Equal(t, after.Agent, before.Agent)
+		expect.Equal(t, after.Cluster.ControlPlaneEndpoint, "api.example.com:6443")
+		expect.Equal(t, len(after.Cluster.Scheduler.ExtraEnvs), 0)
+		// The file that made the cluster gives the endpoint without its port.
+		h.run(settings, "apply", "--dry-run")
 	})
 }

@@ -126,7 +126,7 @@ func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeC
 	if err != nil {
 		return nil, err
 	}
-	cfg, damage, err := nodeconfig.Recover(ctx, r.host, revision, local)
+	cfg, damage, err := nodeconfig.Recover(ctx, r.host, r.admin, revision, local)
 	if err != nil {
 		return nil, err
 	}

@@ -114,8 +114,12 @@ func (r *upgradeRun) aim(ctx context.Context, base *changeRun, target release.Ku
 func (r *upgradeRun) forced() bool { return ptr.Deref(r.settings.ForceUpgrade, false) }
 
 func (r *upgradeRun) check(ctx context.Context) error {
+	checks, err := r.manifestChecks(ctx, r.upgradesEtcd())
+	if err != nil {
+		return err
+	}
 	if !r.isControlPlane() {
-		return nil
+		return preflight.Run(ctx, r.ignored, checks...)
 	}
 	running, err := upgrade.Survey(ctx, r.admin)
 	if err != nil {
@@ -139,10 +143,7 @@ func (r *upgradeRun) check(ctx context.Context) error {
 	if target.Minor() > release.NewestMinor {
 		event.Warn(ctx, "%s is newer than this kubeinit knows, and is set up like 1.%d", target, release.NewestMinor)
 	}
-	checks, err := r.manifestChecks(r.upgradesEtcd())
-	if err != nil {
-		return err
-	}
+
 	if r.upgradesEtcd() && !r.keepsEtcdTag() {
 		checks = append(checks, preflight.EtcdUpgrade(r.host, r.dialEtcd, r.cfg.EtcdTag()))
 	}

@@ -2,7 +2,6 @@ package nodeconfig
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"path"
 	"reflect"
@@ -19,39 +18,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
-	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
-	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// Recover returns the cluster's part of the configuration with this node's own part of local, but no KubeProxy. What a
-// control plane's cluster has lost or damaged is rebuilt from the node, and damage then says why. revision may be nil.
-func Recover(ctx context.Context, h *host.Host, revision *uploadconfig.Revision, local *kubeinit.ClusterRuntimeConfig) (cfg *kubeinit.ClusterRuntimeConfig, damage, err error) {
-	if revision == nil {
-		revision = &uploadconfig.Revision{}
-	}
-	cfg = &kubeinit.ClusterRuntimeConfig{Node: local.Node, LocalAPIEndpoint: local.LocalAPIEndpoint}
-	if damage = revision.Into(cfg); damage != nil {
-		if !local.IsControlPlane() {
-			return nil, damage, damage
-		}
-		if cfg, err = rebuild(ctx, h, local); err != nil {
-			return nil, damage, fmt.Errorf("%w\nThis node cannot rebuild it: %w", damage, err)
-		}
-		// Into has already said what it cannot use.
-		_ = revision.Into(cfg)
-	}
-	cfg.SetComponentDefaults()
-	cfg.KubeProxy = nil
-	return cfg, damage, nil
-}
-
-// rebuild returns the configuration under which this control plane's files would be written as they are.
-func rebuild(ctx context.Context, h *host.Host, local *kubeinit.ClusterRuntimeConfig) (*kubeinit.ClusterRuntimeConfig, error) {
+// rebuild returns the configuration under which this control plane's files would be written as they are. published is cluster-info's endpoint, if known.
+func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set, published string) (*kubeinit.ClusterRuntimeConfig, error) {
 	running := map[string]*corev1.Pod{}
 	for _, component := range kubeinit.StaticPods() {
 		pod, err := staticpod.Read(h, component)
@@ -72,16 +46,18 @@ func rebuild(ctx context.Context, h *host.Host, local *kubeinit.ClusterRuntimeCo
 	if cfg.Kubelet.Text("resolvConf") == kubelet.ResolvedConf {
 		delete(cfg.Kubelet, "resolvConf")
 	}
-	rebuildSettings(h, cfg, running)
+	// admin.conf may have been pointed elsewhere by hand. Beside a local load balancer, cluster-info names the first control plane.
+	if published == "" || cfg.Agent.LocalLoadBalancer {
+		published = kubeconfig.Endpoint(h, kubeinit.AdminKubeconfig)
+	}
+	// An endpoint that is this node's own address cannot be told from none. Only with one can further control planes join.
+	if !cfg.Agent.LocalLoadBalancer || published != cfg.LocalEndpoint() {
+		cfg.Cluster.ControlPlaneEndpoint = published
+	}
+	rebuildSettings(cfg, running)
 	if err := rebuildNames(h, cfg); err != nil {
 		return nil, err
 	}
-	record, err := nodestate.ReadRecord(h)
-	if err != nil {
-		return nil, err
-	}
-	// What patches that have gone did is taken for configuration.
-	set, _ := patches.Load(event.Silent(ctx), h.Files, record.Inputs.PatchesDir)
 	defaults, err := StaticPods(h.WithEnviron(Environ(h, cfg)), cfg, set, 0)
 	if err != nil {
 		return nil, err
@@ -106,16 +82,12 @@ func rebuild(ctx context.Context, h *host.Host, local *kubeinit.ClusterRuntimeCo
 }
 
 // rebuildSettings fills in the fields that the components' default flags and images derive from.
-func rebuildSettings(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, running map[string]*corev1.Pod) {
+func rebuildSettings(cfg *kubeinit.ClusterRuntimeConfig, running map[string]*corev1.Pod) {
 	cluster, apiServer, controllerManager := &cfg.Cluster, running[kubeinit.APIServer], running[kubeinit.ControllerManager]
 	cluster.ImageRepository = path.Dir(staticpod.Image(apiServer))
 	cluster.ClusterName = cmp.Or(staticpod.Flag(controllerManager, "cluster-name"), cluster.ClusterName)
 	cluster.Networking.PodSubnet = staticpod.Flag(controllerManager, "cluster-cidr")
 	cluster.Networking.DNSDomain = cmp.Or(cfg.Kubelet.Text("clusterDomain"), cluster.Networking.DNSDomain)
-	// An endpoint that is this node's own address cannot be told from none. Only with one can further control planes join.
-	if endpoint := kubeconfig.Endpoint(h, kubeinit.AdminKubeconfig); !cfg.Agent.LocalLoadBalancer || endpoint != cfg.LocalEndpoint() {
-		cluster.ControlPlaneEndpoint = endpoint
-	}
 	if security := apiServer.Spec.SecurityContext; security != nil && len(security.SupplementalGroups) > 0 && security.RunAsUser != nil {
 		cluster.FeatureGates = map[string]bool{release.RootlessControlPlane: true}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/release"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 // ErrChanged means that someone else has changed the stored configuration since a run read it.
@@ -131,9 +132,11 @@ func (r *Revision) store(ctx context.Context, cluster *kube.Cluster, s stored, d
 	return cluster.Ensure(ctx, s.access()...)
 }
 
-// EverStored reports whether the cluster has had a configuration, which the Role that lets nodes read it outlasts.
+// EverStored reports whether the cluster has had a configuration, which cluster-info and the Role that lets nodes read it outlast.
 func EverStored(ctx context.Context, cluster *kube.Cluster) (bool, error) {
-	for _, object := range []kube.Object{&corev1.ConfigMap{ObjectMeta: kube.System(clusterConfig().name)}, clusterConfig().access()[0]} {
+	for _, object := range []kube.Object{
+		&corev1.ConfigMap{ObjectMeta: kube.System(clusterConfig().name)}, clusterConfig().access()[0], &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()},
+	} {
 		if found, err := cluster.Get(ctx, object); found || err != nil {
 			return found, err
 		}
