@@ -112,7 +112,7 @@ func TestChange(t *testing.T) {
 		step{"so are bad settings of the kubelet and kube-proxy", func(t *testing.T) {
 			wantRefusal(t, n1.Try(t, config{cluster: quickKeys, proxy: kubeletDocument("maxPods: -1")}.applyCommand(t, n1)...), "maxPods", "kubelet was rolled back")
 			other := pidOf(t, n2, "kube-proxy")
-			wantRefusal(t, n1.Try(t, config{cluster: quickKeys, proxy: "mode: nonsense"}.applyCommand(t, n1)...), "nonsense", "kube-proxy was rolled back")
+			wantRefusal(t, n1.Try(t, config{cluster: quickKeys, proxy: "featureGates: {NoSuchGate: true}"}.applyCommand(t, n1)...), "NoSuchGate", "kube-proxy was rolled back")
 			wantSame(t, "the worker's kube-proxy", other, pidOf(t, n2, "kube-proxy"))
 			wantSame(t, "the stored configuration", stored, storedConfig(t, n1))
 			wantNoDrift(t, n1)

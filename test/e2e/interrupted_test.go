@@ -15,21 +15,28 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// smallDisk holds a control plane's keys, kubeinit's own files and etcd's data on a file system that a test can fill.
-type smallDisk struct{ *lab.Host }
+// smallDisk is a file system that a test can fill.
+type smallDisk struct {
+	*lab.Host
+	mountPoint string
+}
 
-func newSmallDisk(t *testing.T, h *lab.Host) smallDisk {
-	h.Sh(t, `mkdir /disk; mount -t tmpfs -o size=2g small /disk
-for dir in /etc/kubernetes /var/lib/kubeinit /var/lib/etcd; do mkdir -p -m 700 $dir /disk$dir; mount --bind /disk$dir $dir; done`)
-	return smallDisk{h}
+func newSmallDisk(t *testing.T, h *lab.Host, mountPoint string, dirs ...string) smallDisk {
+	h.Run(t, "mkdir", mountPoint)
+	h.Run(t, "mount", "-t", "tmpfs", "-o", "size=2g", "small", mountPoint)
+	for _, dir := range dirs {
+		h.Run(t, "mkdir", "-p", "-m", "700", dir, mountPoint+dir)
+		h.Run(t, "mount", "--bind", mountPoint+dir, dir)
+	}
+	return smallDisk{h, mountPoint}
 }
 
 // fill leaves no room for another page. Shrinking the file system is quicker than writing to it.
 func (d smallDisk) fill(t *testing.T) {
-	awaitCommand(t, d.Host, "bash", "-c", "mount -o remount,size=$(df --output=used -B1 /disk | tail -n 1 | tr -d ' ') /disk")
+	awaitCommand(t, d.Host, "bash", "-c", `mount -o remount,size=$(df --output=used -B1 "$0" | tail -n 1 | tr -d ' ') "$0"`, d.mountPoint)
 }
 
-func (d smallDisk) free(t *testing.T) { d.Run(t, "mount", "-o", "remount,size=2g", "/disk") }
+func (d smallDisk) free(t *testing.T) { d.Run(t, "mount", "-o", "remount,size=2g", d.mountPoint) }
 
 // harass runs a command on a full disk, kills it twice, fills the disk under it, and then lets it finish. span is about how long it takes.
 func (d smallDisk) harass(t *testing.T, span time.Duration, command ...string) {
@@ -74,7 +81,8 @@ func lastingClient(t *testing.T, h *lab.Host) corev1client.ConfigMapInterface {
 func TestInterruptedChanges(t *testing.T) {
 	lab.Full(t)
 	n1 := lab.New(t).Host(t, 1)
-	disk := newSmallDisk(t, n1)
+	// etcd exits on a full disk, and a command would then fail before its first write. Only a restore writes to etcd's disk.
+	disk, etcdDisk := newSmallDisk(t, n1, "/disk", "/etc/kubernetes", "/var/lib/kubeinit"), newSmallDisk(t, n1, "/etcd-disk", "/var/lib/etcd")
 	initCluster(t, n1, config{cluster: quickKeys})
 	w := startWriter(t, lastingClient(t, n1))
 	// A restore may take back the writes from its backup until its end.
@@ -119,7 +127,7 @@ etcd: {local: {extraArgs: [{name: log-level, value: warn}]}}`}
 			saved := w.written()
 			wantPresent(t, n1, saved)
 			n1.Run(t, "kubeinit", "backup", "create", archivePath)
-			disk.harass(t, 15*time.Second, "kubeinit", "backup", "restore", archivePath, "--yes")
+			etcdDisk.harass(t, 15*time.Second, "kubeinit", "backup", "restore", archivePath, "--yes")
 			undone = w.written()[len(saved):]
 			wantWhole(t)
 		}},
