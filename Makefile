@@ -43,7 +43,7 @@ test-api:
 
 test-unit:
 	@hack/ensure-packages race
-	CGO_ENABLED=1 go test -race -short $$(go list ./... | grep -v /test/e2e)
+	CGO_ENABLED=1 GOGC=400 go test -race -short -timeout $(TIMEOUT) $$(go list ./... | grep -v /test/e2e)
 	@# -short has left out the tests that make hundreds of serial runs, which the race detector would only slow.
 	GOGC=400 go test -timeout $(TIMEOUT) ./app/cmd
 

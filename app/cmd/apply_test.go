@@ -95,6 +95,7 @@ func TestAChangeMadeMeanwhileIsNotOverwritten(t *testing.T) {
 }
 
 func TestApplyKeepsTheMarksOfALaterChange(t *testing.T) {
+	manySerialRuns(t)
 	kubeletWith := func(setting string) string {
 		return "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, " + setting + "}"
 	}
@@ -118,6 +119,7 @@ func TestApplyKeepsTheMarksOfALaterChange(t *testing.T) {
 }
 
 func TestARemovedNameLeavesEveryControlPlanesCertificate(t *testing.T) {
+	manySerialRuns(t)
 	onSimulatedHost(t, joinedControlPlane, func(t *testing.T, second *simulatedHost) {
 		first := second.cluster.first
 		names := func(h *simulatedHost) string {

@@ -81,6 +81,7 @@ func TestInitApplyAndUpgradeCheckTheFilesThatFlagsName(t *testing.T) {
 }
 
 func TestStrayManifestsAreNamed(t *testing.T) {
+	manySerialRuns(t)
 	const stray, vip = kubeinit.ManifestsDir + "/kube-scheduler.yaml.bak", "{kind: Pod, metadata: {name: kube-vip, namespace: kube-system}}"
 	const scheduler = "{kind: Pod, metadata: {name: kube-scheduler, namespace: kube-system}}"
 	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
@@ -185,6 +186,7 @@ func TestARuntimeThatIsOnlyLateIsWaitedFor(t *testing.T) {
 }
 
 func TestAnEmptyListIsAChangeAndHeadersStayHidden(t *testing.T) {
+	manySerialRuns(t)
 	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
 		h.run(kubeletSettings("enforceNodeAllocatable: []"), "apply", "--yes")
 		expect.Contains(t, h.Disk.Text(kubeinit.KubeletConfigFile), "enforceNodeAllocatable: []")

@@ -109,6 +109,7 @@ func (h *simulatedHost) check(name string) string {
 }
 
 func TestDoctorSeesKubeconfigsThatDoNotTrustTheSigningCA(t *testing.T) {
+	manySerialRuns(t)
 	onSimulatedHost(t, rotatedUpTo(), func(t *testing.T, h *simulatedHost) {
 		const ca = "/etc/kubernetes/pki/ca"
 		bundle, key := h.Disk.Text(ca+".crt"), h.Disk.Text(ca+".key")

@@ -30,7 +30,7 @@ func (c *cluster) testDoctor(t *testing.T) {
 	n1.Run(t, "truncate", "--size", "100", cert)
 	table := n1.Try(t, "kubeinit", "doctor")
 	wantRefusal(t, table, "etcd/healthcheck-client.crt")
-	wantText(t, table.Stdout, "FAILED", "`kubeinit init phase certs etcd-healthcheck-client`")
+	wantText(t, table.Stdout, "FAILED", "`kubeinit init phase certs etcd-healthcheck-client --config FILE`")
 	n1.Run(t, "kubeinit", "init", "phase", "certs", "etcd-healthcheck-client")
 
 	n1.WriteFile(t, "/root/old.yaml", `{apiVersion: v1, kind: Node, metadata: {name: ancient}, status: {nodeInfo: {kubeletVersion: v1.29.0}}}`)
