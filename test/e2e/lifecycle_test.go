@@ -167,6 +167,9 @@ func (c *cluster) testReset(t *testing.T) {
 	kill(user)
 	wantText(t, n2.Sh(t, "echo y | kubeinit reset"), "Left as they were", "/etc/cni/net.d")
 	wantText(t, n2.ReadFile(t, "/srv/volume/data"), "precious")
+	// This stands for a sandbox whose creation the kubelet's end has cut short, and which the CRI does not list.
+	n2.Run(t, "ctr", "--namespace", "k8s.io", "run", "--detach", "--null-io", "--label", "io.cri-containerd.kind=sandbox", lab.BusyboxImage, "unlisted", "sleep", "3600")
+
 	resetHost(t, n2)
 	resetHost(t, c.controlPlane)
 }

@@ -115,6 +115,21 @@ func stopKubelet(ctx context.Context, h *host.Host) error {
 }
 
 func removePods(ctx context.Context, runtime host.Runtime) error {
+	err := removeListedPods(ctx, runtime)
+	// A plan's runtime lacks the method.
+	killer, kills := runtime.(interface{ KillPodTasks(context.Context) error })
+	if !kills {
+		return err
+	}
+	if killErr := killer.KillPodTasks(ctx); err == nil || killErr != nil {
+		return cmp.Or(err, killErr)
+	}
+	return removeListedPods(ctx, runtime)
+
+}
+
+func removeListedPods(ctx context.Context, runtime host.Runtime) error {
+
 	pods, err := runtime.Pods(ctx)
 	if err != nil || len(pods) == 0 {
 		return err

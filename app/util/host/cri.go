@@ -142,7 +142,7 @@ func (c *cri) PullImage(ctx context.Context, image string) error {
 }
 
 func (c *cri) ImportImages(ctx context.Context, archive string) error {
-	_, err := run(ctx, "ctr", "--address", strings.TrimPrefix(c.socket, "unix://"), "--namespace", "k8s.io", "images", "import", archive)
+	_, err := c.ctr(ctx, "images", "import", archive)
 	return err
 }
 
