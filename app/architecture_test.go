@@ -64,7 +64,7 @@ func under(pkg string, roots ...string) bool {
 func (s source) violations() []string {
 	forbidden := map[string][]string{
 		"cmd":             {"internal/fake", "internal/expect", "internal/property"}, // These are for tests alone.
-		"phases":          {"internal", "cmd"},
+		"phases":          {"internal/ops", "internal/plan", "internal/node", "cmd"},
 		"apis":            {"internal", "cmd", "phases"},
 		"util":            {"internal", "cmd", "phases", "apis"},
 		"util/token":      {"github.com/spf13/cobra", "k8s.io/cli-runtime", "k8s.io/kubectl"},

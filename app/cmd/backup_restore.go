@@ -14,6 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
@@ -22,7 +23,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/readdress"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -259,7 +259,7 @@ func (s *restoration) putBack(ctx context.Context, r *initRun) error {
 		return err
 	}
 	r.began = !r.planning
-	if err := (replace.Replacer{Host: r.host, Config: r.cfg}).Halt(ctx); err != nil || done {
+	if err := (staticpod.Replacer{Host: r.host, Config: r.cfg}).Halt(ctx); err != nil || done {
 		return err
 	}
 	if err := s.archive.SetAside(ctx, r.host, r.cfg, s.recovery.Aside); err != nil {

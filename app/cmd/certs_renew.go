@@ -15,11 +15,11 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -190,7 +190,7 @@ func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 		return err
 	}
 	timeout := defaultTimeouts().ControlPlaneComponentHealthCheck.Duration
-	replacer := replace.Replacer{Host: r.host, Config: r.cfg, Dial: r.dialEtcd, Timeout: timeout, Only: renewal.Paths(r.cfg)}
+	replacer := staticpod.Replacer{Host: r.host, Config: r.cfg, Dial: r.dialEtcd, Timeout: timeout, Only: renewal.Paths(r.cfg)}
 	// A timer has no business with a node that is as it was, however that is.
 	if !r.renewed && r.within.given() && !replacer.HasWork(ctx) {
 		return nil
@@ -261,7 +261,7 @@ func (r *renewRun) apiServerIsDown(ctx context.Context, watch *health.Watch) boo
 }
 
 // revive ends the back-offs of a control plane that has been failing, and waits for it.
-func revive(ctx context.Context, replacer replace.Replacer, watch *health.Watch) error {
+func revive(ctx context.Context, replacer staticpod.Replacer, watch *health.Watch) error {
 	if err := replacer.RestartKubelet(ctx); err != nil {
 		return err
 	}

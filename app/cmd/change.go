@@ -17,6 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
@@ -26,7 +27,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -183,8 +183,8 @@ func (r *changeRun) recordPatches(ctx context.Context) error {
 	return nodestate.UpdateRecord(ctx, r.host, func(record *nodestate.Record) { record.Inputs.PatchesDir = r.patchesDir })
 }
 
-func (r *changeRun) replacer() replace.Replacer {
-	return replace.Replacer{Host: r.host, Config: r.cfg, Cluster: r.admin, Dial: r.dialEtcd, Timeout: r.timeouts.UpgradeManifests.Duration}
+func (r *changeRun) replacer() staticpod.Replacer {
+	return staticpod.Replacer{Host: r.host, Config: r.cfg, Cluster: r.admin, Dial: r.dialEtcd, Timeout: r.timeouts.UpgradeManifests.Duration}
 }
 
 func (r *changeRun) isControlPlane() bool { return r.cfg.IsControlPlane() }
@@ -200,7 +200,7 @@ func (r *changeRun) runs(component string) bool {
 }
 
 // manifestChange writes a static pod as cfg has it.
-func (r *changeRun) manifestChange(component string, keepEtcdTag bool) replace.Change {
+func (r *changeRun) manifestChange(component string, keepEtcdTag bool) staticpod.Change {
 	return func(ctx context.Context, h *host.Host) error {
 		switch {
 		case !r.runs(component):

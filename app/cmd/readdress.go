@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
@@ -20,7 +21,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/readdress"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -229,8 +229,8 @@ func readdressPhases() []workflow.Phase[*readdressRun] {
 	}
 }
 
-func (r *readdressRun) replacer() replace.Replacer {
-	return replace.Replacer{Host: r.host, Config: r.cfg, Dial: r.dialEtcd, Timeout: defaultTimeouts().ControlPlaneComponentHealthCheck.Duration}
+func (r *readdressRun) replacer() staticpod.Replacer {
+	return staticpod.Replacer{Host: r.host, Config: r.cfg, Dial: r.dialEtcd, Timeout: defaultTimeouts().ControlPlaneComponentHealthCheck.Duration}
 }
 
 func (r *readdressRun) moveWorker(ctx context.Context) error {

@@ -31,6 +31,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
@@ -38,7 +39,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/etcd/etcdrestore"
@@ -119,7 +119,7 @@ func TestReleasedRollbackFiles(t *testing.T) {
 		}))
 		time.Sleep(time.Hour)
 
-		replacer := replace.Replacer{Host: h.Host.Host, Config: cfg, Cluster: h.cluster.api, Dial: h.cluster.etcd.Dial, Timeout: time.Minute}
+		replacer := staticpod.Replacer{Host: h.Host.Host, Config: cfg, Cluster: h.cluster.api, Dial: h.cluster.etcd.Dial, Timeout: time.Minute}
 		expect.NoError(t, replacer.Settle(ctx))
 		expect.Equal(t, len(events.Of(event.Warned)), 3)
 		expect.Contains(t, h.Disk.Text(manifest), "--v=7")

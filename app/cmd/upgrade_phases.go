@@ -15,6 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
@@ -24,7 +25,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/phases/upgrade"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -168,7 +168,7 @@ func (r *upgradeRun) pullImages(ctx context.Context) error {
 	return preflight.Run(ctx, r.ignored, preflight.Images(r.host, r.cfg.Node, images))
 }
 
-func (r *upgradeRun) podChange(component string) replace.Change {
+func (r *upgradeRun) podChange(component string) staticpod.Change {
 	if component == kubeinit.Etcd && !r.upgradesEtcd() {
 		return func(context.Context, *host.Host) error { return nil }
 	}

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/internal/rbac"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/patches"
@@ -167,7 +167,7 @@ func kubeProxyDaemonSet(cfg *kubeinit.ClusterRuntimeConfig, environ []string) *a
 	container := corev1.Container{
 		Name: KubeProxy, Image: cfg.KubernetesImage(KubeProxy), ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:         []string{"/usr/local/bin/kube-proxy", "--config=" + proxyDir + "/" + proxyConfigKey, "--hostname-override=$(NODE_NAME)"},
-		Env:             append([]corev1.EnvVar{nodeName}, staticpod.ProxyEnv(environ, nil)...),
+		Env:             append([]corev1.EnvVar{nodeName}, podmanifest.ProxyEnv(environ, nil)...),
 		SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 		VolumeMounts: []corev1.VolumeMount{
 			{Name: KubeProxy, MountPath: proxyDir},

@@ -19,12 +19,12 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
@@ -128,17 +128,17 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) error {
 	const cure = "put that in the configuration or a patch, with `kubeinit apply`"
 	for _, pod := range pods {
-		running, _ := staticpod.Read(h, pod.Name)
-		if file := staticpod.Flag(running, kubeinit.EncryptionFlag); file != "" && !slices.Contains(staticpod.NamedFiles(pod), v1beta4.Arg{Name: kubeinit.EncryptionFlag, Value: staticpod.HostPath(running, file)}) {
+		running, _ := podmanifest.Read(h, pod.Name)
+		if file := podmanifest.Flag(running, kubeinit.EncryptionFlag); file != "" && !slices.Contains(podmanifest.NamedFiles(pod), v1beta4.Arg{Name: kubeinit.EncryptionFlag, Value: podmanifest.HostPath(running, file)}) {
 			return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", kubeinit.EncryptionFlag, cure)
 		}
-		for _, arg := range staticpod.Args(running) {
+		for _, arg := range podmanifest.Args(running) {
 			// Another release has other defaults, and a restore makes a cluster of its own.
-			if staticpod.Image(running) == staticpod.Image(pod) && !strings.HasPrefix(arg.Name, "initial-cluster") && !slices.Contains(staticpod.Args(pod), arg) {
+			if podmanifest.Image(running) == podmanifest.Image(pod) && !strings.HasPrefix(arg.Name, "initial-cluster") && !slices.Contains(podmanifest.Args(pod), arg) {
 				event.Warn(ctx, "%s's --%s is not as the stored configuration has it, and a restore would lose it; %s", pod.Name, arg.Name, cure)
 			}
 		}
-		for _, file := range staticpod.NamedFiles(pod) {
+		for _, file := range podmanifest.NamedFiles(pod) {
 			switch {
 			case h.Exists(file.Value) || file.Value == controlplane.SignerPath(cfg):
 			case file.Name == kubeinit.EncryptionFlag:
@@ -188,11 +188,11 @@ func pathsToSave(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev
 		}
 		data, _ := h.Read(file)
 		for _, match := range absolutePath.FindAllSubmatch(data, -1) {
-			follow(pod, staticpod.HostPath(pod, string(match[1])))
+			follow(pod, podmanifest.HostPath(pod, string(match[1])))
 		}
 	}
 	for _, pod := range pods {
-		for _, file := range staticpod.NamedFiles(pod) {
+		for _, file := range podmanifest.NamedFiles(pod) {
 			follow(pod, file.Value)
 		}
 	}

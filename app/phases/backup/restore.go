@@ -14,11 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -62,7 +62,7 @@ func CheckDataDir(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) preflight
 			return nil
 		}
 		pod, err := etcd.Pod(cfg, etcd.Options{Patches: set})
-		if dir := path.Clean(cfg.Cluster.Etcd.Local.DataDir); err == nil && (staticpod.HostPath(pod, staticpod.Flag(pod, "data-dir")) != dir || staticpod.Flag(pod, "wal-dir") != "") {
+		if dir := path.Clean(cfg.Cluster.Etcd.Local.DataDir); err == nil && (podmanifest.HostPath(pod, podmanifest.Flag(pod, "data-dir")) != dir || podmanifest.Flag(pod, "wal-dir") != "") {
 			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that place a link to this one", dir)
 		}
 		return err
@@ -149,7 +149,7 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 	})
 	if err == nil && restore != nil {
 		if err = restore(restoration); err == nil {
-			err = staticpod.HandOverTree(event.Quiet(ctx), h, restoration.Dir, owner)
+			err = podmanifest.HandOverTree(event.Quiet(ctx), h, restoration.Dir, owner)
 		}
 	}
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -40,8 +40,8 @@ func EnsureEncryptionKey(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 		event.Emit(ctx, event.Event{Kind: event.Kept, Text: path})
 		return nil
 	}
-	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)
-	inUse := staticpod.Flag(apiServer, kubeinit.EncryptionFlag) == path
+	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
+	inUse := podmanifest.Flag(apiServer, kubeinit.EncryptionFlag) == path
 	if inUse && cfg.Cluster.Etcd.External != nil {
 		return fmt.Errorf("%s is missing, and the API server has encrypted Secrets with it; restore it from a backup or another control plane", path)
 	}

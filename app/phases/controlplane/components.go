@@ -12,11 +12,11 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-func apiServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (staticpod.Spec, map[string]string) {
+func apiServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podmanifest.Spec, map[string]string) {
 	args := cfg.Cluster.APIServer.ExtraArgs
 	flags := map[string]string{
 		"advertise-address":                  cfg.LocalAPIEndpoint.AdvertiseAddress,
@@ -53,13 +53,13 @@ func apiServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (staticpod.Spec
 		mounts = externalEtcdMounts(mounts, external)
 	}
 	address, _ := kubeinit.ArgValue(args, "bind-address")
-	return staticpod.Spec{
+	return podmanifest.Spec{
 		CPU:         "250m",
 		Mounts:      mounts,
 		Annotations: map[string]string{EndpointAnnotation: cfg.LocalEndpoint()},
-		Health: staticpod.Health{
+		Health: podmanifest.Health{
 			Scheme: corev1.URISchemeHTTPS, Host: cmp.Or(probeHost(address), cfg.LocalAPIEndpoint.AdvertiseAddress),
-			Port:    staticpod.Port(args, "secure-port", cfg.LocalAPIEndpoint.BindPort),
+			Port:    podmanifest.Port(args, "secure-port", cfg.LocalAPIEndpoint.BindPort),
 			Startup: "/livez", Live: "/livez", Ready: "/readyz",
 		},
 	}, flags
@@ -94,7 +94,7 @@ func clientFlags(kubeconfig string) map[string]string {
 	}
 }
 
-func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (staticpod.Spec, map[string]string) {
+func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podmanifest.Spec, map[string]string) {
 	args := cfg.Cluster.ControllerManager.ExtraArgs
 	flags := clientFlags(kubeinit.ControllerManagerKubeconfig)
 	maps.Copy(flags, map[string]string{
@@ -123,9 +123,9 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (static
 	if cfg.Release().MountsFlexVolumes() {
 		dir, _ := kubeinit.ArgValue(args, "flex-volume-plugin-dir")
 		dir = cmp.Or(dir, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec")
-		mounts = append(mounts, staticpod.Mount("flexvolume-dir", dir, corev1.HostPathDirectoryOrCreate, false))
+		mounts = append(mounts, podmanifest.Mount("flexvolume-dir", dir, corev1.HostPathDirectoryOrCreate, false))
 	}
-	return staticpod.Spec{CPU: "200m", Mounts: mounts, Health: localHealth(args, kubeinit.ControllerManagerPort, "/healthz")}, flags
+	return podmanifest.Spec{CPU: "200m", Mounts: mounts, Health: localHealth(args, kubeinit.ControllerManagerPort, "/healthz")}, flags
 }
 
 // tune raises the controller manager's request rate: at its default of 20 a second, it takes 5 s
@@ -135,20 +135,20 @@ func tune(h *host.Host, flags map[string]string, given []v1beta4.Arg) {
 	if slices.ContainsFunc(given, func(arg v1beta4.Arg) bool { return arg.Name == "kube-api-qps" || arg.Name == "kube-api-burst" }) {
 		return
 	}
-	existing, _ := staticpod.Read(h, kubeinit.ControllerManager)
+	existing, _ := podmanifest.Read(h, kubeinit.ControllerManager)
 	for name, value := range map[string]string{"kube-api-qps": "200", "kube-api-burst": "400"} {
-		if existing == nil || staticpod.Flag(existing, name) == value {
+		if existing == nil || podmanifest.Flag(existing, name) == value {
 			flags[name] = value
 		}
 	}
 }
 
-func scheduler(cfg *kubeinit.ClusterRuntimeConfig) (staticpod.Spec, map[string]string) {
+func scheduler(cfg *kubeinit.ClusterRuntimeConfig) (podmanifest.Spec, map[string]string) {
 	health := localHealth(cfg.Cluster.Scheduler.ExtraArgs, kubeinit.SchedulerPort, "/healthz")
 	if cfg.Release().SchedulerHasReadyz() {
 		health.Startup, health.Live, health.Ready = "/livez", "/livez", "/readyz"
 	}
-	spec := staticpod.Spec{CPU: "100m", Health: health}
+	spec := podmanifest.Spec{CPU: "100m", Health: health}
 	spec.Mounts = append(spec.Mounts, kubeconfigMount(kubeinit.SchedulerKubeconfig))
 	return spec, clientFlags(kubeinit.SchedulerKubeconfig)
 }

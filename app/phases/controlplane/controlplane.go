@@ -16,8 +16,8 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
@@ -45,16 +45,16 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 			return err
 		}
 	}
-	if err := staticpod.DropRoot(ctx, h, cfg, component, pod); err != nil {
+	if err := podmanifest.DropRoot(ctx, h, cfg, component, pod); err != nil {
 		return err
 	}
-	return staticpod.Write(ctx, h, component, pod)
+	return podmanifest.Write(ctx, h, component, pod)
 }
 
 // Pod returns a component's static pod, patched, as it is without RootlessControlPlane. It reads the host and writes nothing.
 func Pod(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, component string, options Options) (*corev1.Pod, error) {
 	var (
-		spec   staticpod.Spec
+		spec   podmanifest.Spec
 		flags  map[string]string
 		custom v1beta4.Component
 	)
@@ -73,16 +73,16 @@ func Pod(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, component string, opt
 	}
 	spec.Name, spec.Image = component, cfg.KubernetesImage(component)
 	spec.Flags = kubeinit.Flags(flags, custom.ExtraArgs)
-	spec.Env = staticpod.ProxyEnv(h.Machine.Environ(), custom.ExtraEnvs)
+	spec.Env = podmanifest.ProxyEnv(h.Machine.Environ(), custom.ExtraEnvs)
 	spec.Mounts = append(spec.Mounts, custom.ExtraVolumes...)
 	return patches.Apply(options.Patches, component, spec.Pod(cfg.Release(), options.Startup), corev1.Pod{})
 }
 
 // localHealth is the probe of a component that serves on the loopback unless its flags say otherwise.
-func localHealth(args []v1beta4.Arg, port int32, path string) staticpod.Health {
+func localHealth(args []v1beta4.Arg, port int32, path string) podmanifest.Health {
 	address, _ := kubeinit.ArgValue(args, "bind-address")
-	return staticpod.Health{
-		Scheme: corev1.URISchemeHTTPS, Host: probeHost(cmp.Or(address, "127.0.0.1")), Port: staticpod.Port(args, "secure-port", port),
+	return podmanifest.Health{
+		Scheme: corev1.URISchemeHTTPS, Host: probeHost(cmp.Or(address, "127.0.0.1")), Port: podmanifest.Port(args, "secure-port", port),
 		Startup: path, Live: path,
 	}
 }
@@ -107,11 +107,11 @@ func trustMounts(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) []v1beta4.Hos
 }
 
 func readOnlyDir(name, dir string) v1beta4.HostPathMount {
-	return staticpod.Mount(name, dir, corev1.HostPathDirectoryOrCreate, true)
+	return podmanifest.Mount(name, dir, corev1.HostPathDirectoryOrCreate, true)
 }
 
 func kubeconfigMount(path string) v1beta4.HostPathMount {
-	return staticpod.Mount("kubeconfig", path, corev1.HostPathFileOrCreate, true)
+	return podmanifest.Mount("kubeconfig", path, corev1.HostPathFileOrCreate, true)
 }
 
 // externalEtcdMounts adds the folders of the external etcd's client files that no mount holds yet.

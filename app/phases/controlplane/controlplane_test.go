@@ -13,16 +13,16 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/internal/property"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 )
 
 // write returns the component's manifest as it is on the host afterwards.
 func write(t *testing.T, h *fake.Host, cfg *kubeinit.ClusterRuntimeConfig, component string) *corev1.Pod {
 	t.Helper()
 	expect.NoError(t, controlplane.Ensure(t.Context(), h.Host, cfg, component, controlplane.Options{Startup: 4 * time.Minute}))
-	pod, err := staticpod.Read(h.Host, component)
+	pod, err := podmanifest.Read(h.Host, component)
 	expect.NoError(t, err)
 	return pod
 }
@@ -44,7 +44,7 @@ func TestUsersTextStaysText(t *testing.T) {
 		cfg, text := fake.Config(), rapid.StringMatching(`[ -~\n\tü]*`).Draw(r, "text")
 		cfg.Cluster.Scheduler = v1beta4.Component{ExtraArgs: []v1beta4.Arg{{Name: "x", Value: text}}, ExtraEnvs: []corev1.EnvVar{{Name: "X", Value: text}}}
 		pod := write(t, fake.NewHost(), cfg, kubeinit.Scheduler)
-		expect.Equal(r, staticpod.Flag(pod, "x"), text)
+		expect.Equal(r, podmanifest.Flag(pod, "x"), text)
 		expect.Equal(r, pod.Spec.Containers[0].Env, cfg.Cluster.Scheduler.ExtraEnvs)
 	})
 }
@@ -96,8 +96,8 @@ func TestEveryFileThatAFlagNamesIsMounted(t *testing.T) {
 	h, cfg := fake.NewHost(), fake.Config()
 	cfg.Cluster.Etcd = v1beta4.Etcd{External: &v1beta4.ExternalEtcd{Endpoints: []string{"https://a"}, CAFile: "/etc/etcd/ca.pem", CertFile: "/etc/etcd/tls/c.pem", KeyFile: "/etc/etcd-key/k.pem"}}
 	for _, component := range []string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
-		expect.Equal(t, staticpod.UnmountedFiles(write(t, h, cfg, component)), nil)
+		expect.Equal(t, podmanifest.UnmountedFiles(write(t, h, cfg, component)), nil)
 	}
 	cfg.Cluster.APIServer.ExtraArgs = []v1beta4.Arg{{Name: "audit-policy-file", Value: "/etc/kubernetes/pki-audit.yaml"}}
-	expect.Equal(t, staticpod.UnmountedFiles(write(t, h, cfg, kubeinit.APIServer)), cfg.Cluster.APIServer.ExtraArgs)
+	expect.Equal(t, podmanifest.UnmountedFiles(write(t, h, cfg, kubeinit.APIServer)), cfg.Cluster.APIServer.ExtraArgs)
 }

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
@@ -26,7 +26,7 @@ func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
 		findings = append(findings, finding("Agent", "it knows the API servers "+strings.Join(servers, ", "), err))
 	}
 	if installed.KubeletServingCerts {
-		if server, _ := staticpod.Read(n.host, kubeinit.APIServer); server != nil && staticpod.Flag(server, kubeinit.KubeletCAFlag) == "" {
+		if server, _ := podmanifest.Read(n.host, kubeinit.APIServer); server != nil && podmanifest.Flag(server, kubeinit.KubeletCAFlag) == "" {
 			findings = append(findings, finding("KubeletVerification", "", preflight.Warning(errors.New(
 				"this API server does not verify kubelets yet; once every node has run `kubeinit apply`, run it here again"))))
 		}

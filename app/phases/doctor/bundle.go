@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -59,7 +59,7 @@ func (n *Node) Bundle(ctx context.Context, report []byte) ([]byte, error) {
 
 func (n *Node) addSettings(files map[string]string) {
 	for _, component := range kubeinit.StaticPods() {
-		if pod, _ := staticpod.Read(n.host, component); pod != nil {
+		if pod, _ := podmanifest.Read(n.host, component); pod != nil {
 			maskEnvironment(pod)
 			data, _ := kube.YAML(pod)
 			files["manifests/"+component+".yaml"] = string(data)

@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -160,7 +160,7 @@ func (n *Node) examineComponents(ctx context.Context) []Finding {
 		switch {
 		case n.host.Exists(path):
 			findings = append(findings, finding(component, "", n.unlessRenamed(ctx, mayPass(n.watch.Diagnose(ctx, component)))))
-			if pod, _ := staticpod.Read(n.host, component); staticpod.Image(pod) != "" {
+			if pod, _ := podmanifest.Read(n.host, component); podmanifest.Image(pod) != "" {
 				pods = append(pods, pod)
 			}
 		case n.cfg.IsControlPlane() && (component != kubeinit.Etcd || n.cfg.Cluster.Etcd.Local != nil):

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -62,14 +62,14 @@ type Local struct {
 
 // ReadLocal returns nil if this node runs no etcd.
 func ReadLocal(h *host.Host) (*Local, error) {
-	pod, err := staticpod.Read(h, kubeinit.Etcd)
+	pod, err := podmanifest.Read(h, kubeinit.Etcd)
 	if err != nil || pod == nil {
 		return nil, err
 	}
-	local := &Local{DataDir: staticpod.EtcdDataDir(pod), Endpoints: strings.Split(staticpod.Flag(pod, "advertise-client-urls"), ","), manifest: pod}
-	local.Name = staticpod.Flag(pod, "name")
-	local.PeerURL, _, _ = strings.Cut(staticpod.Flag(pod, "initial-advertise-peer-urls"), ",")
-	for peer := range strings.SplitSeq(staticpod.Flag(pod, "initial-cluster"), ",") {
+	local := &Local{DataDir: podmanifest.EtcdDataDir(pod), Endpoints: strings.Split(podmanifest.Flag(pod, "advertise-client-urls"), ","), manifest: pod}
+	local.Name = podmanifest.Flag(pod, "name")
+	local.PeerURL, _, _ = strings.Cut(podmanifest.Flag(pod, "initial-advertise-peer-urls"), ",")
+	for peer := range strings.SplitSeq(podmanifest.Flag(pod, "initial-cluster"), ",") {
 		_, peerURL, _ := strings.Cut(peer, "=")
 		if parsed, err := url.Parse(peerURL); err == nil && peerURL != local.PeerURL {
 			local.Endpoints = appendClientURL(local.Endpoints, parsed.Hostname())
@@ -80,7 +80,7 @@ func ReadLocal(h *host.Host) (*Local, error) {
 
 // TLS returns the credentials of the member itself, which are good for a client too.
 func (l *Local) TLS(h *host.Host) (*tls.Config, error) {
-	return ClientTLS(h, staticpod.Flag(l.manifest, "trusted-ca-file"), staticpod.Flag(l.manifest, "peer-cert-file"), staticpod.Flag(l.manifest, "peer-key-file"))
+	return ClientTLS(h, podmanifest.Flag(l.manifest, "trusted-ca-file"), podmanifest.Flag(l.manifest, "peer-cert-file"), podmanifest.Flag(l.manifest, "peer-key-file"))
 }
 
 func appendClientURL(endpoints []string, host string) []string {
@@ -129,4 +129,4 @@ func (l *Local) Dial(h *host.Host, dial etcdutil.Dialer, patience time.Duration)
 }
 
 // Tag returns the tag of the member's image.
-func (l *Local) Tag() string { return release.TagOf(staticpod.Image(l.manifest)) }
+func (l *Local) Tag() string { return release.TagOf(podmanifest.Image(l.manifest)) }

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/leaselock"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/health"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
-	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -142,7 +142,7 @@ func (j Joiner) learnAndVote(ctx context.Context, membership etcdutil.Membership
 		case err != nil:
 			return err
 		case learner == nil:
-			return await.Stop(turn.ErrLost)
+			return await.Stop(leaselock.ErrLost)
 		case learner.Name == "":
 			return errors.New("it has not reached the other members yet; they must be able to reach " + peerURL)
 		}
@@ -211,7 +211,7 @@ func stop(ctx context.Context, h *host.Host, socket string) error {
 			// A reset must work with the runtime down, and warns of that itself. One that hangs may still run etcd.
 			return ctx.Err()
 		}
-		sandboxes := staticpod.Sandboxes(pods, kubeinit.Etcd)
+		sandboxes := podmanifest.Sandboxes(pods, kubeinit.Etcd)
 		for _, sandbox := range sandboxes {
 			if err := runtime.RemovePod(ctx, sandbox.ID); err != nil {
 				return err

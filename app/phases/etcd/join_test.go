@@ -18,8 +18,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/leaselock"
 	"github.com/kubeinit/kubeinit/app/phases/health"
-	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -277,7 +277,7 @@ func TestAJoinerWhoseLeaseIsGoneStops(t *testing.T) {
 		go func() { result <- n.Join(t.Context()) }()
 		synctest.Wait()
 		expect.NoError(t, joinTurn("second", "", w.members).End(t.Context(), w.cluster))
-		expect.Error(t, <-result, turn.ErrLost.Error())
+		expect.Error(t, <-result, leaselock.ErrLost.Error())
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
@@ -40,9 +40,9 @@ func EnsureLocal(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntime
 		return nil
 	}
 	var peers string
-	existing, _ := staticpod.Read(h, kubeinit.Etcd)
-	if staticpod.Flag(existing, "initial-cluster-state") == "existing" {
-		peers = staticpod.Flag(existing, "initial-cluster")
+	existing, _ := podmanifest.Read(h, kubeinit.Etcd)
+	if podmanifest.Flag(existing, "initial-cluster-state") == "existing" {
+		peers = podmanifest.Flag(existing, "initial-cluster")
 	}
 	if options.KeepTag && cfg.Cluster.Etcd.Local.ImageTag == "" && existing != nil && len(existing.Spec.Containers) > 0 {
 		cfg = new(*cfg)
@@ -60,10 +60,10 @@ func write(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 	if err := h.EnsureDir(cfg.Cluster.Etcd.Local.DataDir, 0o700); err != nil {
 		return err
 	}
-	if err := staticpod.DropRoot(ctx, h, cfg, kubeinit.Etcd, pod); err != nil {
+	if err := podmanifest.DropRoot(ctx, h, cfg, kubeinit.Etcd, pod); err != nil {
 		return err
 	}
-	return staticpod.Write(ctx, h, kubeinit.Etcd, pod)
+	return podmanifest.Write(ctx, h, kubeinit.Etcd, pod)
 }
 
 // Pod returns the static pod of a new cluster's first member, patched.
@@ -119,13 +119,13 @@ func pod(cfg *kubeinit.ClusterRuntimeConfig, options Options, peers string) (*co
 	} else {
 		flags["experimental-initial-corrupt-check"], flags["experimental-watch-progress-notify-interval"] = "true", "5s"
 	}
-	spec := staticpod.Spec{
+	spec := podmanifest.Spec{
 		Name: kubeinit.Etcd, Image: cfg.EtcdImage(), CPU: "100m", Memory: "100Mi",
 		Flags: kubeinit.Flags(flags, local.ExtraArgs),
 		Env:   local.ExtraEnvs,
 		Mounts: []v1beta4.HostPathMount{
-			staticpod.Mount("etcd-data", local.DataDir, corev1.HostPathDirectoryOrCreate, false),
-			staticpod.Mount("etcd-certs", cfg.CertPath("etcd"), corev1.HostPathDirectoryOrCreate, false),
+			podmanifest.Mount("etcd-data", local.DataDir, corev1.HostPathDirectoryOrCreate, false),
+			podmanifest.Mount("etcd-certs", cfg.CertPath("etcd"), corev1.HostPathDirectoryOrCreate, false),
 		},
 		Annotations: map[string]string{clientURLsAnnotation: clientURL},
 		Health:      probes(cfg),
@@ -134,8 +134,8 @@ func pod(cfg *kubeinit.ClusterRuntimeConfig, options Options, peers string) (*co
 }
 
 // probes go to the first metrics URL, which needs no client certificate.
-func probes(cfg *kubeinit.ClusterRuntimeConfig) staticpod.Health {
-	health := staticpod.Health{
+func probes(cfg *kubeinit.ClusterRuntimeConfig) podmanifest.Health {
+	health := podmanifest.Health{
 		Scheme: corev1.URISchemeHTTP, Host: cfg.Loopback().String(), Port: kubeinit.EtcdMetricsPort,
 		Startup: "/readyz", Live: "/livez", Ready: "/readyz",
 	}

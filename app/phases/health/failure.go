@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -182,9 +182,9 @@ func logOf(component string) string {
 
 // missingMount returns the advice for a file that the log complains of and the pod does not mount, or "".
 func missingMount(pod *corev1.Pod, log []string) string {
-	for _, file := range staticpod.UnmountedFiles(pod) {
+	for _, file := range podmanifest.UnmountedFiles(pod) {
 		if slices.ContainsFunc(log, func(line string) bool { return strings.Contains(line, file.Value) }) {
-			return staticpod.MountAdvice(pod.Name, file)
+			return podmanifest.MountAdvice(pod.Name, file)
 		}
 	}
 	return ""

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -65,7 +65,7 @@ func (w *Watch) ControlPlane(ctx context.Context, timeout time.Duration) error {
 func (w *Watch) probeKubelet(ctx context.Context) error {
 	data, _ := w.host.Read(kubeinit.KubeletConfigFile)
 	document, _ := kubeinit.ParseDocument(data)
-	port := int(staticpod.Port(w.cfg.Node.KubeletExtraArgs, "healthz-port", int32(document.Number("healthzPort", 10248))))
+	port := int(podmanifest.Port(w.cfg.Node.KubeletExtraArgs, "healthz-port", int32(document.Number("healthzPort", 10248))))
 	if port == 0 {
 		return nil
 	}
@@ -108,7 +108,7 @@ func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout tim
 
 // componentProbe asks a static pod, as its manifest is now, what the kubelet's own probes ask.
 func (w *Watch) componentProbe(component string) await.Probe {
-	manifest, unreadable := staticpod.Read(w.host, component)
+	manifest, unreadable := podmanifest.Read(w.host, component)
 	if unreadable == nil && (manifest == nil || len(manifest.Spec.Containers) == 0) {
 		unreadable = fmt.Errorf("%s holds no pod", kubeinit.ManifestPath(component))
 	}

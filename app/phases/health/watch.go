@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -109,7 +109,7 @@ func (w *Watch) lookAtKubelet(ctx context.Context) error {
 }
 
 func (w *Watch) lookAtPod(ctx context.Context, component string) error {
-	manifest, err := staticpod.Read(w.host, component)
+	manifest, err := podmanifest.Read(w.host, component)
 	if err != nil || manifest == nil {
 		return err
 	}
@@ -169,7 +169,7 @@ func (w *Watch) Diagnose(ctx context.Context, component string) error {
 
 // Running returns the container that runs a component as its present manifest says, or nil.
 func (w *Watch) Running(ctx context.Context, component string) (*host.Container, error) {
-	manifest, err := staticpod.Read(w.host, component)
+	manifest, err := podmanifest.Read(w.host, component)
 	if err != nil || manifest == nil {
 		return nil, err
 	}
@@ -187,8 +187,8 @@ func (w *Watch) containers(ctx context.Context, component string, manifest *core
 	if err != nil {
 		return nil, err
 	}
-	for _, sandbox := range staticpod.Sandboxes(pods, component) {
-		if sandbox.Annotations[staticpod.HashAnnotation] == manifest.Annotations[staticpod.HashAnnotation] {
+	for _, sandbox := range podmanifest.Sandboxes(pods, component) {
+		if sandbox.Annotations[podmanifest.HashAnnotation] == manifest.Annotations[podmanifest.HashAnnotation] {
 			containers, err := runtime.Containers(ctx, sandbox.ID)
 			return slices.DeleteFunc(containers, func(c host.Container) bool { return c.Name != component }), err
 		}
@@ -200,8 +200,8 @@ func (w *Watch) whyNotStarted(ctx context.Context, component string, manifest *c
 	// What the kubelet said before the manifest was written is about an earlier pod.
 	written, _ := w.host.Files.ModTime(kubeinit.ManifestPath(component))
 	complaint := w.kubeletComplaint(ctx, written, `pod="kube-system/`+component+"-", kubeinit.ManifestPath(component))
-	others, _ := staticpod.OtherFiles(w.host)
-	if i := slices.IndexFunc(others, func(f staticpod.OtherFile) bool { return f.Defines(component) }); i >= 0 {
+	others, _ := podmanifest.OtherFiles(w.host)
+	if i := slices.IndexFunc(others, func(f podmanifest.OtherFile) bool { return f.Defines(component) }); i >= 0 {
 		complaint = "; " + others[i].Path + " defines the same pod, so move it out of that directory"
 	}
 	if strings.Contains(complaint, "expected cgroupsPath to be of format") {

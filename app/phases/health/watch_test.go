@@ -13,7 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -54,7 +54,7 @@ func TestWaitStopsOnlyOnPermanentEvidence(t *testing.T) {
 			crashes(0, 0)(ctx, h)
 		}, ""},
 		"the pod of an earlier manifest": {func(_ context.Context, h *fake.Host) {
-			h.CRI.SetPod(fake.StaticPod(kubeinit.APIServer, map[string]string{staticpod.HashAnnotation: "old"}), host.Container{Name: kubeinit.APIServer, Running: true})
+			h.CRI.SetPod(fake.StaticPod(kubeinit.APIServer, map[string]string{podmanifest.HashAnnotation: "old"}), host.Container{Name: kubeinit.APIServer, Running: true})
 		}, "its imagePullPolicy is Never"},
 		"an unknown kubelet flag": {func(_ context.Context, h *fake.Host) {
 			h.Systemd.Set("kubelet", host.Unit{Crashed: true, Invocation: "1"}, `E1225 10:00:00.000000 1 run.go:72] "command failed" err="unknown flag: --nope"`)

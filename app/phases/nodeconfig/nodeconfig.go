@@ -15,10 +15,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -58,13 +58,13 @@ func FromHost(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig
 }
 
 func readControlPlane(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
-	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)
+	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
 	if apiServer == nil {
 		return
 	}
-	flag := func(name string) string { return staticpod.Flag(apiServer, name) }
+	flag := func(name string) string { return podmanifest.Flag(apiServer, name) }
 	local := &cfg.LocalAPIEndpoint
-	local.AdvertiseAddress, local.BindPort = cmp.Or(flag("advertise-address"), local.AdvertiseAddress), staticpod.Port(staticpod.Args(apiServer), "secure-port", local.BindPort)
+	local.AdvertiseAddress, local.BindPort = cmp.Or(flag("advertise-address"), local.AdvertiseAddress), podmanifest.Port(podmanifest.Args(apiServer), "secure-port", local.BindPort)
 	// Unlike the flags, this is not changed by extraArgs.
 	if endpoint, err := netip.ParseAddrPort(apiServer.Annotations[controlplane.EndpointAnnotation]); err == nil {
 		local.AdvertiseAddress, local.BindPort = endpoint.Addr().String(), int32(endpoint.Port())
@@ -97,7 +97,7 @@ func Stored(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterR
 
 // Startup returns how long this node's static pods are allowed to come up, or fallback.
 func Startup(h *host.Host, fallback time.Duration) time.Duration {
-	if pod, _ := staticpod.Read(h, kubeinit.Scheduler); staticpod.Image(pod) != "" && pod.Spec.Containers[0].StartupProbe != nil {
+	if pod, _ := podmanifest.Read(h, kubeinit.Scheduler); podmanifest.Image(pod) != "" && pod.Spec.Containers[0].StartupProbe != nil {
 		return time.Duration(pod.Spec.Containers[0].StartupProbe.FailureThreshold) * 10 * time.Second
 	}
 	return fallback
@@ -105,8 +105,8 @@ func Startup(h *host.Host, fallback time.Duration) time.Duration {
 
 // Environ returns the proxy settings that this node's components were given by the shell that made them.
 func Environ(h *host.Host, stored *kubeinit.ClusterRuntimeConfig) (environ []string) {
-	pod, _ := staticpod.Read(h, kubeinit.Scheduler)
-	if staticpod.Image(pod) == "" {
+	pod, _ := podmanifest.Read(h, kubeinit.Scheduler)
+	if podmanifest.Image(pod) == "" {
 		return nil
 	}
 	for _, env := range pod.Spec.Containers[0].Env {
@@ -121,9 +121,9 @@ func Environ(h *host.Host, stored *kubeinit.ClusterRuntimeConfig) (environ []str
 // Unedited reports whether a file is a manifest that kubeinit wrote, and if so whether it is still as it was written.
 func Unedited(h *host.Host, file string) (unedited, known bool) {
 	for _, component := range kubeinit.StaticPods() {
-		if pod, _ := staticpod.Read(h, component); file == kubeinit.ManifestPath(component) && pod != nil {
-			written := pod.Annotations[staticpod.HashAnnotation]
-			return written == staticpod.Hash(pod), written != ""
+		if pod, _ := podmanifest.Read(h, component); file == kubeinit.ManifestPath(component) && pod != nil {
+			written := pod.Annotations[podmanifest.HashAnnotation]
+			return written == podmanifest.Hash(pod), written != ""
 		}
 	}
 	return false, false
@@ -131,17 +131,17 @@ func Unedited(h *host.Host, file string) (unedited, known bool) {
 
 // Manifest returns a static pod as text that differs only where the meaning does, or "".
 func Manifest(h *host.Host, component string) (string, error) {
-	pod, err := staticpod.Read(h, component)
+	pod, err := podmanifest.Read(h, component)
 	if pod == nil {
 		return "", err
 	}
-	return staticpod.Meaning(pod), nil
+	return podmanifest.Meaning(pod), nil
 }
 
 // Image returns the image that a static pod's manifest names, or "".
 func Image(h *host.Host, component string) string {
-	pod, _ := staticpod.Read(h, component)
-	return staticpod.Image(pod)
+	pod, _ := podmanifest.Read(h, component)
+	return podmanifest.Image(pod)
 }
 
 // StaticPods renders a node's manifests, the API server's first, which also shows that the patches apply.

@@ -12,9 +12,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
@@ -28,7 +28,7 @@ func configure(t *testing.T, h *fake.Host, cfg *kubeinit.ClusterRuntimeConfig) *
 	pods, err := StaticPods(h.Host, cfg, patches.Set{}, 7*time.Minute)
 	expect.NoError(t, err)
 	for _, pod := range pods {
-		expect.NoError(t, staticpod.Write(t.Context(), h.Host, pod.Name, pod))
+		expect.NoError(t, podmanifest.Write(t.Context(), h.Host, pod.Name, pod))
 	}
 	return h
 }
@@ -178,7 +178,7 @@ func TestOnlyAChangeOfMeaningIsAnEdit(t *testing.T) {
 	editManifest(t, h, kubeinit.Scheduler, "    - kube-scheduler\n", "    - kube-scheduler\n    # Moved up.\n    - --leader-elect=true\n")
 	expect.Equal(t, look(), state{Unedited: true, Known: true, SameText: true})
 	// kubeadm writes no hash.
-	editManifest(t, h, kubeinit.Scheduler, staticpod.HashAnnotation, "#")
+	editManifest(t, h, kubeinit.Scheduler, podmanifest.HashAnnotation, "#")
 	expect.Equal(t, look(), state{SameText: true})
 
 	_, known := Unedited(h.Host, kubeinit.KubeletConfigFile)

@@ -13,9 +13,9 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -28,11 +28,11 @@ import (
 func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set, published string) (*kubeinit.ClusterRuntimeConfig, error) {
 	running := map[string]*corev1.Pod{}
 	for _, component := range kubeinit.StaticPods() {
-		pod, err := staticpod.Read(h, component)
+		pod, err := podmanifest.Read(h, component)
 		if err != nil {
 			return nil, err
 		}
-		if staticpod.Image(pod) != "" {
+		if podmanifest.Image(pod) != "" {
 			running[component] = pod
 		}
 	}
@@ -84,9 +84,9 @@ func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set
 // rebuildSettings fills in the fields that the components' default flags and images derive from.
 func rebuildSettings(cfg *kubeinit.ClusterRuntimeConfig, running map[string]*corev1.Pod) {
 	cluster, apiServer, controllerManager := &cfg.Cluster, running[kubeinit.APIServer], running[kubeinit.ControllerManager]
-	cluster.ImageRepository = path.Dir(staticpod.Image(apiServer))
-	cluster.ClusterName = cmp.Or(staticpod.Flag(controllerManager, "cluster-name"), cluster.ClusterName)
-	cluster.Networking.PodSubnet = staticpod.Flag(controllerManager, "cluster-cidr")
+	cluster.ImageRepository = path.Dir(podmanifest.Image(apiServer))
+	cluster.ClusterName = cmp.Or(podmanifest.Flag(controllerManager, "cluster-name"), cluster.ClusterName)
+	cluster.Networking.PodSubnet = podmanifest.Flag(controllerManager, "cluster-cidr")
 	cluster.Networking.DNSDomain = cmp.Or(cfg.Kubelet.Text("clusterDomain"), cluster.Networking.DNSDomain)
 	if security := apiServer.Spec.SecurityContext; security != nil && len(security.SupplementalGroups) > 0 && security.RunAsUser != nil {
 		cluster.FeatureGates = map[string]bool{release.RootlessControlPlane: true}
@@ -96,8 +96,8 @@ func rebuildSettings(cfg *kubeinit.ClusterRuntimeConfig, running map[string]*cor
 	}
 	cluster.Etcd.Local = new(*cluster.Etcd.Local)
 	if member := running[kubeinit.Etcd]; member != nil {
-		image := staticpod.Image(member)
-		cluster.Etcd.Local.DataDir = cmp.Or(staticpod.EtcdDataDir(member), cluster.Etcd.Local.DataDir)
+		image := podmanifest.Image(member)
+		cluster.Etcd.Local.DataDir = cmp.Or(podmanifest.EtcdDataDir(member), cluster.Etcd.Local.DataDir)
 		if path.Dir(image) != cluster.ImageRepository {
 			cluster.Etcd.Local.ImageRepository = path.Dir(image)
 		}
@@ -131,7 +131,7 @@ func beyond(defaults, running *corev1.Pod) (extra v1beta4.Component) {
 	if running == nil {
 		return extra
 	}
-	given, standard := staticpod.Args(running), staticpod.Args(defaults)
+	given, standard := podmanifest.Args(running), podmanifest.Args(defaults)
 	for _, arg := range given {
 		// A configured flag replaces the default of its name, so a repeated flag is needed with all its values.
 		if slices.ContainsFunc(given, func(other v1beta4.Arg) bool { return other.Name == arg.Name && !slices.Contains(standard, other) }) {

@@ -6,7 +6,7 @@ import (
 	"regexp"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -42,7 +42,7 @@ func Classify(h *host.Host) (State, error) {
 	if err != nil && !errors.Is(err, event.ErrUnknown) {
 		return State{}, err
 	}
-	etcd, _ := staticpod.Read(h, kubeinit.Etcd)
+	etcd, _ := podmanifest.Read(h, kubeinit.Etcd)
 	state := State{ControlPlane: h.Exists(kubeinit.ManifestPath(kubeinit.APIServer))}
 	bootstrapping, identified := h.Exists(kubeinit.BootstrapKubeconfig), hasOwnIdentity(h)
 	switch {
@@ -55,7 +55,7 @@ func Classify(h *host.Host) (State, error) {
 	default:
 		state.Stage = Unfinished
 	}
-	state.Joined = state.Command == Join || staticpod.Flag(etcd, "initial-cluster-state") == "existing" ||
+	state.Joined = state.Command == Join || podmanifest.Flag(etcd, "initial-cluster-state") == "existing" ||
 		state.Command != Init && (identified && !state.ControlPlane || bootstrapping && !identified)
 	return state, nil
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -54,8 +54,8 @@ func etcdKind(etcd v1beta4.Etcd) string {
 // Encryption checks that an API server that decrypts what etcd holds is not replaced by one that cannot.
 func Encryption(h *host.Host, apiServer *corev1.Pod) Check {
 	return Check{Name: "Encryption", Run: func(context.Context) error {
-		present, err := staticpod.Read(h, kubeinit.APIServer)
-		if file := staticpod.Flag(present, kubeinit.EncryptionFlag); file != "" && staticpod.Flag(apiServer, kubeinit.EncryptionFlag) == "" {
+		present, err := podmanifest.Read(h, kubeinit.APIServer)
+		if file := podmanifest.Flag(present, kubeinit.EncryptionFlag); file != "" && podmanifest.Flag(apiServer, kubeinit.EncryptionFlag) == "" {
 			return fmt.Errorf("the API server would lose --%s=%s, and with it all that is encrypted; keep that flag in apiServer.extraArgs", kubeinit.EncryptionFlag, file)
 		}
 		return err
@@ -65,14 +65,14 @@ func Encryption(h *host.Host, apiServer *corev1.Pod) Check {
 // EtcdPlace checks that etcd's next pod finds its data, and its peers find it, where they are now. A lone member would come up healthy on an empty folder.
 func EtcdPlace(h *host.Host, pod *corev1.Pod) Check {
 	return Check{Name: "EtcdData", Run: func(context.Context) error {
-		present, err := staticpod.Read(h, kubeinit.Etcd)
-		if staticpod.Image(present) == "" {
+		present, err := podmanifest.Read(h, kubeinit.Etcd)
+		if podmanifest.Image(present) == "" {
 			return err
 		}
 		for _, flag := range []string{"data-dir", "wal-dir", "initial-advertise-peer-urls"} {
 			place := func(pod *corev1.Pod) string {
-				value := staticpod.Flag(pod, flag)
-				return cmp.Or(staticpod.HostPath(pod, value), value, "unset")
+				value := podmanifest.Flag(pod, flag)
+				return cmp.Or(podmanifest.HostPath(pod, value), value, "unset")
 			}
 			if place(present) != place(pod) {
 				return fmt.Errorf("etcd's --%s is %s on this host, and cannot become %s; have the configuration say what is there now", flag, place(present), place(pod))

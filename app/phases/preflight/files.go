@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -24,7 +24,7 @@ import (
 // error: the kubelet runs only one of the two, so a change to the real manifest may never take effect.
 func StrayManifests(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "StrayManifests", Run: func(context.Context) error {
-		files, err := staticpod.OtherFiles(h)
+		files, err := podmanifest.OtherFiles(h)
 		if err != nil {
 			return err
 		}
@@ -72,7 +72,7 @@ func HostFiles(h *host.Host, pods []*corev1.Pod, made []string) Check {
 			if len(pod.Spec.InitContainers) > 0 {
 				continue
 			}
-			for _, file := range staticpod.NamedFiles(pod) {
+			for _, file := range podmanifest.NamedFiles(pod) {
 				if setting := fmt.Sprintf("%s's --%s", pod.Name, file.Name); files.check(setting, file.Value, corev1.HostPathFile) {
 					files.checkKind(setting, file.Value, configKinds[file.Name])
 				}

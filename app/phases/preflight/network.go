@@ -12,22 +12,22 @@ import (
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
 // Ports checks that the ports of this node's components are free, or held by those very components.
 func Ports(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) []Check {
-	checks := []Check{port(h, kubelet.Unit, staticpod.Port(cfg.Node.KubeletExtraArgs, "port", int32(settings.Number("port", kubeinit.KubeletPort))))}
+	checks := []Check{port(h, kubelet.Unit, podmanifest.Port(cfg.Node.KubeletExtraArgs, "port", int32(settings.Number("port", kubeinit.KubeletPort))))}
 	if !cfg.IsControlPlane() {
 		return checks
 	}
 	cluster := cfg.Cluster
 	checks = append(checks,
-		port(h, kubeinit.APIServer, staticpod.Port(cluster.APIServer.ExtraArgs, "secure-port", cfg.LocalAPIEndpoint.BindPort)),
-		port(h, kubeinit.ControllerManager, staticpod.Port(cluster.ControllerManager.ExtraArgs, "secure-port", kubeinit.ControllerManagerPort)),
-		port(h, kubeinit.Scheduler, staticpod.Port(cluster.Scheduler.ExtraArgs, "secure-port", kubeinit.SchedulerPort)))
+		port(h, kubeinit.APIServer, podmanifest.Port(cluster.APIServer.ExtraArgs, "secure-port", cfg.LocalAPIEndpoint.BindPort)),
+		port(h, kubeinit.ControllerManager, podmanifest.Port(cluster.ControllerManager.ExtraArgs, "secure-port", kubeinit.ControllerManagerPort)),
+		port(h, kubeinit.Scheduler, podmanifest.Port(cluster.Scheduler.ExtraArgs, "secure-port", kubeinit.SchedulerPort)))
 	if cluster.Etcd.Local != nil {
 		checks = append(checks, port(h, kubeinit.Etcd, kubeinit.EtcdClientPort), port(h, kubeinit.Etcd, kubeinit.EtcdPeerPort))
 	}
@@ -87,7 +87,7 @@ func etcdListensOn(cfg *kubeinit.ClusterRuntimeConfig, address netip.Addr) bool 
 func Proxy(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "HTTPProxy", Aliases: []string{"HTTPProxyCIDR"}, Run: func(context.Context) error {
 		env := map[string]string{}
-		for _, variable := range staticpod.ProxyEnv(h.Machine.Environ(), nil) {
+		for _, variable := range podmanifest.ProxyEnv(h.Machine.Environ(), nil) {
 			env[variable.Name] = variable.Value
 		}
 		if cmp.Or(env["HTTPS_PROXY"], env["https_proxy"]) == "" {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -97,12 +97,12 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 	if want := etcd.PeerURL(cfg); want != local.PeerURL && !learning {
 		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+cure, local.PeerURL, want)
 	}
-	apiServer, _ := staticpod.Read(h, kubeinit.APIServer)
+	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
 	want, overridden := kubeinit.ArgValue(cfg.Cluster.APIServer.ExtraArgs, "service-cluster-ip-range")
 	if !overridden {
 		want = cfg.Cluster.Networking.ServiceSubnet
 	}
-	if have := staticpod.Flag(apiServer, "service-cluster-ip-range"); have != "" && have != want {
+	if have := podmanifest.Flag(apiServer, "service-cluster-ip-range"); have != "" && have != want {
 		return fmt.Errorf("etcd holds Services from the range %s, which cannot become %s"+cure, have, want)
 	}
 	return nil
@@ -113,8 +113,8 @@ func Mounts(pods []*corev1.Pod) Check {
 	return Check{Name: "MountedFiles", Run: func(context.Context) error {
 		var advice []string
 		for _, pod := range pods {
-			for _, file := range staticpod.UnmountedFiles(pod) {
-				advice = append(advice, staticpod.MountAdvice(pod.Name, file))
+			for _, file := range podmanifest.UnmountedFiles(pod) {
+				advice = append(advice, podmanifest.MountAdvice(pod.Name, file))
 			}
 		}
 		if len(advice) > 0 {

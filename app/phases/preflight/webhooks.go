@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -41,7 +41,7 @@ func Webhooks(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, apiServer *corev
 		var faults []error
 		for _, flag := range slices.Sorted(maps.Keys(loaders)) {
 			// Mounts reports a flag's own file, if that is not mounted.
-			if name := staticpod.Flag(apiServer, flag); name != "" && (!path.IsAbs(name) || staticpod.IsMounted(apiServer, name)) {
+			if name := podmanifest.Flag(apiServer, flag); name != "" && (!path.IsAbs(name) || podmanifest.IsMounted(apiServer, name)) {
 				faults = append(faults, within("--"+flag, loaders[flag](name)))
 			}
 		}
@@ -68,10 +68,10 @@ func (f podFiles) read(name string) ([]byte, error) {
 	switch {
 	case !path.IsAbs(name):
 		return nil, fmt.Errorf("%s must be an absolute path", name)
-	case !staticpod.IsMounted(f.pod, name):
-		return nil, fmt.Errorf("%s is not mounted in the %s pod. %s", name, f.pod.Name, staticpod.VolumeAdvice(f.pod.Name, volumeName(name), name))
+	case !podmanifest.IsMounted(f.pod, name):
+		return nil, fmt.Errorf("%s is not mounted in the %s pod. %s", name, f.pod.Name, podmanifest.VolumeAdvice(f.pod.Name, volumeName(name), name))
 	}
-	onHost := staticpod.HostPath(f.pod, name)
+	onHost := podmanifest.HostPath(f.pod, name)
 	if onHost == "" {
 		return nil, errNotYet
 	}

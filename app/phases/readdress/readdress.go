@@ -16,11 +16,11 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/await"
@@ -103,7 +103,7 @@ func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunti
 	}
 	for _, component := range kubeinit.StaticPods() {
 		if err == nil && m.From != m.To {
-			err = staticpod.Edit(ctx, h, component, m.rewrite)
+			err = podmanifest.Edit(ctx, h, component, m.rewrite)
 		}
 	}
 	if err != nil {

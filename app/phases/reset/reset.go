@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
@@ -55,8 +55,8 @@ func isSystemDir(dir string) bool {
 
 // CertificatesDirInUse returns the folder of the CA that this host's API server trusts, or "".
 func CertificatesDirInUse(h *host.Host) string {
-	pod, _ := staticpod.Read(h, kubeinit.APIServer)
-	if ca := staticpod.Flag(pod, "client-ca-file"); ca != "" {
+	pod, _ := podmanifest.Read(h, kubeinit.APIServer)
+	if ca := podmanifest.Flag(pod, "client-ca-file"); ca != "" {
 		return path.Dir(ca)
 	}
 	return ""

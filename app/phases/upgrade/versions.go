@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -42,7 +42,7 @@ func Survey(ctx context.Context, cluster *kube.Cluster) (Running, error) {
 	}
 	for _, pod := range pods {
 		if tags := running.Tags[pod.Labels["component"]]; tags != nil {
-			tags[pod.Spec.NodeName] = release.TagOf(staticpod.Image(&pod))
+			tags[pod.Spec.NodeName] = release.TagOf(podmanifest.Image(&pod))
 		}
 	}
 	running.Nodes, err = kube.List[corev1.Node](ctx, cluster, "", metav1.ListOptions{})

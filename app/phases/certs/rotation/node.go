@@ -13,15 +13,15 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
-	"github.com/kubeinit/kubeinit/app/phases/replace"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -31,7 +31,7 @@ import (
 // Node makes the pass that is under way on one node, and any earlier one that it has missed.
 type Node struct {
 	*State
-	replace.Replacer
+	staticpod.Replacer
 }
 
 // Aside is the folder in which the node keeps what the rotation replaces.
@@ -93,11 +93,11 @@ func (n Node) writeSigner(ctx context.Context) error {
 // signFrom moves the controller manager from one file of its CA to another, if it uses the first.
 func (n Node) signFrom(ctx context.Context, from, to string) error {
 	const flag = "--" + controlplane.SigningFlag + "="
-	if pod, err := staticpod.Read(n.Host, kubeinit.ControllerManager); staticpod.Flag(pod, controlplane.SigningFlag) != from {
+	if pod, err := podmanifest.Read(n.Host, kubeinit.ControllerManager); podmanifest.Flag(pod, controlplane.SigningFlag) != from {
 		return err
 	}
 	return n.Pod(ctx, kubeinit.ControllerManager, func(ctx context.Context, h *host.Host) error {
-		return staticpod.Edit(ctx, h, kubeinit.ControllerManager, func(text string) string { return strings.ReplaceAll(text, flag+from, flag+to) })
+		return podmanifest.Edit(ctx, h, kubeinit.ControllerManager, func(text string) string { return strings.ReplaceAll(text, flag+from, flag+to) })
 	})
 }
 
@@ -254,7 +254,7 @@ func (n Node) changeKubeletCA(ctx context.Context) error {
 }
 
 // newIdentity needs no token on a worker: a node may ask for its own certificate.
-func (n Node) newIdentity(ctx context.Context, ca *x509.Certificate) (replace.Change, error) {
+func (n Node) newIdentity(ctx context.Context, ca *x509.Certificate) (staticpod.Change, error) {
 	cfg := n.Config
 	if cfg.IsControlPlane() {
 		return func(ctx context.Context, h *host.Host) error { return renewal.RenewKubeletClient(ctx, h, cfg) }, nil

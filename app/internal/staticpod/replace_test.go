@@ -1,4 +1,4 @@
-package replace
+package staticpod
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/health"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -55,11 +55,11 @@ func onBench(t *testing.T, test func(t *testing.T, b *bench)) {
 
 func (b *bench) playKubelet() {
 	for _, component := range kubeinit.StaticPods() {
-		pod, _ := staticpod.Read(b.Host.Host, component)
+		pod, _ := podmanifest.Read(b.Host.Host, component)
 		if pod == nil {
 			continue
 		}
-		container := host.Container{ID: staticpod.Image(pod), Name: component, Created: time.Now(), Running: true}
+		container := host.Container{ID: podmanifest.Image(pod), Name: component, Created: time.Now(), Running: true}
 		if present, _ := b.CRI.Containers(context.Background(), component); len(present) > 0 && present[0].ID == container.ID && present[0].Running {
 			continue
 		}
@@ -72,16 +72,16 @@ func (b *bench) playKubelet() {
 
 func manifest(component, image string) Change {
 	return func(ctx context.Context, h *host.Host) error {
-		spec := staticpod.Spec{Name: component, Image: image, CPU: "1", Flags: []string{"--kubeconfig=" + kubeinit.SchedulerKubeconfig}}
-		spec.Mounts = append(spec.Mounts, staticpod.Mount("kubeconfig", kubeinit.SchedulerKubeconfig, "", true))
-		return staticpod.Write(ctx, h, component, spec.Pod(fake.Config().Release(), time.Minute))
+		spec := podmanifest.Spec{Name: component, Image: image, CPU: "1", Flags: []string{"--kubeconfig=" + kubeinit.SchedulerKubeconfig}}
+		spec.Mounts = append(spec.Mounts, podmanifest.Mount("kubeconfig", kubeinit.SchedulerKubeconfig, "", true))
+		return podmanifest.Write(ctx, h, component, spec.Pod(fake.Config().Release(), time.Minute))
 	}
 }
 
 // state is the image in the scheduler's manifest, whether a change to it is unfinished, and whether the Lease is held.
 func (b *bench) state() string {
-	pod, _ := staticpod.Read(b.Host.Host, kubeinit.Scheduler)
-	return fmt.Sprint(staticpod.Image(pod), " ", b.Exists(savedPath(kubeinit.Scheduler)), b.store.Snapshot()["Lease kube-system/"+restartLease] != nil)
+	pod, _ := podmanifest.Read(b.Host.Host, kubeinit.Scheduler)
+	return fmt.Sprint(podmanifest.Image(pod), " ", b.Exists(savedPath(kubeinit.Scheduler)), b.store.Snapshot()["Lease kube-system/"+restartLease] != nil)
 }
 
 func TestAChangeIsKeptOrRolledBack(t *testing.T) {

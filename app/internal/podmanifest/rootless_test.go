@@ -1,4 +1,4 @@
-package staticpod_test
+package podmanifest_test
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
@@ -33,7 +33,7 @@ func TestDropRoot(t *testing.T) {
 		for component, uid := range map[string]int64{kubeinit.Etcd: 200, kubeinit.APIServer: 900, kubeinit.ControllerManager: 202, kubeinit.Scheduler: 203} {
 			group.Go(func() {
 				pod := newPod(component)
-				if err := staticpod.DropRoot(t.Context(), h.Host, cfg, component, pod); err != nil {
+				if err := podmanifest.DropRoot(t.Context(), h.Host, cfg, component, pod); err != nil {
 					t.Error(err)
 					return
 				}
@@ -63,7 +63,7 @@ func TestDropRootKeepsAPatchedUser(t *testing.T) {
 	h, cfg := rootlessHost()
 	pod := newPod(kubeinit.Scheduler)
 	pod.Spec.SecurityContext.RunAsUser = new(int64(7))
-	expect.NoError(t, staticpod.DropRoot(t.Context(), h.Host, cfg, kubeinit.Scheduler, pod))
+	expect.NoError(t, podmanifest.DropRoot(t.Context(), h.Host, cfg, kubeinit.Scheduler, pod))
 	expect.Equal(t, *pod.Spec.SecurityContext.RunAsUser, 7)
 }
 
@@ -71,7 +71,7 @@ func TestDropRootWritesNothingWithoutEnoughIDs(t *testing.T) {
 	h, cfg := rootlessHost()
 	h.Disk.Put("/etc/login.defs", "SYS_UID_MIN 200\nSYS_UID_MAX 202\n")
 	before := h.Disk.Snapshot()
-	expect.Error(t, staticpod.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)), "no free system ID for kubeadm-ks")
+	expect.Error(t, podmanifest.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)), "no free system ID for kubeadm-ks")
 	expect.Equal(t, h.Disk.Snapshot(), before)
 }
 
@@ -83,7 +83,7 @@ func TestAccountsAreMadeByTheSystemsTools(t *testing.T) {
 		return nil
 	}
 	users, groups := h.Disk.Text("/etc/passwd"), h.Disk.Text("/etc/group")
-	expect.NoError(t, staticpod.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)))
+	expect.NoError(t, podmanifest.DropRoot(t.Context(), h.Host, cfg, kubeinit.Etcd, newPod(kubeinit.Etcd)))
 	expect.Equal(t, []string{h.Disk.Text("/etc/passwd"), h.Disk.Text("/etc/group")}, []string{users, groups})
 	expect.Contains(t, strings.Join(commands, "\n"), "groupadd --system --gid 103 kubeadm-sa-key-readers\nuseradd ",
 		"--gid kubeadm-kcm --groups kubeadm-kcm,kubeadm-sa-key-readers --uid 202 kubeadm-kcm")

@@ -1,4 +1,4 @@
-package staticpod_test
+package podmanifest_test
 
 import (
 	"slices"
@@ -12,16 +12,16 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/internal/property"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
 func newPod(component string) *corev1.Pod {
-	return staticpod.Spec{
+	return podmanifest.Spec{
 		Name: component, Image: "image", CPU: "100m", Flags: []string{"--a=1", "--a-b=2", "--c=3"},
 		Env:    []corev1.EnvVar{{Name: "A"}, {Name: "B"}},
-		Mounts: []v1beta4.HostPathMount{staticpod.Mount("x", "/x", "", true), staticpod.Mount("y", "/y", "", true), staticpod.Mount("x", "/z", "", false)},
+		Mounts: []v1beta4.HostPathMount{podmanifest.Mount("x", "/x", "", true), podmanifest.Mount("y", "/y", "", true), podmanifest.Mount("x", "/z", "", false)},
 	}.Pod(fake.Config().Release(), 95*time.Second)
 }
 
@@ -42,7 +42,7 @@ func TestAManifestThatMeansTheSameStaysByteForByte(t *testing.T) {
 		data, err := kube.YAML(shuffled)
 		expect.NoError(r, err)
 		h.Disk.Put(path, string(data)+"status: {}\n")
-		expect.NoError(r, staticpod.Write(t.Context(), h.Host, kubeinit.Scheduler, newPod(kubeinit.Scheduler)))
+		expect.NoError(r, podmanifest.Write(t.Context(), h.Host, kubeinit.Scheduler, newPod(kubeinit.Scheduler)))
 		expect.Equal(r, h.Disk.Text(path), string(data)+"status: {}\n")
 	})
 }
@@ -53,10 +53,10 @@ func TestAChangeGivesANewHash(t *testing.T) {
 	for _, image := range []string{"a", "b", "a"} {
 		pod := newPod(kubeinit.Etcd)
 		pod.Spec.Containers[0].Image = image
-		expect.NoError(t, staticpod.Write(t.Context(), h.Host, kubeinit.Etcd, pod))
-		written, err := staticpod.Read(h.Host, kubeinit.Etcd)
+		expect.NoError(t, podmanifest.Write(t.Context(), h.Host, kubeinit.Etcd, pod))
+		written, err := podmanifest.Read(h.Host, kubeinit.Etcd)
 		expect.NoError(t, err)
-		hashes[written.Annotations[staticpod.HashAnnotation]] = true
+		hashes[written.Annotations[podmanifest.HashAnnotation]] = true
 	}
 	expect.Equal(t, len(hashes), 2)
 }

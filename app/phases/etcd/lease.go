@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
+	"github.com/kubeinit/kubeinit/app/internal/leaselock"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 )
 
@@ -17,8 +17,8 @@ const (
 
 // joinTurn is needed because etcd takes one learner at a time. The Lease names its holder's peer
 // URL, which lets the next joiner clear the learner of a join that died.
-func joinTurn(node, peerURL string, membership etcdutil.Membership) turn.Turn {
-	return turn.Turn{
+func joinTurn(node, peerURL string, membership etcdutil.Membership) leaselock.Lock {
+	return leaselock.Lock{
 		Lease: leaseName, Node: node, Purpose: "join etcd", Activity: "joining", Duration: leaseDuration,
 		Annotations: map[string]string{peerURLAnnotation: peerURL},
 		Inherit: func(ctx context.Context, annotations map[string]string) error {

@@ -1,4 +1,4 @@
-package replace
+package staticpod
 
 import (
 	"context"
@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/leaselock"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
-	"github.com/kubeinit/kubeinit/app/phases/internal/turn"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -32,7 +32,7 @@ const (
 func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
 	container, err := r.watch().Running(ctx, component)
 	// A damaged manifest runs nothing. Any other error leaves open whether the pod is up.
-	if _, damaged := staticpod.Read(r.Host, component); err != nil && damaged == nil {
+	if _, damaged := podmanifest.Read(r.Host, component); err != nil && damaged == nil {
 		return err
 	}
 	if container == nil || r.Cluster == nil {
@@ -57,8 +57,8 @@ func (r Replacer) inTurn(ctx context.Context, component string, restart func() e
 	return err
 }
 
-func (r Replacer) turn(component string) turn.Turn {
-	return turn.Turn{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
+func (r Replacer) turn(component string) leaselock.Lock {
+	return leaselock.Lock{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
 }
 
 // awaitOthers covers what the Lease cannot: a holder that could not renew it, or whose restart has failed.

@@ -1,5 +1,5 @@
-// Package staticpod builds, reads and writes the manifests of the control plane's static pods.
-package staticpod
+// Package podmanifest builds, reads and writes the manifests of the control plane's static pods.
+package podmanifest
 
 import (
 	"maps"

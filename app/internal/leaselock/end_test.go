@@ -1,4 +1,4 @@
-package turn
+package leaselock
 
 import (
 	"testing"
@@ -9,7 +9,7 @@ import (
 
 func TestEndLeavesALeaseThatAnotherHasJustAcquired(t *testing.T) {
 	cluster, store := fake.NewCluster()
-	own, other := Turn{Lease: "l", Node: "a"}, Turn{Lease: "l", Node: "b"}
+	own, other := Lock{Lease: "l", Node: "a"}, Lock{Lease: "l", Node: "b"}
 	lease := own.lease()
 	own.stamp(lease)
 	expect.NoError(t, cluster.Create(t.Context(), lease))

@@ -1,4 +1,4 @@
-package replace
+package staticpod
 
 import (
 	"bytes"
@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -106,7 +106,7 @@ func (r Replacer) Halt(ctx context.Context) error {
 		return err
 	}
 	for _, component := range slices.Backward(kubeinit.StaticPods()) {
-		sandboxes := staticpod.Sandboxes(pods, component)
+		sandboxes := podmanifest.Sandboxes(pods, component)
 		for _, sandbox := range sandboxes {
 			if err := runtime.RemovePod(ctx, sandbox.ID); err != nil {
 				return fmt.Errorf("stop %s: %w", component, err)
@@ -133,8 +133,8 @@ func (r Replacer) pod(component string) subject {
 }
 
 func (r Replacer) heldFiles(component string) []string {
-	manifest, _ := staticpod.Read(r.Host, component)
-	return slices.DeleteFunc(staticpod.HeldFiles(manifest), func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
+	manifest, _ := podmanifest.Read(r.Host, component)
+	return slices.DeleteFunc(podmanifest.HeldFiles(manifest), func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
 }
 
 // newest passes over a file from the future, which no restart would catch up with.
@@ -162,7 +162,7 @@ func (r Replacer) stopOutdated(ctx context.Context, component string) error {
 	if err != nil {
 		return err
 	}
-	for _, sandbox := range staticpod.Sandboxes(pods, component) {
+	for _, sandbox := range podmanifest.Sandboxes(pods, component) {
 		containers, err := runtime.Containers(ctx, sandbox.ID)
 		if err != nil {
 			return err
@@ -184,10 +184,10 @@ func (r Replacer) grace(component string) time.Duration {
 	if component != kubeinit.APIServer {
 		return 30 * time.Second
 	}
-	manifest, _ := staticpod.Read(r.Host, component)
+	manifest, _ := podmanifest.Read(r.Host, component)
 	grace := 5 * time.Second
 	for _, flag := range []string{"shutdown-delay-duration", "shutdown-watch-termination-grace-period"} {
-		asked, _ := time.ParseDuration(staticpod.Flag(manifest, flag))
+		asked, _ := time.ParseDuration(podmanifest.Flag(manifest, flag))
 		grace += asked
 	}
 	return min(grace, 90*time.Second)

@@ -1,4 +1,4 @@
-package turn
+package leaselock
 
 import (
 	"context"
@@ -44,16 +44,16 @@ func inContest(t *testing.T, test func(*testing.T, *contest)) {
 	})
 }
 
-func claim(node string) Turn {
-	return Turn{Lease: "work", Node: node, Purpose: "work", Activity: "working", Duration: leaseDuration}
+func claim(node string) Lock {
+	return Lock{Lease: "work", Node: node, Purpose: "work", Activity: "working", Duration: leaseDuration}
 }
 
-func (c *contest) run(turn Turn, work func(context.Context) error) error {
+func (c *contest) run(turn Lock, work func(context.Context) error) error {
 	return turn.Run(c.t.Context(), fake.NewHost().Host, c.cluster, work)
 }
 
 // waited returns how long a node waits for the Lease.
-func (c *contest) waited(turn Turn) (waited time.Duration) {
+func (c *contest) waited(turn Lock) (waited time.Duration) {
 	c.t.Helper()
 	start := time.Now()
 	expect.NoError(c.t, c.run(turn, func(context.Context) error {
@@ -64,7 +64,7 @@ func (c *contest) waited(turn Turn) (waited time.Duration) {
 }
 
 // abandon leaves the Lease as a holder that has failed does.
-func (c *contest) abandon(turn Turn) {
+func (c *contest) abandon(turn Lock) {
 	c.t.Helper()
 	expect.Error(c.t, c.run(turn, func(context.Context) error { return errInjected }), errInjected.Error())
 }

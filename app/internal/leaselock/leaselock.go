@@ -1,5 +1,5 @@
-// Package turn lets nodes do something one at a time, through a Lease that runs out if its holder dies.
-package turn
+// Package leaselock lets nodes do something one at a time, through a Lease that runs out if its holder dies.
+package leaselock
 
 import (
 	"context"
@@ -27,8 +27,8 @@ const (
 // ErrLost means that the Lease ran out while its holder was at work.
 var ErrLost = errors.New("another node has taken this node's turn; run the same command again")
 
-// Turn is one node's claim on a Lease in kube-system.
-type Turn struct {
+// Lock is one node's claim on a Lease in kube-system.
+type Lock struct {
 	Lease, Node string
 	// Purpose completes "this node's turn to ...", and Activity "the holder is ...".
 	Purpose, Activity string
@@ -39,13 +39,13 @@ type Turn struct {
 	Inherit func(ctx context.Context, annotations map[string]string) error
 }
 
-func (t Turn) lease() *coordinationv1.Lease {
+func (t Lock) lease() *coordinationv1.Lease {
 	return &coordinationv1.Lease{ObjectMeta: kube.System(t.Lease)}
 }
 
 func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
 
-func (t Turn) stamp(lease *coordinationv1.Lease) {
+func (t Lock) stamp(lease *coordinationv1.Lease) {
 	for key, value := range t.Annotations {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, key, value)
 	}
@@ -55,7 +55,7 @@ func (t Turn) stamp(lease *coordinationv1.Lease) {
 }
 
 // Run runs work while this node holds the Lease. If work fails, the Lease is left to run out.
-func (t Turn) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work func(context.Context) error) error {
+func (t Lock) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work func(context.Context) error) error {
 	if err := h.Wait(ctx, "this node's turn to "+t.Purpose, longestQueue, t.acquire(cluster)); err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (t Turn) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work
 }
 
 // acquire times another's Lease by this host's clock, from when it last changed, so that the hosts' clocks need not agree.
-func (t Turn) acquire(cluster *kube.Cluster) await.Probe {
+func (t Lock) acquire(cluster *kube.Cluster) await.Probe {
 	var seenVersion string
 	var seenAt time.Time
 	return func(ctx context.Context) error {
@@ -120,7 +120,7 @@ func (t Turn) acquire(cluster *kube.Cluster) await.Probe {
 }
 
 // renew returns only when the context ends or the Lease has gone to another.
-func (t Turn) renew(ctx context.Context, cluster *kube.Cluster) error {
+func (t Lock) renew(ctx context.Context, cluster *kube.Cluster) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -142,7 +142,7 @@ func (t Turn) renew(ctx context.Context, cluster *kube.Cluster) error {
 }
 
 // End deletes the Lease if this node holds it.
-func (t Turn) End(ctx context.Context, cluster *kube.Cluster) error {
+func (t Lock) End(ctx context.Context, cluster *kube.Cluster) error {
 	lease := t.lease()
 	found, err := cluster.Get(ctx, lease)
 	if found && holder(lease) == t.Node {

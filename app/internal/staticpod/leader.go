@@ -1,4 +1,4 @@
-package replace
+package staticpod
 
 import (
 	"cmp"
@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/internal/staticpod"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 )
 
 // steadyLead is how long a controller manager must lead before it is taken to have started its controllers.
@@ -21,13 +21,13 @@ const steadyLead = 10 * time.Second
 // leads, the fault shows on the last control plane to be changed, which then keeps the settings that work.
 func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 	const component = kubeinit.ControllerManager
-	manifest, err := staticpod.Read(r.Host, component)
+	manifest, err := podmanifest.Read(r.Host, component)
 	if manifest == nil {
 		return err
 	}
 	name := metav1.ObjectMeta{
-		Name:      cmp.Or(staticpod.Flag(manifest, "leader-elect-resource-name"), component),
-		Namespace: cmp.Or(staticpod.Flag(manifest, "leader-elect-resource-namespace"), metav1.NamespaceSystem),
+		Name:      cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-name"), component),
+		Namespace: cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-namespace"), metav1.NamespaceSystem),
 	}
 	watch := r.watch()
 	var firstSeen *metav1.MicroTime
@@ -42,7 +42,7 @@ func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 		}
 		acquired, renewed := lease.Spec.AcquireTime, lease.Spec.RenewTime
 		// Without an election it leads from its start.
-		if staticpod.Flag(manifest, "leader-elect") == "false" || acquired == nil || renewed == nil {
+		if podmanifest.Flag(manifest, "leader-elect") == "false" || acquired == nil || renewed == nil {
 			if time.Since(own.Created) < steadyLead {
 				return errors.New("it has only just started")
 			}
