@@ -1,44 +1,16 @@
 package cmd
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"strings"
 	"time"
 
-	"filippo.io/age"
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/phases/backup"
-	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
-	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/timer"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
-	"github.com/kubeinit/kubeinit/app/util/event"
-	"github.com/kubeinit/kubeinit/app/util/kube"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	backupops "github.com/kubeinit/kubeinit/app/internal/ops/backup"
 )
-
-// backupResult is the result of backup create and verify with -o.
-type backupResult struct {
-	metav1.TypeMeta   `json:",inline"`
-	Path              string    `json:"path"`
-	Format            int       `json:"format"`
-	Created           time.Time `json:"created"`
-	Node              string    `json:"node"`
-	KubernetesVersion string    `json:"kubernetesVersion"`
-	Endpoint          string    `json:"endpoint"`
-	SnapshotBytes     int64     `json:"snapshotBytes"`
-	Files             []string  `json:"files"`
-	Patches           []string  `json:"patches"`
-}
 
 func (p *program) backupCommand() *cobra.Command {
 	return group(&cobra.Command{Use: "backup", Short: "Save a control plane with etcd's data, and restore it"},
@@ -47,28 +19,14 @@ func (p *program) backupCommand() *cobra.Command {
 
 const recipientUsage = "Encrypt to this age public key, such as age1...; may repeat"
 
-// parseRecipients quotes nothing: the mistake to expect is a secret key.
-func parseRecipients(keys []string) ([]age.Recipient, error) {
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	recipients, err := age.ParseRecipients(strings.NewReader(strings.Join(keys, "\n")))
-	if err != nil || len(recipients) != len(keys) {
-		return nil, errors.New("--recipient takes an age public key, which starts with age1; `age-keygen -y KEYFILE` prints it")
-	}
-	return recipients, nil
-}
-
 func (p *program) backupCreateCommand() *cobra.Command {
-	var keys []string
-	var keep uint
-	var dryRun bool
+	var options backupops.CreateOptions
 	command := &cobra.Command{
 		Use:   "create file",
 		Short: "Save etcd's data, the keys and the configuration in one archive",
 		Long: p.help(`
-			Write one archive from which "backup restore" rebuilds this control plane. Given a folder,
-			it makes up a name there. It works without a quorum, so long as this node's etcd runs.
+			Write one archive from which "backup restore" rebuilds this control plane. Given a directory,
+			it chooses a name there. It works without a quorum, so long as this node's etcd runs.
 
 			Whoever can read the archive owns the cluster: encrypt it, and keep it off this host.`),
 		Example: p.example(`
@@ -77,146 +35,36 @@ func (p *program) backupCreateCommand() *cobra.Command {
 		Args:        cobra.ExactArgs(1),
 		Annotations: map[string]string{runsOnTimer: ""},
 	}
-	command.Flags().StringArrayVar(&keys, "recipient", nil, recipientUsage)
-	command.Flags().UintVar(&keep, "keep", 0, "In a folder, delete all but this many of this node's backups afterwards")
-	command.Flags().BoolVar(&dryRun, "dry-run", false, "Say what would be saved, and write nothing")
-	printer := kube.NewPrinter(command)
+	command.Flags().StringArrayVar(&options.Recipients, "recipient", nil, recipientUsage)
+	command.Flags().UintVar(&options.Keep, "keep", 0, "In a directory, delete all but this many of this node's backups afterwards")
+	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "Say what would be saved, and write nothing")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		ctx, options := command.Context(), backup.Options{Path: args[0]}
-		structured, err := printer.Structured()
-		if err == nil {
-			options.Recipients, err = parseRecipients(keys)
-		}
-		mode, _ := p.host.Files.Mode(args[0])
-		folder := mode.IsDir() || strings.HasSuffix(args[0], "/")
-		switch {
-		case err != nil:
-			return err
-		case !folder && p.host.Exists(args[0]):
-			return fmt.Errorf("%s exists, and a backup replaces no file", args[0])
-		case !folder && keep > 0:
-			return errors.New("--keep needs a folder; end its name with /")
-		case args[0] == "-":
-			return errors.New("a backup goes to a file, so that one that fails leaves nothing")
-		}
-		unlock, err := p.lockUnless(dryRun, command)
+		options.Path = args[0]
+		result, err := backupops.Create(command.Context(), p.sys, options)
 		if err != nil {
 			return err
 		}
-		defer unlock()
-		cfg, record, err := p.configToSave(ctx)
-		if err != nil {
-			return err
-		}
-		w := p.world(dryRun, 0)
-		if options.PatchesDir, options.Environ = record.Inputs.PatchesDir, nodeconfig.Environ(p.host, cfg); folder {
-			options.Path = backup.NameIn(w.host, args[0], cfg.Node.Name, len(keys) > 0)
-			if err := w.host.EnsureDir(filepath.Clean(args[0]), 0o700); err != nil {
-				return err
-			}
-		}
-		archive, err := backup.Create(ctx, w.host, w.dialEtcd, cfg, options)
-		if err == nil && keep > 0 {
-			err = backup.Prune(ctx, w.host, args[0], cfg.Node.Name, int(keep))
-		}
-		if err != nil {
-			return err
-		}
-		if err := p.printBackup(archive, options.Path, printer, structured); err != nil || !dryRun || structured {
-			return err
-		}
-		return p.printf(dryRunDone)
+		return p.print(result, backupText(result)+unlessDryRun(result.Operation, ""))
 	}
-	return command
+	return p.withTemplateFlags(command)
 }
 
-// configToSave returns the stored configuration, from this node's etcd if no API server answers. What neither has is rebuilt from this node.
-func (p *program) configToSave(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, nodestate.Record, error) {
-	record, _ := nodestate.ReadRecord(p.host) // readNode reports a damaged one.
-	local, err := p.readNode(ctx)
-	if err != nil {
-		return nil, record, err
-	}
-	if !local.IsControlPlane() {
-		return nil, record, errNoControlPlane
-	}
-	asked, cancel := context.WithTimeout(ctx, 2*storedConfigPatience)
-	defer cancel()
-	w := p.realWorld(0)
-	cluster := w.connect(w.balanced(kubeinit.AdminKubeconfig))
-	revision, unread := uploadconfig.Read(asked, cluster)
-	if unread != nil {
-		cluster = nil
-	}
-
-	if member, _ := etcd.ReadLocal(p.host); unread != nil && member != nil {
-		event.Warn(ctx, "the API server does not give the configuration, so it is read from etcd: %v", unread)
-		revision, unread = p.revisionInEtcd(ctx, member)
-	}
-	cfg, damage, err := nodeconfig.Recover(ctx, p.host, cluster, revision, local)
-	if err == nil && damage != nil {
-		event.Warn(ctx, "%s\n  The backup holds the configuration as it is rebuilt from this node.", firstLine(cmp.Or(unread, damage)))
-	}
-	return cfg, record, err
-}
-
-func (p *program) revisionInEtcd(ctx context.Context, member *etcd.Local) (*uploadconfig.Revision, error) {
-	membership, err := member.Dial(p.host, p.dialEtcd, 0)
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := uploadconfig.InEtcd(ctx, membership)
-	if err != nil {
-		return nil, err
-	}
-	return uploadconfig.Read(ctx, cluster)
-}
-
-func (p *program) printBackup(archive *backup.Archive, path string, printer *kube.Printer, structured bool) error {
-	result := &backupResult{
-		TypeMeta: metav1.TypeMeta{APIVersion: resultVersion, Kind: "Backup"}, Path: path, Format: archive.Version, Created: archive.Created, Node: archive.Node,
-		KubernetesVersion: archive.KubernetesVersion, Endpoint: archive.Config.Endpoint(), SnapshotBytes: archive.SnapshotSize, Files: []string{}, Patches: []string{},
-	}
-	for _, file := range archive.Files {
-		result.Files = append(result.Files, file.Path)
-	}
-	for _, patch := range archive.Patches {
-		result.Patches = append(result.Patches, patch.Path)
-	}
-	if structured {
-		return printer.Print(p.Out, result)
-	}
+func backupText(result *output.Backup) string {
 	data := "none: etcd is external"
-	if archive.EtcdTag != "" {
-		data = "a snapshot by etcd " + archive.EtcdTag
+	if result.EtcdVersion != "" {
+		data = "a snapshot by etcd " + result.EtcdVersion
 	}
-	if archive.SnapshotSize > 0 {
-		data += fmt.Sprintf(", %.1f MiB", float64(archive.SnapshotSize)/(1<<20))
+	if result.SnapshotBytes > 0 {
+		data += fmt.Sprintf(", %.1f MiB", float64(result.SnapshotBytes)/(1<<20))
 	}
 	const more = "\n            "
-	return p.printf("Backup:     %s\nMade:       %s, on %s\nKubernetes: %s, at %s\nData:       %s\nFiles:      %s\nPatches:    %s\n",
-		path, result.Created.Format(time.RFC3339), result.Node, result.KubernetesVersion, result.Endpoint, data,
+	return fmt.Sprintf("Backup:     %s\nMade:       %s, on %s\nKubernetes: %s, at %s\nData:       %s\nFiles:      %s\nPatches:    %s\n",
+		result.Path, result.Created.Format(time.RFC3339), result.Node, result.KubernetesVersion, result.Endpoint, data,
 		strings.Join(result.Files, more), cmp.Or(strings.Join(result.Patches, more), "none"))
 }
 
-// addIdentityFlag returns what opens an archive with that flag's keys.
-func (p *program) addIdentityFlag(command *cobra.Command) func(path string) (backup.Source, error) {
-	keyFile := command.Flags().String("identity", "", "A file with the age secret key that decrypts the archive")
-	return func(path string) (backup.Source, error) {
-		source := backup.Source{Path: path}
-		if *keyFile == "" {
-			return source, nil
-		}
-		// The name is not quoted, in case it is the key itself.
-		data, err := p.host.Files.ReadFile(*keyFile)
-		if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-			return source, fmt.Errorf("read the file that --identity names: %w", pathError.Err)
-		}
-		if source.Identities, err = age.ParseIdentities(bytes.NewReader(data)); err != nil {
-			return source, fmt.Errorf("%s is not an age key file as age-keygen writes it, with a line that starts with AGE-SECRET-KEY-", *keyFile)
-		}
-		return source, nil
-	}
+func addIdentityFlag(command *cobra.Command, source *backupops.Source) {
+	command.Flags().StringVar(&source.IdentityFile, "identity", "", "A file with the age secret key that decrypts the archive")
 }
 
 func (p *program) backupVerifyCommand() *cobra.Command {
@@ -226,52 +74,63 @@ func (p *program) backupVerifyCommand() *cobra.Command {
 		Example: p.example(`kubeinit backup verify cluster.tar.gz.age --identity key.txt`),
 		Args:    cobra.ExactArgs(1),
 	}
-	open, printer := p.addIdentityFlag(command), kube.NewPrinter(command)
+	var source backupops.Source
+	addIdentityFlag(command, &source)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		structured, err := printer.Structured()
+		source.Path = args[0]
+		result, err := backupops.Verify(command.Context(), p.sys, source)
 		if err != nil {
 			return err
 		}
-		source, err := open(args[0])
+		return p.print(result, backupText(result)+"\nThe archive is whole.\n")
+	}
+	return p.withTemplateFlags(command)
+}
+
+func (p *program) backupRestoreCommand() *cobra.Command {
+	var options backupops.RestoreOptions
+	command := &cobra.Command{
+		Use:   "restore file",
+		Short: "Rebuild the control plane from an archive, on a fresh host or in place",
+		Long: p.help(`
+			Make this host the one control plane of the cluster in an archive. Its name and address may
+			differ from those of the host that was saved. Workers go on without joining again.
+
+			The cluster goes back to the time of the backup. Its other control planes are cleared from
+			it, and must stay off until they are reset. The files and data that it replaces on this host are kept.`),
+		Example: p.example(`kubeinit backup restore cluster.tar.gz.age --identity key.txt`),
+		Args:    cobra.ExactArgs(1),
+	}
+	options.Reviewer = p.addReviewFlags(command, &options.DryRun)
+	addIdentityFlag(command, &options.Source)
+	flags := command.Flags()
+	flags.StringVar(&options.NodeName, "node-name", "", "The Node's name (default: the one that this host has, or the host name)")
+	flags.StringVar(&options.Address, "apiserver-advertise-address", "", "The API server's address (default: the one that it has on this host, or that of the default route)")
+	flags.StringVar(&options.Endpoint, "control-plane-endpoint", "", "A new host or host:port for the API (default: the backup's, unless that was the saved node's address)")
+	flags.StringVar(&options.CRISocket, "cri-socket", "", criSocketUsage)
+	flags.StringSliceVar(&options.IgnoredChecks, "ignore-preflight-errors", nil, ignoreUsage)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		options.Path = args[0]
+		result, err := backupops.Restore(command.Context(), p.sys, options)
 		if err != nil {
 			return err
 		}
-		archive, err := source.Verify(command.Context(), p.host)
-		if err != nil {
-			return err
-		}
-		if err := p.printBackup(archive, args[0], printer, structured); err != nil || structured {
-			return err
-		}
-		return p.printf("\nThe archive is whole.\n")
+		return p.print(result, unlessDryRun(result.Operation, p.restoreText(result)))
 	}
 	return command
 }
 
-func (p *program) backupScheduleCommand() *cobra.Command {
-	enable := &cobra.Command{
-		Use: "enable folder", Short: "Install and start the timer", Args: cobra.ExactArgs(1),
-		Example: p.example(`kubeinit backup schedule enable /var/backups/kubernetes --keep 24 --calendar hourly`),
+func (p *program) restoreText(result *output.RestoreResult) string {
+	text := fmt.Sprintf("\nThe cluster is back as it was at %s, with %s as its control plane.\n", result.BackupCreated.Format(time.RFC3339), result.Node)
+	if result.PreviousFilesDir != "" {
+		text += "This host's earlier files are in " + result.PreviousFilesDir + ", and any earlier data is beside etcd's.\n"
 	}
-	keys := enable.Flags().StringArray("recipient", nil, recipientUsage)
-	keep := enable.Flags().Uint("keep", 7, "How many backups to keep")
-	calendar := enable.Flags().String("calendar", "daily", "When to run, as systemd's OnCalendar takes it")
-	return group(&cobra.Command{Use: "schedule", Short: "Have systemd make backups, and keep the last few"},
-		p.timerCommands(timer.Backup, enable, func(args []string) (timer.Job, error) {
-			dir, err := filepath.Abs(args[0])
-			job := timer.Job{Description: "Back up the Kubernetes control plane", Calendar: *calendar, Command: names{"backup", "create", dir + "/", "--keep", fmt.Sprint(*keep)}}
-			for _, key := range *keys {
-				job.Command = append(job.Command, "--recipient", strings.TrimSpace(key))
-			}
-			if err == nil {
-				_, err = parseRecipients(*keys)
-			}
-			switch {
-			case err == nil && *keep == 0:
-				err = errors.New("--keep must be at least 1")
-			case err == nil && !p.host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)):
-				err = errNoControlPlane
-			}
-			return job, err
-		})...)
+	if result.WithoutTimers {
+		text += "The backup holds no timers. To have them here, run `" + p.name + " backup schedule enable` and `" + p.name + " certs auto-renew enable`.\n"
+	}
+	if result.Rotating {
+		text += "The backup is from during a CA rotation, which goes on from there: `" + p.name + " certs rotate-ca status` says what comes next.\n"
+	}
+	text += "Reset each other control plane before it is back on the network; `" + p.name + " token create --control-plane` lets it join again.\n"
+	return text + p.endpointAdvice(result.Move)
 }

@@ -28,7 +28,7 @@ func TestSecretFlagsOfInit(t *testing.T) {
 	onSimulatedHost(t, freshHost, func(t *testing.T, h *simulatedHost) {
 		made := h.run(simulatedInit, "init", "--upload-certs", "--skip-certificate-key-print", "--token-ttl", "0")
 		expect.Lacks(t, made.stdout, simulatedKey)
-		expect.Contains(t, made.stdout, "--certificate-key "+withheld)
+		expect.Contains(t, made.stdout, "--certificate-key "+"<value withheld>")
 		id, _, _ := strings.Cut(fake.Token, ".")
 		secret := h.meaning()["Secret kube-system/bootstrap-token"]
 		expect.Equal(t, []int{strings.Count(secret, "token-id"), strings.Count(secret, "expiration")}, []int{2, 1})

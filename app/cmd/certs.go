@@ -2,30 +2,16 @@ package cmd
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"path/filepath"
-	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	certsops "github.com/kubeinit/kubeinit/app/internal/ops/certs"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
-	"github.com/kubeinit/kubeinit/app/phases/certs"
-	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
-	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
-	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/reset"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
-	"github.com/kubeinit/kubeinit/app/util/event"
 )
-
-// storedConfigPatience is short, because certificates are often looked at when their expiry has taken the cluster down.
-const storedConfigPatience = 3 * time.Second
 
 func (p *program) certsCommand() *cobra.Command {
 	return group(&cobra.Command{Use: "certs", Aliases: names{"certificates"}, Short: "Check, renew and request a node's certificates"},
@@ -35,7 +21,7 @@ func (p *program) certsCommand() *cobra.Command {
 			Example: p.example(`kubeinit init --upload-certs --certificate-key "$(kubeinit certs certificate-key)"`),
 			Args:    cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error {
-				return p.printf("%s\n", master.NewCertificateKey().Reveal())
+				return p.printDocument(master.NewCertificateKey().Reveal() + "\n")
 			},
 		})
 }
@@ -43,9 +29,9 @@ func (p *program) certsCommand() *cobra.Command {
 // certDirFlags are --config and a --cert-dir that may be relative.
 func certDirFlags() *configFlags {
 	f := newConfigFlags()
-	f.text("cert-dir", v1beta4.DefaultCertificatesDir, v1beta4.KindCluster, "certificatesDir", "The folder of the certificates and keys",
+	f.text("cert-dir", v1beta4.DefaultCertificatesDir, v1beta4.KindCluster, "certificatesDir", "The directory of the certificates and keys",
 		func(c *config.File, v string) {
-			// If the working folder is gone, validation refuses the relative path.
+			// If the working directory is gone, validation refuses the relative path.
 			if c.Cluster.CertificatesDir = v; v != "" {
 				absolute, _ := filepath.Abs(v)
 				c.Cluster.CertificatesDir = cmp.Or(absolute, v)
@@ -54,66 +40,21 @@ func certDirFlags() *configFlags {
 	return f
 }
 
-// certsSource says where the commands that act on existing certificates find the configuration.
-type certsSource struct {
-	flags      *configFlags
-	kubeconfig *string
-}
-
-func newCertsSource(command *cobra.Command) certsSource {
+// addCertsSourceFlags adds the flags that say where the configuration is, and returns what reads them.
+func (p *program) addCertsSourceFlags(command *cobra.Command) (load func() (certsops.Source, error)) {
 	f := certDirFlags()
-	path := f.String("kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to read the cluster's configuration, where --config is not given")
+	kubeconfig := f.String("kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to read the cluster's configuration, where --config is not given")
 	f.offer(command.Flags(), f.names()...)
-	return certsSource{f, path}
-}
-
-// certsConfig returns the file's configuration, or else the cluster's. With neither, known is false
-// and it returns the defaults, with what this node's own files say.
-func (p *program) certsConfig(ctx context.Context, source certsSource) (cfg *kubeinit.ClusterRuntimeConfig, known bool, err error) {
-	file, err := p.load(source.flags, v1beta4.KindInit, v1beta4.KindCluster)
-	if err != nil {
-		return nil, false, err
+	return func() (certsops.Source, error) {
+		file, err := p.load(f, v1beta4.KindInit, v1beta4.KindCluster)
+		return certsops.Source{File: file, FromFile: f.path != "", CertDirGiven: f.Changed("cert-dir"), Kubeconfig: *kubeconfig}, err
 	}
-	if cfg, err = nodeconfig.FromHost(ctx, p.host); err != nil || p.isWorker(source) {
-		return cfg, false, err
-	}
-	if known = source.flags.path != ""; !known {
-		asked, cancel := context.WithTimeout(ctx, storedConfigPatience)
-		defer cancel()
-		w := p.realWorld(0)
-		stored, err := uploadconfig.FetchCluster(asked, w.connect(w.balanced(*source.kubeconfig)))
-		if known = err == nil; !known {
-			event.Warn(ctx, "the cluster's configuration cannot be read, so the defaults apply: %v", err)
-			stored = v1beta4.ClusterConfiguration{CertificatesDir: reset.CertificatesDirInUse(p.host), Etcd: cfg.Cluster.Etcd}
-		}
-		stored.CertificatesDir = cmp.Or(file.Cluster.CertificatesDir, stored.CertificatesDir)
-		file.Cluster = stored
-	}
-	if err := check(ctx, file, v1beta4.KindCluster); err != nil {
-		return nil, false, err
-	}
-	config.Normalise(&file.Cluster)
-	cfg.Cluster = file.Cluster
-	// Otherwise a mistyped folder would pass for that of an external CA.
-	if !slices.ContainsFunc(certs.Table(), func(c certs.Cert) bool { return p.host.Exists(cfg.CertPath(c.File + ".crt")) }) {
-		return nil, false, errNoCertificates(cfg)
-	}
-	return cfg, known, nil
-}
-
-// isWorker reports whether the certificates in question are only a kubelet's.
-func (p *program) isWorker(source certsSource) bool {
-	state, _ := nodestate.Classify(p.host)
-	return state.Stage != nodestate.Fresh && state.Joined && !state.ControlPlane && !source.flags.Changed("cert-dir") && !p.host.Exists(kubeinit.AdminKubeconfig)
-}
-
-func errNoCertificates(cfg *kubeinit.ClusterRuntimeConfig) error {
-	return fmt.Errorf("%s holds none of a control plane's certificates; run this on a control plane, or name the folder with --cert-dir", cfg.Cluster.CertificatesDir)
 }
 
 func (p *program) certsRequestCommand() *cobra.Command {
 	f := certDirFlags()
-	dir := f.String("kubeconfig-dir", kubeinit.KubernetesDir, "The folder to write kubeconfigs to")
+	dir := f.String("kubeconfig-dir", kubeinit.KubernetesDir, "The directory to write kubeconfigs to")
+	dryRun := f.Bool("dry-run", false, changeNothingUsage)
 	command := &cobra.Command{
 		Use:   "generate-csr",
 		Short: "Make the keys and certificate requests for an external CA to sign",
@@ -126,28 +67,15 @@ func (p *program) certsRequestCommand() *cobra.Command {
 		Example: p.example(`kubeinit certs generate-csr --config cluster.yaml --cert-dir out/pki --kubeconfig-dir out`),
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			ctx := command.Context()
 			file, err := p.load(f, v1beta4.KindInit, v1beta4.KindCluster)
 			if err != nil {
 				return err
 			}
-			cfg, err := file.Runtime(ctx, p.host)
+			result, err := certsops.GenerateCSRs(command.Context(), p.sys, file, *dir, *dryRun)
 			if err != nil {
 				return err
 			}
-			unlock, err := p.lock(command)
-			if err != nil {
-				return err
-			}
-			defer unlock()
-			var faults []error
-			for _, cert := range certs.Table() {
-				faults = append(faults, cert.EnsureRequest(ctx, p.host, cfg))
-			}
-			for _, file := range kubeconfig.Table() {
-				faults = append(faults, file.EnsureRequest(ctx, p.host, cfg, *dir))
-			}
-			return errors.Join(faults...)
+			return p.print(result, unlessDryRun(result.Operation, ""))
 		},
 	}
 	f.offer(command.Flags(), f.names()...)

@@ -1,18 +1,22 @@
 package cmd
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
+	"github.com/kubeinit/kubeinit/app/internal/ops/teardown"
+	upgradeops "github.com/kubeinit/kubeinit/app/internal/ops/upgrade"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -28,7 +32,13 @@ func (p *program) configCommand() *cobra.Command {
 			# Then, as the first line of a configuration file:
 			# yaml-language-server: $schema=kubeadm.schema.json`),
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return p.printJSON(config.NewSchema()) },
+		RunE: func(*cobra.Command, []string) error {
+			schema, err := indentedJSON(config.NewSchema())
+			if err != nil {
+				return err
+			}
+			return p.printDocument(schema)
+		},
 	})
 	warnOfLegacyFlags(command)
 	return command
@@ -54,42 +64,23 @@ const (
 	experimentalUsage = "Draws a warning, and is here for scripts that pass it: there is no experimental API to allow"
 )
 
-// check defaults and validates some documents of a file, and reports its warnings.
-func check(ctx context.Context, file *config.File, kinds ...string) error {
-	warnings, err := file.Check(false, kinds...)
-	for _, warning := range warnings {
-		event.Warn(ctx, "%s", warning)
-	}
-	return err
-}
-
-// checkSkipPhases adds a fault to the file for each name that is no phase.
-func checkSkipPhases[T any](ctx context.Context, file *config.File, kind, field string, phases []workflow.Phase[T], skip []string) {
-	for i := range skip {
-		current := currentPhaseNames(event.Silent(ctx), skip[i:i+1])
-		if err := workflow.Check(phases, workflow.Selection{Skip: current}); err != nil {
-			file.Refuse(kind, fmt.Sprintf("%s[%d]", field, i), err)
-		}
-	}
-}
-
-// readWhole reads a file and checks all of its documents, with unknown fields as faults.
+// readWhole reads a file and checks all of its documents, with unknown fields as errors.
 func (p *program) readWhole(ctx context.Context, path string) (*config.File, error) {
 	file, err := p.readConfig(path)
 	if err != nil {
 		return nil, err
 	}
-	checkSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", initPhases(staged), file.Init.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindJoin, "skipPhases", joinPhases(staged), file.Join.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindReset, "skipPhases", resetPhases(), file.Reset.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindUpgrade, "apply.skipPhases", upgradePhases(true), file.Upgrade.Apply.SkipPhases)
-	checkSkipPhases(ctx, file, v1beta4.KindUpgrade, "node.skipPhases", upgradePhases(false), file.Upgrade.Node.SkipPhases)
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", bootstrap.InitPhases(), file.Init.SkipPhases)
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindJoin, "skipPhases", bootstrap.JoinPhases(), file.Join.SkipPhases)
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindReset, "skipPhases", teardown.ResetPhases(), file.Reset.SkipPhases)
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindUpgrade, "apply.skipPhases", upgradeops.ApplyPhases(), file.Upgrade.Apply.SkipPhases)
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindUpgrade, "node.skipPhases", upgradeops.NodePhases(), file.Upgrade.Node.SkipPhases)
 	warnings, err := file.Check(true, file.Documents()...)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
 	}
 	if err == nil && len(file.Documents()) == 0 {
-		err = fmt.Errorf("%s holds no configuration", path)
+		err = failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("%s holds no configuration", path))
 	}
 	return file, err
 }
@@ -98,19 +89,20 @@ func (p *program) configValidateCommand() *cobra.Command {
 	var path string
 	command := &cobra.Command{
 		Use:   "validate",
-		Short: "Report every fault in a configuration file",
+		Short: "Report every error in a configuration file",
 		Long: p.help(`
-			Report every fault in a configuration file, each with its line and field. Unknown fields
-			are faults here, though init and join only warn of them. The host plays no part.`),
+			Report every error in a configuration file, each with its line and field. Unknown fields
+			are errors here, though init and join only warn of them. The host plays no part.`),
 		Example: p.example(`kubeinit config validate --config cluster.yaml`),
 		RunE: func(command *cobra.Command, args []string) error {
 			if path == "" || len(args) > 0 {
-				return errors.New("name the file with --config")
+				return failure.Usage("name the file with --config")
 			}
-			if _, err := p.readWhole(command.Context(), path); err != nil {
+			file, err := p.readWhole(command.Context(), path)
+			if err != nil {
 				return err
 			}
-			return p.printf("ok\n")
+			return p.print(&output.ConfigResult{Header: output.NewHeader("ConfigResult"), Path: path, Kinds: file.Documents()}, "ok\n")
 		},
 	}
 	command.Flags().StringVar(&path, "config", "", "The file to check, or - for stdin (required)")
@@ -126,12 +118,12 @@ func (p *program) configMigrateCommand() *cobra.Command {
 		Long: p.help(`
 			Rewrite a configuration file as v1beta4, with the defaults that are the same on every host.
 			It adds no name, address, socket, version or token, and keeps the kubelet's and kube-proxy's
-			documents. Comments are not kept. A file with any fault is refused.`),
+			documents. Comments are not kept. A file with any error is refused.`),
 		Example: p.example(`kubeinit config migrate --old-config old.yaml --new-config new.yaml`),
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if from == "" {
-				return errors.New("name the file with --old-config")
+				return failure.Usage("name the file with --old-config")
 			}
 			file, err := p.readWhole(command.Context(), from)
 			if err != nil {
@@ -142,9 +134,13 @@ func (p *program) configMigrateCommand() *cobra.Command {
 				return err
 			}
 			if to == "" || to == "-" {
-				return p.printf("%s", data)
+				return p.printDocument(string(data))
 			}
-			return p.saveMigrated(from, to, data)
+			result := &output.ConfigResult{Header: output.NewHeader("ConfigResult"), Path: to, Kinds: file.Documents()}
+			if result.Changed, err = p.saveMigrated(from, to, data); err != nil {
+				return err
+			}
+			return p.print(result, "")
 		},
 	}
 	command.Flags().StringVar(&from, "old-config", "", "The file to read, or - for stdin (required)")
@@ -154,28 +150,19 @@ func (p *program) configMigrateCommand() *cobra.Command {
 }
 
 // saveMigrated makes the new file no more readable than the old, which may hold tokens, or than one that it replaces.
-func (p *program) saveMigrated(from, to string, data []byte) error {
+func (p *program) saveMigrated(from, to string, data []byte) (changed bool, err error) {
 	mode := fs.FileMode(0o600)
-	if old, err := p.host.Files.Mode(from); err == nil && old.IsRegular() {
+	if old, err := p.sys.Host.Files.Mode(from); err == nil && old.IsRegular() {
 		mode = old.Perm()
 	}
 	// A device or a pipe, such as /dev/stdout, must not be replaced by a file.
-	if existing, err := p.host.Files.Mode(to); err == nil && !existing.IsRegular() {
-		return os.WriteFile(to, data, mode)
+	if existing, err := p.sys.Host.Files.Mode(to); err == nil && !existing.IsRegular() {
+		return true, os.WriteFile(to, data, mode)
 	} else if err == nil {
 		mode &= existing.Perm()
+		if present, _ := p.sys.Host.Read(to); bytes.Equal(present, data) && mode == existing.Perm() {
+			return false, nil
+		}
 	}
-	return p.host.Files.WriteFile(to, data, mode)
-}
-
-// keepFaults returns an error of check with only some of its faults, or nil if none is left.
-func keepFaults(err error, keep func(config.Fault) bool) error {
-	faults, ok := errors.AsType[config.Faults](err)
-	if !ok {
-		return err
-	}
-	if faults = slices.DeleteFunc(faults, func(f config.Fault) bool { return !keep(f) }); len(faults) == 0 {
-		return nil
-	}
-	return faults
+	return true, p.sys.Host.Files.WriteFile(to, data, mode)
 }

@@ -2,7 +2,6 @@ package cmd
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -10,6 +9,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
 )
 
 // exampleToken is kubeadm's placeholder. Scripts replace it, like the others below, as text.
@@ -20,7 +21,7 @@ func (p *program) configPrintCommand() *cobra.Command {
 	initDefaults := p.defaultsCommand("init", func(ctx context.Context, file *config.File) ([]string, error) {
 		return p.initDefaults(ctx, file, components)
 	})
-	initDefaults.Flags().StringSliceVar(&components, "component-configs", nil, "Further documents to print: KubeletConfiguration, KubeProxyConfiguration")
+	initDefaults.Flags().StringSliceVar(&components, "component-configs", nil, "Additional documents to print: KubeletConfiguration, KubeProxyConfiguration")
 	return group(&cobra.Command{
 		Use:   "print",
 		Short: "Print a configuration file to start from",
@@ -44,7 +45,7 @@ func (p *program) defaultsCommand(of string, fill func(context.Context, *config.
 			file := &config.File{}
 			kinds, err := fill(command.Context(), file)
 			if err == nil {
-				err = check(command.Context(), file, kinds...)
+				err = configfile.Check(command.Context(), file, kinds...)
 			}
 			if err != nil {
 				return err
@@ -53,7 +54,7 @@ func (p *program) defaultsCommand(of string, fill func(context.Context, *config.
 			if err != nil {
 				return err
 			}
-			return p.printf("%s", data)
+			return p.printDocument(string(data))
 		}}
 }
 
@@ -61,7 +62,7 @@ func (p *program) initDefaults(ctx context.Context, file *config.File, component
 	kinds := names{v1beta4.KindInit, v1beta4.KindCluster}
 	for _, kind := range components {
 		if kind != v1beta4.KindKubelet && kind != v1beta4.KindKubeProxy {
-			return nil, fmt.Errorf("--component-configs takes %s and %s, not %q", v1beta4.KindKubelet, v1beta4.KindKubeProxy, kind)
+			return nil, failure.Usage("--component-configs takes %s and %s, not %q", v1beta4.KindKubelet, v1beta4.KindKubeProxy, kind)
 		}
 		if !slices.Contains(kinds, kind) {
 			kinds = append(kinds, kind)
@@ -72,7 +73,7 @@ func (p *program) initDefaults(ctx context.Context, file *config.File, component
 		LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: "1.2.3.4"},
 		NodeRegistration: v1beta4.NodeRegistrationOptions{Name: "node", CRISocket: config.DefaultCRISocket},
 	}
-	file.Cluster.KubernetesVersion = config.InstalledVersion(ctx, p.host)
+	file.Cluster.KubernetesVersion = config.InstalledVersion(ctx, p.sys.Host)
 	file.Cluster.SetDefaults()
 	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
 	cfg.SetComponentDefaults()
@@ -83,7 +84,7 @@ func (p *program) initDefaults(ctx context.Context, file *config.File, component
 func (p *program) joinDefaults(_ context.Context, file *config.File) ([]string, error) {
 	file.Join.Discovery.BootstrapToken = &v1beta4.BootstrapTokenDiscovery{APIServerEndpoint: "kube-apiserver:6443", Token: exampleToken, UnsafeSkipCAVerification: true}
 	// A host whose name cannot name a Node gets none in the file.
-	name, _ := config.NodeName(p.host, v1beta4.NodeRegistrationOptions{})
+	name, _ := config.NodeName(p.sys.Host, v1beta4.NodeRegistrationOptions{})
 	file.Join.NodeRegistration = v1beta4.NodeRegistrationOptions{Name: name, CRISocket: config.DefaultCRISocket}
 	return names{v1beta4.KindJoin}, nil
 }

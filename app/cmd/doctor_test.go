@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -20,7 +21,7 @@ import (
 
 // diagnosis runs doctor, and returns a line "NAME STATUS: DETAIL" for each check whose name starts with prefix.
 func (h *simulatedHost) diagnosis(prefix string) string {
-	var report doctorReport
+	var report output.DoctorReport
 	expect.NoError(h.cluster.t, json.Unmarshal([]byte(h.try(nil, "", "doctor", "-o", "json").stdout), &report))
 	var text strings.Builder
 	for _, check := range report.Checks {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -102,11 +104,11 @@ func (p *program) load(f *configFlags, wanted ...string) (*config.File, error) {
 			return nil, err
 		}
 		if len(wanted) > 0 && !slices.ContainsFunc(wanted, file.Has) {
-			// A fault that hid the document says more than its absence.
+			// An error that hid the document says more than its absence.
 			if _, err := file.Check(false); err != nil {
 				return nil, err
 			}
-			return nil, fmt.Errorf("%s holds no %s", f.path, strings.Join(wanted, " or "))
+			return nil, failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("%s holds no %s", f.path, strings.Join(wanted, " or ")))
 		}
 	}
 	for _, override := range f.overrides {
@@ -115,7 +117,8 @@ func (p *program) load(f *configFlags, wanted ...string) (*config.File, error) {
 	return file, nil
 }
 
-func (p *program) readConfig(path string) (*config.File, error) {
+func (p *program) readConfig(path string) (_ *config.File, err error) {
+	defer func() { err = failure.Because(output.ReasonInvalidConfiguration, err) }()
 	if path == "-" {
 		return config.Load("stdin", p.In)
 	}

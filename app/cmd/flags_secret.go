@@ -15,7 +15,8 @@ const fileSuffix = "-file"
 // secretFile is a flag that gives what a file holds to set, so that a secret stays out of the process list.
 type secretFile struct{ set func(string) error }
 
-func (secretFile) Type() string   { return "path" }
+func (secretFile) Type() string { return "path" }
+
 func (secretFile) String() string { return "" }
 
 func (s secretFile) Set(path string) error {

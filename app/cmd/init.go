@@ -1,35 +1,20 @@
 package cmd
 
 import (
-	"context"
-	"errors"
+	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/agent"
-	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
 )
 
-// initOptions are init's flags that stand for no field of the configuration.
-type initOptions struct {
-	kubeconfig, kubeconfigDir    string
-	uploadCerts, printManifest   bool
-	encryptSecrets               bool
-	skipTokenPrint, skipKeyPrint bool
-	output                       resultFormat
-	addonPaths                   []string
-	agent                        kubeinit.AgentOptions
-}
-
 func (p *program) initCommand() *cobra.Command {
-	options := &initOptions{}
+	options := &bootstrap.InitOptions{Binary: p.name}
 	flags := initFlags(options)
 	command := &cobra.Command{
 		Use:   "init",
@@ -38,7 +23,7 @@ func (p *program) initCommand() *cobra.Command {
 			Make this host the first control plane of a new cluster, and print the command with
 			which other hosts join it.
 
-			After a failure or an interruption, the same command goes on from where it stopped. On a
+			After a failure or an interruption, the same command resumes where it stopped. On a
 			finished node it changes nothing, and shows how the configuration differs, if it does.`),
 		Example: p.example(`
 			kubeinit init --pod-network-cidr 10.244.0.0/16
@@ -47,38 +32,19 @@ func (p *program) initCommand() *cobra.Command {
 			kubeinit init --control-plane-endpoint api.example.com --upload-certs -o json`),
 	}
 	flags.offer(command.Flags(), flags.names("kubeconfig", "kubeconfig-dir", "print-manifest")...)
-	return phaseTree[*initRun]{
-		phases: initPhases(manifestsFirst), flags: flags, common: []string{"config", "dry-run"}, args: cobra.NoArgs,
+	return phaseTree{
+		phases: bootstrap.InitPhases(), flags: flags, common: []string{"config", "dry-run"}, args: cobra.NoArgs,
 		run: func(command *cobra.Command, _ []string, only string) error {
 			return p.runInit(command, flags, *options, only)
 		},
 	}.attach(command)
 }
 
-func initFields(c *config.File) nodeFields {
-	return nodeFields{&c.Init.NodeRegistration, &c.Init.DryRun, &c.Init.SkipPhases, &c.Init.Patches}
-}
-
-// firstToken is the token that flags describe.
-func firstToken(c *config.File) *v1beta4.BootstrapToken {
-	if len(c.Init.BootstrapTokens) == 0 {
-		c.Init.BootstrapTokens = []v1beta4.BootstrapToken{{}}
-	}
-	return &c.Init.BootstrapTokens[0]
-}
-
-func (f *configFlags) addTTLFlag(name string) {
-	ttl := f.Duration(name, v1beta4.DefaultTokenTTL, "How long the token lasts; 0 means for ever")
-	bind(f, name, ttl, v1beta4.KindInit, "bootstrapTokens[0].ttl", func(c *config.File, v time.Duration) {
-		firstToken(c).TTL, firstToken(c).Expires = &metav1.Duration{Duration: v}, nil
-	})
-}
-
-func initFlags(options *initOptions) *configFlags {
+func initFlags(options *bootstrap.InitOptions) *configFlags {
 	const kind = v1beta4.KindInit
 	f := newConfigFlags()
 	f.addClusterFlags()
-	f.addNodeFlags(kind, initFields)
+	f.addNodeFlags(kind, configfile.InitFields)
 	f.text("apiserver-advertise-address", "", kind, "localAPIEndpoint.advertiseAddress", addressUsage,
 		func(c *config.File, v string) { c.Init.LocalAPIEndpoint.AdvertiseAddress = v })
 	bind(f, "apiserver-bind-port", f.Int32("apiserver-bind-port", v1beta4.DefaultBindPort, portUsage), kind, "localAPIEndpoint.bindPort",
@@ -86,98 +52,109 @@ func initFlags(options *initOptions) *configFlags {
 	f.text("certificate-key", "", kind, "certificateKey", "The key for --upload-certs, as 64 hexadecimal digits (default: a random one)",
 		func(c *config.File, v string) { c.Init.CertificateKey = v1beta4.Secret(v) })
 	f.text("token", "", kind, "bootstrapTokens[0].token", "The token for joining, such as abcdef.0123456789abcdef (default: a random one)",
-		func(c *config.File, v string) { firstToken(c).Token = v1beta4.Secret(v) })
+		func(c *config.File, v string) { configfile.FirstToken(c).Token = v1beta4.Secret(v) })
 	f.addTTLFlag("token-ttl")
-	f.BoolVar(&options.uploadCerts, "upload-certs", false, "Store the CA material in the cluster for two hours, encrypted, for further control planes")
-	f.BoolVar(&options.encryptSecrets, "encrypt-secrets", false, "Encrypt Secrets in etcd, with a key that is kept beside the CAs")
-	f.BoolVar(&options.skipTokenPrint, "skip-token-print", false, "Do not print the token")
-	f.BoolVar(&options.skipKeyPrint, "skip-certificate-key-print", false, "Do not print the certificate key")
-	f.BoolVar(&options.printManifest, "print-manifest", false, "Print the addon's objects in place of installing them")
-	f.StringVar(&options.kubeconfig, "kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to reach the cluster")
-	f.StringVar(&options.kubeconfigDir, "kubeconfig-dir", kubeinit.KubernetesDir, "The folder to write kubeconfigs to")
-	f.StringArrayVar(&options.addonPaths, "addon", nil, "A file, folder or kustomization of manifests to install, such as a pod network; may repeat")
-	addAgentFlags(f.FlagSet, &options.agent)
+	f.BoolVar(&options.UploadCerts, "upload-certs", false, "Store the CA material in the cluster for two hours, encrypted, for additional control planes")
+	f.BoolVar(&options.EncryptSecrets, "encrypt-secrets", false, "Encrypt Secrets in etcd, with a key that is kept beside the CAs")
+	f.BoolVar(&options.WithholdToken, "skip-token-print", false, "Do not print the token")
+	f.BoolVar(&options.WithholdKey, "skip-certificate-key-print", false, "Do not print the certificate key")
+	f.Bool("print-manifest", false, "Print the addon's objects in place of installing them")
+	f.StringVar(&options.Kubeconfig, "kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to reach the cluster")
+	f.StringVar(&options.KubeconfigDir, "kubeconfig-dir", kubeinit.KubernetesDir, "The directory to write kubeconfigs to")
+	f.StringArrayVar(&options.AddonPaths, "addon", nil, "A file, directory or kustomization of manifests to install, such as a pod network; may repeat")
+	addAgentFlags(f.FlagSet, &options.Agent)
 	addFileFlags(f.FlagSet, "token", "certificate-key")
-	options.output.addFlag(f.FlagSet)
 	return f
 }
 
-func (p *program) runInit(command *cobra.Command, flags *configFlags, options initOptions, only string) error {
-	ctx := command.Context()
+// bootstrapOptions are for a whole run, or with only for one phase.
+func bootstrapOptions(command *cobra.Command, flags *configFlags, file *config.File, only string) bootstrap.Options {
+	return bootstrap.Options{File: file, Only: only, RuntimeOptional: command.Flags().Lookup("cri-socket") == nil, ImageArchives: flags.archives}
+}
+
+func (p *program) runInit(command *cobra.Command, flags *configFlags, options bootstrap.InitOptions, only string) error {
 	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
 	if err != nil {
 		return err
 	}
-	checkSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", initPhases(staged), file.Init.SkipPhases)
-	cfg, err := file.Runtime(ctx, p.host)
-	if err != nil {
-		return err
-	}
-	// A host with several runtimes stops only the phases that use one.
-	if cfg.Node.CRISocket, err = config.CRISocket(ctx, p.host, cfg.Node.CRISocket); err != nil && command.Flags().Lookup("cri-socket") != nil {
-		return err
-	}
-	// Once the key is there, the flag need not be repeated.
-	if options.encryptSecrets || p.host.Exists(cfg.EncryptionKeyPath()) {
-		if cfg.EncryptSecrets(); options.encryptSecrets && !cfg.EncryptsSecrets() {
-			return errors.New("--encrypt-secrets cannot go with the configuration's own " + kubeinit.EncryptionFlag)
-		}
-	}
-	installed, _ := agent.ReadConfig(p.host) // The agent reports a damaged one, and this run replaces it.
-	if cfg.UseAgent(options.agent.Or(installed.AgentOptions)); cfg.Agent.KubeletServingCerts {
-		cfg.VerifyKubelets()
-	}
-	if only == "" && !options.uploadCerts {
+	options.Options, options.FromFile = bootstrapOptions(command, flags, file, only), flags.path != ""
+	if only == "" && !options.UploadCerts {
 		warnUnused(command, "without --upload-certs", "certificate-key", "skip-certificate-key-print")
 	}
 	if strings.HasPrefix(only, "addon") {
 		warnUnused(command, "on the addons", "feature-gates")
 	}
-	dryRun := file.Init.DryRun
-	unlock, err := p.lockUnless(dryRun || options.printManifest, command)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	base := initRun{initOptions: options, tokenSpecs: file.Init.BootstrapTokens, givenKey: file.Init.CertificateKey, hasFile: flags.path != ""}
-	if base.nodeRun, err = p.prepare(ctx, nodestate.Init, only, initFields(file), file.Init.Timeouts); err != nil {
-		return err
-	}
-	base.cfg = cfg
-	if err := base.useArchives(ctx, p.host, flags.archives); err != nil {
-		return err
-	}
-	if err := base.readAddons(p.realWorld(0).kubeconfigAt(options.kubeconfig)); err != nil {
-		return err
-	}
-	phases := initPhases(base.order)
-	if options.printManifest {
-		return p.printAddon(base.in(p.planWorld(true)))
-	}
-	w := p.world(dryRun, file.Init.Timeouts.KubernetesAPICall.Duration)
-	if dryRun && base.whole() && base.state.Stage == nodestate.Fresh {
-		w = p.planWorld(true)
-	}
-	r := base.in(w)
-	if r.whole() && r.state.Stage == nodestate.Established && r.isSameNode(ctx) {
-		var planned *initRun
-		settled, err := r.inspect(ctx, func(ctx context.Context) error {
-			planned = base.in(p.planWorld(false))
-			planned.inspecting = true
-			_, err := workflow.Run(ctx, phases, planned, r.selection)
-			return err
-		})
+	if printManifest, _ := flags.GetBool("print-manifest"); printManifest {
+		manifest, err := bootstrap.AddonManifest(command.Context(), p.sys, options)
 		if err != nil {
 			return err
 		}
-		if settled {
-			planned.warnOfUnmade(ctx)
-			return p.printInitResult(ctx, planned, emptyReport(), dryRun)
-		}
+		return p.printDocument(manifest)
 	}
-	report, err := runWorkflow(ctx, p, phases, r, r.selection)
-	if err := r.finish(ctx, err); err != nil {
+	p.showAsDryRun(file.Init.DryRun)
+	result, err := bootstrap.Init(command.Context(), p.sys, options)
+	if err != nil {
 		return err
 	}
-	return p.printInitResult(ctx, r, report, dryRun)
+	return p.print(&result.InitResult, p.initText(result, only))
+}
+
+// initText keeps the lines that scripts read from kubeadm's stdout.
+func (p *program) initText(result *bootstrap.InitResult, only string) string {
+	if result.DryRun && !result.AlreadySetUp {
+		return dryRunDone
+	}
+	var text strings.Builder
+	if result.CertificateKey != "" {
+		fmt.Fprintf(&text, "[upload-certs] Storing the certificates in Secret \"kubeadm-certs\" in the \"kube-system\" Namespace\n"+
+			"[upload-certs] Using certificate key:\n%s\n", result.CertificateKey)
+	}
+	switch only {
+	case "bootstrap-token":
+		for _, token := range result.Tokens {
+			fmt.Fprintf(&text, "[bootstrap-token] Using token: %s\n", token)
+		}
+	case "":
+		text.WriteString(p.nextSteps(result))
+	}
+	if result.OffersJoin {
+		text.WriteString(p.joinInstructions(result))
+	}
+	return text.String()
+}
+
+func (p *program) nextSteps(result *bootstrap.InitResult) string {
+	text := "\nYour Kubernetes control-plane has initialized successfully!\n"
+	if result.AlreadySetUp {
+		text = "\nThis control plane is already set up as the configuration says. Nothing was changed.\n"
+	}
+	text += "\nTo use the cluster as root:\n\n  export KUBECONFIG=" + kubeinit.AdminKubeconfig + "\n"
+	if result.NeedsPodNetwork {
+		text += "\nNext, install a pod network, as with `" + p.name + " addon apply FILE`.\nUntil then nodes are NotReady and CoreDNS waits. See\n" +
+			"https://kubernetes.io/docs/concepts/cluster-administration/addons/\n"
+	}
+	if result.EncryptionKeyPath != "" {
+		text += "\nSecrets are encrypted with the key in " + result.EncryptionKeyPath + ". Without it they are lost,\n" +
+			"so back it up. It goes to additional control planes with the CAs; for the real kubeadm's join, copy it by hand.\n"
+	}
+	return text
+}
+
+func (p *program) joinInstructions(result *bootstrap.InitResult) string {
+	// The lines break where kubeadm's do.
+	breakLines := strings.NewReplacer(" --discovery-token-ca-cert-hash", " \\\n\t--discovery-token-ca-cert-hash", " --control-plane", " \\\n\t--control-plane").Replace
+	worker, controlPlane := breakLines(result.JoinCommand), breakLines(result.ControlPlaneJoinCommand)
+	if worker == "" {
+		return "\nTo add a node, get a join command with:\n\n  " + p.name + " token create --print-join-command\n"
+	}
+	var text string
+	switch {
+	case controlPlane != "" && result.Uploaded:
+		text = "\nTo add a control plane, run this on it as root within two hours. Keep the key secret: it\nunlocks the cluster's CAs.\n\n  " +
+			controlPlane + "\n"
+	case controlPlane != "":
+		text = "\nTo add a control plane, get its join command with `" + p.name + " token create --control-plane`,\n" +
+			"or copy the CAs and service account keys to it and run this as root:\n\n  " + controlPlane + "\n"
+	}
+	return text + "\nTo add a worker, run this on it as root:\n\n" + worker + "\n"
 }

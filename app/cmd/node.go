@@ -1,29 +1,23 @@
 package cmd
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/phases/marknode"
-	"github.com/kubeinit/kubeinit/app/phases/preflight"
-	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
-	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
-	"github.com/kubeinit/kubeinit/app/util/kube"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	readdressops "github.com/kubeinit/kubeinit/app/internal/ops/readdress"
+	"github.com/kubeinit/kubeinit/app/internal/ops/teardown"
 )
 
 func (p *program) nodeCommand() *cobra.Command {
-	flags := &clusterFlags{}
-	var ignored []string
-	var yes bool
-	remove := &cobra.Command{
+	return group(&cobra.Command{Use: "node", Short: "Show, repair and remove nodes"}, p.nodeStatusCommand(), p.nodeRemoveCommand(), p.readdressCommand())
+}
+
+func (p *program) nodeRemoveCommand() *cobra.Command {
+	review := &reviewer{program: p, flag: "--yes"}
+	options := teardown.RemoveOptions{Reviewer: review}
+	command := &cobra.Command{
 		Use:   "remove name",
 		Short: "Clear a dead node's etcd member and Node",
 		Long: p.help(`
@@ -34,108 +28,67 @@ func (p *program) nodeCommand() *cobra.Command {
 		Example: p.example(`kubeinit node remove cp-2`),
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			w := p.world(flags.dryRun, adminPatience)
-			ask := func(what string) error {
-				// Scripts were never asked, and have no terminal to answer on.
-				if yes || flags.dryRun || !p.isInteractive() {
-					return nil
-				}
-				p.reporter.Close()
-				_, _ = fmt.Fprintf(p.ErrOut, "This deletes %s.\n", what)
-				return p.confirm("--yes")
-			}
-			if err := removeNode(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), args[0], ignored, ask); err != nil {
+			// Scripts were never asked, and have no terminal to answer on.
+			options.Name, review.agreed = args[0], review.agreed || !p.isInteractive()
+			result, err := teardown.Remove(command.Context(), p.sys, options)
+			if err != nil {
 				return err
 			}
-			if w.planning {
-				return p.printf(dryRunDone)
-			}
-			return p.printf("%s is removed. If its host comes back, reset it before it joins again.\n", args[0])
+			return p.print(result, unlessDryRun(result.Operation, args[0]+" is removed. If its host comes back, reset it before it joins again.\n"))
 		},
 	}
-	flags.add(remove)
-	remove.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask first; it asks only on a terminal")
-	remove.Flags().StringSliceVar(&ignored, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodeReady, EtcdQuorum, or all")
-	return group(&cobra.Command{Use: "node", Short: "Manage the cluster's nodes"}, remove, p.readdressCommand())
+	addClusterAccessFlags(command, &options.Kubeconfig, &options.DryRun)
+	command.Flags().BoolVarP(&review.agreed, "yes", "y", false, "Do not ask first; it asks only on a terminal")
+	command.Flags().StringSliceVar(&options.IgnoredChecks, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodeReady, EtcdQuorum, or all")
+	return command
 }
 
-func removeNode(ctx context.Context, w world, cluster *kube.Cluster, name string, ignored []string, ask func(what string) error) error {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	registered, err := cluster.Get(ctx, node)
-	if err != nil {
-		return err
+func (p *program) readdressCommand() *cobra.Command {
+	var options readdressops.Options
+	command := &cobra.Command{
+		Use:   "readdress [address]",
+		Short: "Repair this node after its address, or the cluster's endpoint, has changed",
+		Long: p.help(`
+			Move a control plane to the address that its host has now: certificates, kubeconfigs,
+			manifests, its etcd member and the ConfigMaps. It works with the API server down. The
+			address defaults to that of the default route, if the old one has gone.
+
+			If the cluster's endpoint has moved, it prints the command for each other node.`),
+		Example: p.example(`
+			kubeinit node readdress 192.0.2.20
+			kubeinit node readdress --control-plane-endpoint 192.0.2.20:6443   # on each other node`),
+		Args: cobra.MaximumNArgs(1),
 	}
-	checks := []preflight.Check{{Name: "NodeReady", Run: func(context.Context) error {
-		if preflight.IsReady(node) {
-			return fmt.Errorf("%s is Ready; run reset on that host. A node that has just died still shows as Ready for about a minute", name)
-		}
-		return nil
-	}}}
-	isWorker := registered && !marknode.IsControlPlane(node)
-	membership, members, err := etcdMembers(ctx, w, cluster, isWorker)
-	if err != nil {
-		return err
-	}
-	index := slices.IndexFunc(members, func(m etcdutil.Member) bool { return m.String() == name })
-	if index < 0 && !registered {
-		return fmt.Errorf("the cluster has no Node and no etcd member called %s", name)
-	}
-	if index >= 0 {
-		if local, _ := etcd.ReadLocal(w.host); slices.Contains(members[index].PeerURLs, local.PeerURL) {
-			return fmt.Errorf("%s is this host; run reset here, or node remove on another control plane", name)
-		}
-		checks = append(checks, preflight.Check{Name: "EtcdQuorum", Run: func(ctx context.Context) error {
-			return etcd.CheckQuorumWithout(ctx, membership, members, members[index])
-		}})
-	}
-	if err := preflight.Run(ctx, ignored, checks...); err != nil {
-		return err
-	}
-	var doomed []string
-	if registered {
-		doomed = append(doomed, "the Node "+name+" with its pods")
-	}
-	if index >= 0 {
-		doomed = append(doomed, "the etcd member "+name)
-	}
-	if err := ask(strings.Join(doomed, ", and ")); err != nil {
-		return err
-	}
-	if index >= 0 {
-		if err := etcd.RemoveMember(ctx, membership, members, members[index]); err != nil {
+	options.Reviewer = p.addReviewFlags(command, &options.DryRun)
+	command.Flags().StringVar(&options.Endpoint, "control-plane-endpoint", "", "The host or host:port at which the API is now (default: where it was, unless that was this node's address)")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		options.Address = append(args, "")[0]
+		result, err := readdressops.Run(command.Context(), p.sys, options)
+		if err != nil {
 			return err
 		}
+		var text string
+		switch previous := " Its earlier files are in " + result.PreviousFilesDir + ".\n"; {
+		case result.PreviousFilesDir == "" && !result.Changed:
+			text = "This node already has the right address and endpoint. Nothing was changed.\n"
+		case result.DryRun:
+			text = dryRunDone
+		case result.PreviousFilesDir == "":
+			text = "\nThe interrupted change to this node is finished.\n"
+		case result.ControlPlane:
+			text = "\nThis control plane is at " + result.ToAddress + "." + previous + p.endpointAdvice(result.Move)
+		default:
+			text = "\nThis node reaches the API at " + result.ToEndpoint + "." + previous
+		}
+		return p.print(result, text)
 	}
-	_, err = cluster.Delete(ctx, node)
-	return err
+	return command
 }
 
-// etcdMembers returns no members where etcd is external, or where this host has none and none is needed.
-func etcdMembers(ctx context.Context, w world, cluster *kube.Cluster, optional bool) (etcdutil.Membership, []etcdutil.Member, error) {
-	local, err := etcd.ReadLocal(w.host)
-	if local == nil && optional {
-		return nil, nil, nil
+func (p *program) endpointAdvice(move output.Move) string {
+	if move.FromEndpoint == move.ToEndpoint {
+		return ""
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if local == nil {
-		cfg, err := uploadconfig.Fetch(ctx, cluster)
-		if err == nil && cfg.Cluster.Etcd.Local != nil {
-			err = errors.New("this host has no credentials for etcd; run this on a surviving control plane")
-		}
-		return nil, nil, err
-	}
-	credentials, err := local.TLS(w.host)
-	if err != nil {
-		return nil, nil, err
-	}
-	endpoints, err := etcd.Endpoints(ctx, cluster)
-	if err != nil {
-		return nil, nil, err
-	}
-	// The cluster's own endpoints: this host's etcd may be another cluster's.
-	membership := w.dialEtcd(endpoints, credentials, defaultTimeouts().EtcdAPICall.Duration)
-	members, err := membership.Members(ctx)
-	return membership, members, err
+	return fmt.Sprintf("\nThe cluster's endpoint has moved. Take a new copy of admin.conf, and run this on each node that has not had it:\n\n"+
+		"  %s node readdress --yes --control-plane-endpoint %s\n", p.name, move.ToEndpoint)
 }

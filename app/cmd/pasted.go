@@ -24,7 +24,7 @@ var (
 
 const hidden = "<redacted>"
 
-// checkPasted refuses a command line that a web page, a chat or a word processor has damaged, and names the word at fault.
+// checkPasted refuses a command line that a web page, a chat or a word processor has damaged, and names the damaged word.
 // It runs before parsing, whose errors would quote secrets in forms that event.Redact cannot recognize.
 func checkPasted(command *cobra.Command, words []string) error {
 	if len(words) > 0 && strings.HasPrefix(words[0], cobra.ShellCompRequestCmd) {

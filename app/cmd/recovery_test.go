@@ -16,10 +16,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
-
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -98,7 +98,7 @@ func (h *simulatedHost) wantServedChainTrustedBy(bundle string) {
 
 // check returns the status and the detail of one of doctor's checks.
 func (h *simulatedHost) check(name string) string {
-	var report doctorReport
+	var report output.DoctorReport
 	expect.NoError(h.cluster.t, json.Unmarshal([]byte(h.try(nil, "", "doctor", "-o", "json").stdout), &report))
 	for _, check := range report.Checks {
 		if check.Name == name {

@@ -1,12 +1,13 @@
-// Package cmd is kubeinit's command line. Its Go API serves cmd/kubeinit alone, and carries no promise.
+// Package cmd is kubeinit's command line: it parses flags, calls one operation and prints its result.
+// Its Go API serves cmd/kubeinit alone, and carries no promise.
 package cmd
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,45 +19,49 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/cmd/internal/readguard"
 	"github.com/kubeinit/kubeinit/app/cmd/internal/ui"
-	"github.com/kubeinit/kubeinit/app/util/etcd"
-	"github.com/kubeinit/kubeinit/app/util/etcd/etcdrestore"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
-	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
 // How a run that a signal stopped ends.
 const (
 	ExitInterrupted    = 130
-	InterruptedMessage = "Interrupted. Nothing is half written: run the same command again to go on from here."
+	InterruptedMessage = "Interrupted. Nothing is half written: re-run the same command to resume."
 )
 
-// program is one run of the binary, with the world that it acts on. Tests replace the world to inject faults.
+var errInterrupted = failure.New(output.ReasonInterrupted, "a signal has stopped the command", "re-run the same command to resume")
+
+// documentGrace is how long an interrupted run may wind down before its Error is printed. The process is ended soon after.
+const documentGrace = 500 * time.Millisecond
+
+// program is one run of the binary.
 type program struct {
 	// name is kubeinit, or kubeadm when the binary is called that.
 	name string
 	genericiooptions.IOStreams
-	host        *host.Host
-	store       func(factory *kube.Factory, patience time.Duration) kube.Store
-	dialEtcd    etcd.Dialer
-	restoreEtcd etcd.Restorer
-	lockPath    string
-	serial      bool
-	// dryRun is set once the command has chosen to change nothing.
-	dryRun bool
+	sys *node.System
 	// stop ends the run, which then fails with the given error.
 	stop context.CancelCauseFunc
+	// parsed is set once the command line has been accepted.
+	parsed bool
 
 	verbosity ui.Verbosity
 	reporter  *ui.Reporter
+	results   resultPrinter
 }
 
-// Execute runs a command line, whose first word is the program, and returns the exit code.
+// Execute runs a command line, whose first word is the binary, and returns the exit code.
 func Execute(ctx context.Context, commandLine []string, streams genericiooptions.IOStreams) int {
 	// client-go's own log can hold the bodies of requests, and so secrets.
 	klog.SetLogger(logr.Discard())
-	p := &program{IOStreams: streams, host: host.Real(), store: (*kube.Factory).Store, dialEtcd: etcd.Dial, restoreEtcd: etcdrestore.Restore, lockPath: "/run/kubeinit.lock"}
+	p := &program{IOStreams: streams, sys: node.Local()}
 	return p.execute(ctx, commandLine)
 }
 
@@ -74,10 +79,25 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	p.stop = stop
+	running, changes := journal.Start(event.WithSink(running, func(e event.Event) {
+		p.results.keep(e)
+		p.reporter.Report(e)
+	}))
+
 	command, _, _ := root.Find(commandLine[1:]) // Executing reports an unknown command.
+	printError := func(err error) { p.printError(command, commandLine[1:], plan.Describe(err, changes)) }
+	ended := make(chan struct{})
+	defer close(ended)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-ended:
+		case <-time.After(documentGrace):
+			printError(errInterrupted)
+		}
+	})()
 	err := checkPasted(command, commandLine[1:])
 	if err == nil {
-		command, err = root.ExecuteContextC(event.WithSink(running, p.reporter.Report))
+		err = root.ExecuteContext(running)
 	}
 	if ctx.Err() == nil && running.Err() != nil {
 		err = context.Cause(running)
@@ -88,14 +108,58 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 		return int(code)
 	case ctx.Err() != nil:
 		_, _ = fmt.Fprintln(p.ErrOut, InterruptedMessage)
+		printError(errInterrupted)
 		return ExitInterrupted
+	case !p.parsed:
+		err = failure.Because(output.ReasonInvalidArgument, err)
 	}
 	p.reporter.Error(event.Redact(err.Error()))
+	printError(err)
 	if _, like := command.Annotations[troubleIsTwo]; like {
 		return 2
 	}
 	return 1
 }
+
+// prepare runs once the command line has been parsed.
+func (p *program) prepare(command *cobra.Command, rootfs string) (err error) {
+	if p.results.structured, err = p.results.printer.Structured(); err != nil {
+		return err
+	}
+	p.parsed = true
+	warnUnused(command, "here: log lines have no headers", headerFlags()...)
+	dryRun, _ := command.Flags().GetBool("dry-run")
+	p.showAsDryRun(dryRun)
+	_, p.sys.Scheduled = command.Annotations[runsOnTimer]
+	p.sys.Command, p.sys.LiveProgress = command.CommandPath(), p.reporter.Live()
+	p.guardReads(command)
+	if rootfs == "" {
+		return nil
+	}
+	return host.Chroot(rootfs)
+}
+
+// showAsDryRun words the progress as what would happen. A configuration file can ask for a dry run too.
+func (p *program) showAsDryRun(dryRun bool) {
+	if dryRun {
+		p.reporter.Plan()
+	}
+}
+
+// guardReads stops the run at a failed read of the disk, but for the commands that must work on a broken host.
+func (p *program) guardReads(command *cobra.Command) {
+	for ; command != nil; command = command.Parent() {
+		if slices.Contains(names{"reset", "doctor", "agent", "check-expiration"}, command.Name()) && command.Parent().Name() != "phase" {
+			return
+		}
+	}
+	guarded := *p.sys.Host
+	guarded.Files = readguard.Watch(guarded.Files, p.stop)
+	p.sys.Host = &guarded
+}
+
+// runsOnTimer annotates the commands that the timers run.
+const runsOnTimer = "runsOnTimer"
 
 // troubleIsTwo annotates a command that exits as diff does, where 1 is an answer.
 const troubleIsTwo = "troubleIsTwo"
@@ -107,6 +171,7 @@ func (c exitCode) Error() string { return "exit code " + strconv.Itoa(int(c)) }
 
 func (p *program) rootCommand() *cobra.Command {
 	var rootfs string
+	p.results.init()
 	root := &cobra.Command{
 		Use:   p.name,
 		Short: "Turn Linux hosts into a Kubernetes cluster",
@@ -119,16 +184,9 @@ func (p *program) rootCommand() *cobra.Command {
 
 			# On each other host, the command that init printed
 			kubeinit join 192.0.2.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:PIN`),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
-			warnUnused(command, "here: log lines have no headers", headerFlags()...)
-			p.guardReads(command)
-			if rootfs == "" {
-				return nil
-			}
-			return host.Chroot(rootfs)
-		},
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return p.prepare(command, rootfs) },
 	}
 	root.SetIn(p.In)
 	root.SetOut(p.Out)
@@ -137,7 +195,7 @@ func (p *program) rootCommand() *cobra.Command {
 		return fmt.Errorf("%s; `%s --help` lists the flags", hideLongRuns(err.Error()), command.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringVar(&rootfs, "rootfs", "", "Chroot into this folder first, as when running from a container with the host mounted")
+	flags.StringVar(&rootfs, "rootfs", "", "Chroot into this directory first, as when running from a container with the host mounted")
 	flags.IntVarP(&p.verbosity.Level, "v", "v", 0, "Detail of the progress: 1 adds what was already right and the content of new files, 5 each request to the API server")
 	flags.Var(&p.verbosity, "vmodule", "Levels of -v for some phases, such as certs=1,addon/*=5")
 	for _, name := range headerFlags() {
@@ -145,8 +203,9 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand(), p.agentCommand())
-	root.AddCommand(absentCommand("alpha", "there are no alpha commands"))
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand())
+	p.results.addFlag(root)
+	root.AddCommand(p.agentCommand(), absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "experimental-output" {
@@ -168,7 +227,7 @@ func (p *program) rootCommand() *cobra.Command {
 func absentCommand(name, reason string) *cobra.Command {
 	return &cobra.Command{
 		Use: name, Short: reason, Hidden: true, FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		RunE: func(*cobra.Command, []string) error { return errors.New(reason) },
+		RunE: func(*cobra.Command, []string) error { return failure.Usage("%s", reason) },
 	}
 }
 
@@ -190,12 +249,12 @@ func group(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command
 		if len(args) > 0 {
 			problem = "unknown subcommand " + showWord(args[0])
 		}
-		return errors.New(problem + "; " + command.CommandPath() + " has " + strings.Join(names, ", "))
+		return failure.Usage("%s; %s has %s", problem, command.CommandPath(), strings.Join(names, ", "))
 	}
 	return command
 }
 
-// help returns an indented block of text flush left, under the name by which the program was called.
+// help returns an indented block of text flush left, under the name by which the binary was called.
 func (p *program) help(text string) string {
 	return strings.ReplaceAll(strings.TrimSpace(dedent.Dedent(text)), "kubeinit ", p.name+" ")
 }
@@ -204,9 +263,4 @@ func (p *program) example(text string) string {
 	return strings.ReplaceAll("  "+strings.ReplaceAll(p.help(text), "\n", "\n  "), "\n  \n", "\n\n")
 }
 
-// printf writes a result to stdout.
-func (p *program) printf(format string, args ...any) error {
-	p.reporter.Close()
-	_, err := io.WriteString(p.Out, fmt.Sprintf(format, args...))
-	return err
-}
+type names = []string

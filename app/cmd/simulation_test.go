@@ -30,6 +30,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
@@ -268,10 +269,12 @@ func (h *simulatedHost) try(fault func() error, config string, args ...string) o
 	defer func() { h.Disk.Fail, h.Systemd.Fail, h.CRI.Fail, h.cluster.etcd.Fail = nil, nil, nil, nil }()
 	p := &program{
 		IOStreams: genericiooptions.IOStreams{In: strings.NewReader(config), Out: &stdout, ErrOut: &stderr},
-		host:      h.Host.Host, dialEtcd: h.cluster.etcd.Dial, serial: h.serial, lockPath: h.lockPath,
-		store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook("API")} },
+		sys: &node.System{
+			Host: h.Host.Host, DialEtcd: h.cluster.etcd.Dial, Serial: h.serial, LockPath: h.lockPath,
+			Store: func(*kube.Factory, time.Duration) kube.Store { return faultyStore{h.cluster.store, hook("API")} },
+		},
 	}
-	p.restoreEtcd = func(r etcd.Restoration) error { return h.Files.WriteFile(r.Dir+"/member/wal", nil, 0o644) }
+	p.sys.RestoreEtcd = func(r etcd.Restoration) error { return h.Files.WriteFile(r.Dir+"/member/wal", nil, 0o644) }
 	if config != "" {
 		args = slices.Concat(args, []string{"--config", "-"})
 	}

@@ -2,29 +2,23 @@ package cmd
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
-	"github.com/kubeinit/kubeinit/app/util/event"
-	"github.com/kubeinit/kubeinit/app/util/kube"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
 
-// kubeadmOutput is the apiVersion of the listings that keep kubeadm's shape.
-const kubeadmOutput = "output.kubeadm.k8s.io/v1alpha3"
-
 func (p *program) tokenCommand() *cobra.Command {
-	flags := &clusterFlags{}
+	options := &tokenops.Options{}
 	command := &cobra.Command{
 		Use:   "token",
 		Short: "Manage the tokens that nodes join with",
@@ -32,8 +26,8 @@ func (p *program) tokenCommand() *cobra.Command {
 			A bootstrap token, such as abcdef.0123456789abcdef, lets a new node check that it has found
 			the right cluster and ask it for a certificate. The part before the dot is public.`),
 	}
-	flags.add(command)
-	return group(command, p.tokenCreateCommand(flags), p.tokenListCommand(flags), p.tokenDeleteCommand(flags), &cobra.Command{
+	addClusterAccessFlags(command, &options.Kubeconfig, &options.DryRun)
+	return group(command, p.tokenCreateCommand(options), p.tokenListCommand(options), p.tokenDeleteCommand(options), &cobra.Command{
 		Use:     "generate",
 		Short:   "Print a random token, without creating it in a cluster",
 		Example: p.example(`kubeinit init --token "$(kubeinit token generate)"`),
@@ -44,131 +38,77 @@ func (p *program) tokenCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return p.printf("%s\n", t.Reveal())
+			return p.printDocument(t.Reveal() + "\n")
 		},
 	})
 }
 
-// tokenOutput is a token as kubeadm lists it.
-type tokenOutput struct {
-	metav1.TypeMeta `json:",inline"`
-	Token           string       `json:"token"`
-	Description     string       `json:"description,omitempty"`
-	Expires         *metav1.Time `json:"expires,omitempty"`
-	Usages          []string     `json:"usages,omitempty"`
-	Groups          []string     `json:"groups,omitempty"`
-	// Node is the one node that a bound token can become.
-	Node string `json:"node,omitempty"`
-	// Only token create fills these.
-	JoinCommand    string `json:"joinCommand,omitempty"`
-	CertificateKey string `json:"certificateKey,omitempty"`
-}
-
-func newTokenOutput(grant token.Grant) *tokenOutput {
-	output := &tokenOutput{
-		TypeMeta: metav1.TypeMeta{APIVersion: kubeadmOutput, Kind: "BootstrapToken"},
-		Token:    grant.Token.Reveal(), Description: grant.Description, Usages: grant.Usages, Groups: grant.Groups, Node: grant.Node,
-	}
-	if !grant.Expires.IsZero() {
-		output.Expires = &metav1.Time{Time: grant.Expires}
-	}
-	return output
-}
-
-func (p *program) tokenListCommand(flags *clusterFlags) *cobra.Command {
+func (p *program) tokenListCommand(options *tokenops.Options) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "list",
 		Short:   "List the cluster's tokens, with their secrets",
 		Example: p.example(`kubeinit token list -o jsonpath='{.token}{"\n"}'`),
 		Args:    cobra.NoArgs,
 	}
-	printer := kube.NewPrinter(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		structured, err := printer.Structured()
-		if err != nil {
-			return err
-		}
 		warnUnused(command, "here: list changes nothing", "dry-run")
-		w := p.world(flags.dryRun, adminPatience)
-		grants, err := node.List(command.Context(), w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), "")
-		if err != nil {
+		tokens, err := tokenops.List(command.Context(), p.sys, *options)
+		// As with kubeadm, no tokens print nothing, and with -o each token is a document of its own.
+		if err != nil || len(tokens) == 0 {
 			return err
 		}
-		if !structured {
-			return p.printTokenTable(grants)
+		if !p.results.structured {
+			return p.printf("%s", tokenTable(tokens, p.sys.Host.Machine.Now()))
 		}
-		for _, grant := range grants {
-			if err := printer.Print(p.Out, newTokenOutput(grant)); err != nil {
+		for _, each := range tokens {
+			if err := p.print(&each, ""); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	return command
+	return p.asKubeadmListing(command)
 }
 
-// printTokenTable prints nothing for no tokens, as kubeadm does.
-func (p *program) printTokenTable(grants []token.Grant) error {
-	if len(grants) == 0 {
-		return nil
-	}
+func tokenTable(tokens []output.BootstrapToken, now time.Time) string {
 	orNone := func(parts ...string) string {
 		// A description is another user's text, and must not break the table or drive the terminal.
 		return cmp.Or(strings.Join(strings.FieldsFunc(strings.Join(parts, ","), unicode.IsControl), " "), "<none>")
 	}
-	table := tabwriter.NewWriter(p.Out, 10, 4, 3, ' ', 0)
-	_, _ = fmt.Fprintln(table, "TOKEN\tTTL\tEXPIRES\tUSAGES\tDESCRIPTION\tEXTRA GROUPS")
-	for _, grant := range grants {
-		ttl, expires := "<forever>", "<never>"
-		if !grant.Expires.IsZero() {
-			ttl, expires = duration.ShortHumanDuration(grant.Expires.Sub(p.host.Machine.Now())), grant.Expires.UTC().Format(time.RFC3339)
+	return table(func(out io.Writer) {
+		fmt.Fprintln(out, "TOKEN\tTTL\tEXPIRES\tUSAGES\tDESCRIPTION\tEXTRA GROUPS")
+		for _, t := range tokens {
+			ttl, expires := "<forever>", "<never>"
+			if t.Expires != nil {
+				ttl, expires = duration.ShortHumanDuration(t.Expires.Sub(now)), t.Expires.UTC().Format(time.RFC3339)
+			}
+			// Scripts know these columns, so a binding gets none of its own.
+			if t.Node != "" {
+				t.Description = strings.TrimSpace("[only for node " + t.Node + "] " + t.Description)
+			}
+			fmt.Fprintf(out, "%s\t%-9s\t%s\t%-22s\t%-56s\t%s\n", t.Token, ttl, expires, orNone(t.Usages...), orNone(t.Description), orNone(t.Groups...))
 		}
-		// Scripts know these columns, so a binding gets none of its own.
-		if grant.Node != "" {
-			grant.Description = strings.TrimSpace("[only for node " + grant.Node + "] " + grant.Description)
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%-9s\t%s\t%-22s\t%-56s\t%s\n", grant.Token.Reveal(), ttl, expires, orNone(grant.Usages...), orNone(grant.Description), orNone(grant.Groups...))
-	}
-	return table.Flush()
+	})
 }
 
-func (p *program) tokenDeleteCommand(flags *clusterFlags) *cobra.Command {
+func (p *program) tokenDeleteCommand(options *tokenops.Options) *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete token-or-id...",
 		Short:   "Delete tokens; nodes that have joined are not affected",
 		Example: p.example(`kubeinit token delete abcdef`),
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			ids := make([]string, len(args))
-			for i, arg := range args {
-				var err error
-				if ids[i], err = token.ParseID(arg); err != nil {
-					return fmt.Errorf("argument %d: %w", i+1, err)
-				}
-			}
-			w := p.world(flags.dryRun, adminPatience)
-			return p.deleteTokens(command.Context(), w, w.connect(w.balance(findKubeconfig(w, flags.kubeconfig))), ids)
-		},
-	}
-}
-
-func (p *program) deleteTokens(ctx context.Context, w world, cluster *kube.Cluster, ids []string) error {
-	if !w.planning {
-		ctx = event.Quiet(ctx)
-	}
-	var absent []error
-	for _, id := range ids {
-		existed, err := node.Delete(ctx, cluster, id)
-		switch {
-		case err != nil:
-			return err
-		case !existed:
-			absent = append(absent, fmt.Errorf("bootstrap token %q not found", id))
-		case !w.planning:
-			if err := p.printf("bootstrap token %q deleted\n", id); err != nil {
+			result, err := tokenops.Delete(command.Context(), p.sys, *options, args)
+			if err != nil && p.results.structured {
 				return err
 			}
-		}
+			var text string
+			for _, id := range result.IDs {
+				if !options.DryRun {
+					text += fmt.Sprintf("bootstrap token %q deleted\n", id)
+				}
+			}
+			return errors.Join(err, p.print(result, text))
+		},
 	}
-	return errors.Join(absent...)
 }

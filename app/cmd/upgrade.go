@@ -2,22 +2,17 @@ package cmd
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/phases/nodestate"
-	"github.com/kubeinit/kubeinit/app/phases/upgrade"
-	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	upgradeops "github.com/kubeinit/kubeinit/app/internal/ops/upgrade"
 	"github.com/kubeinit/kubeinit/app/util/event"
-	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
 func (p *program) upgradeCommand() *cobra.Command {
@@ -30,16 +25,10 @@ func (p *program) upgradeCommand() *cobra.Command {
 	}, p.upgradePlanCommand(), p.upgradeDiffCommand(), p.upgradeApplyCommand(), p.upgradeNodeCommand())
 }
 
-// upgradeOptions are the flags of the upgrade commands that stand for no field of the configuration.
-type upgradeOptions struct {
-	kubeconfig string
-	yes        bool
-}
-
-func newUpgradeFlags(options *upgradeOptions) *configFlags {
+func newUpgradeFlags() *configFlags {
 	f := newConfigFlags()
 	f.Lookup("config").Usage = "A file with an UpgradeConfiguration, or - for stdin; flags win over it"
-	f.StringVar(&options.kubeconfig, "kubeconfig", "", ownKubeconfigUsage)
+	f.String("kubeconfig", "", ownKubeconfigUsage)
 	return f
 }
 
@@ -62,28 +51,34 @@ func (f *configFlags) addUpgradeNodeFlags(section string, of func(*config.File) 
 	f.addSwitch("certificate-renewal", true, section+".certificateRenewal", "Renew this control plane's certificates",
 		func(c *config.File) **bool { return &of(c).CertificateRenewal })
 	f.addSwitch("etcd-upgrade", true, section+".etcdUpgrade", "Upgrade this node's etcd too", func(c *config.File) **bool { return &of(c).EtcdUpgrade })
-	f.addSwitch("dry-run", false, section+".dryRun", "Show what would change, and change nothing", func(c *config.File) **bool { return &of(c).DryRun })
-	f.list("ignore-preflight-errors", kind, section+".ignorePreflightErrors", "Checks whose errors become warnings, or all",
-		func(c *config.File, v []string) {
-			of(c).IgnorePreflightErrors = append(of(c).IgnorePreflightErrors, v...)
-		})
-	f.list("skip-phases", kind, section+".skipPhases", skipUsage, func(c *config.File, v []string) {
-		if len(v) > 0 {
-			of(c).SkipPhases = v
-		}
-	})
-	f.text("patches", "", kind, section+".patches", "A folder of patches (default: the one that this node was last given)",
+	f.addSwitch("dry-run", false, section+".dryRun", changeNothingUsage, func(c *config.File) **bool { return &of(c).DryRun })
+	f.addIgnoreFlag(kind, section+".ignorePreflightErrors", anyCheckUsage, func(c *config.File) *[]string { return &of(c).IgnorePreflightErrors })
+	f.addSkipFlag(kind, section+".skipPhases", skipUsage, func(c *config.File) *[]string { return &of(c).SkipPhases })
+	f.text("patches", "", kind, section+".patches", "A directory of patches (default: the one that this node was last given)",
 		func(c *config.File, v string) { of(c).Patches = &v1beta4.Patches{Directory: v} })
 }
 
+func (p *program) upgradeOptions(ctx context.Context, f *configFlags, args []string) (options upgradeops.Options, err error) {
+	options.Version = append(args, "")[0]
+	options.Kubeconfig, _ = f.GetString("kubeconfig")
+	options.PrintConfig = func(text string) error {
+		if p.results.structured {
+			event.Warn(ctx, "--print-config has no effect with -o")
+			return nil
+		}
+		return p.printf("%s\n", text)
+	}
+	options.File, err = p.load(f)
+	return options, err
+}
+
 func (p *program) upgradeApplyCommand() *cobra.Command {
-	options := &upgradeOptions{}
-	f := newUpgradeFlags(options)
+	f := newUpgradeFlags()
 	f.addTargetFlags("apply", func(c *config.File) *v1beta4.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
 	f.addUpgradeNodeFlags("apply", func(c *config.File) *v1beta4.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
 	bind(f, "force", f.BoolP("force", "f", false, "Go on despite the skew rules that can be broken, and do not ask"), v1beta4.KindUpgrade, "apply.forceUpgrade",
 		func(c *config.File, v bool) { c.Upgrade.Apply.ForceUpgrade = &v })
-	f.BoolVarP(&options.yes, "yes", "y", false, "Do not ask first")
+	f.BoolP("yes", "y", false, "Do not ask first")
 	command := &cobra.Command{
 		Use:   "apply [version]",
 		Short: "Upgrade the first control plane, and the stored configuration",
@@ -94,166 +89,52 @@ func (p *program) upgradeApplyCommand() *cobra.Command {
 		Example: p.example(`kubeinit upgrade apply v1.34.3`),
 	}
 	f.offer(command.Flags(), f.names()...)
-	return phaseTree[*upgradeRun]{
-		phases: upgradePhases(true), flags: f, common: names{"config", "dry-run", "kubeconfig"}, args: cobra.MaximumNArgs(1),
-		run: func(command *cobra.Command, args []string, only string) error {
-			return p.runUpgrade(command, f, &upgradeRun{first: true, upgradeOptions: *options}, args, only)
-		},
+	return phaseTree{
+		phases: upgradeops.ApplyPhases(), flags: f, common: names{"config", "dry-run", "kubeconfig"}, args: cobra.MaximumNArgs(1),
+		run: p.upgradeRunner(f, upgradeops.Apply, func(c *config.File) *bool { return c.Upgrade.Apply.DryRun }),
 	}.attach(command)
 }
 
 func (p *program) upgradeNodeCommand() *cobra.Command {
-	options := &upgradeOptions{}
-	f := newUpgradeFlags(options)
+	f := newUpgradeFlags()
 	f.addUpgradeNodeFlags("node", func(c *config.File) *v1beta4.UpgradeNode { return &c.Upgrade.Node })
 	command := &cobra.Command{
 		Use:   "node",
-		Short: "Upgrade a further control plane or a worker",
+		Short: "Upgrade an additional control plane or a worker",
 		Long: p.help(`
 			Bring this node to the version that "upgrade apply" has stored. The last control plane
 			upgrades the addons too. The kubelet's files are written, and it is not restarted.`),
 		Example: p.example(`kubeinit upgrade node`),
 	}
 	f.offer(command.Flags(), f.names()...)
-	return phaseTree[*upgradeRun]{
-		phases: upgradePhases(false), flags: f, common: names{"config", "dry-run", "kubeconfig"}, args: cobra.NoArgs,
-		run: func(command *cobra.Command, _ []string, only string) error {
-			return p.runUpgrade(command, f, &upgradeRun{upgradeOptions: *options}, nil, only)
-		},
+	return phaseTree{
+		phases: upgradeops.NodePhases(), flags: f, common: names{"config", "dry-run", "kubeconfig"}, args: cobra.NoArgs,
+		run: p.upgradeRunner(f, upgradeops.Node, func(c *config.File) *bool { return c.Upgrade.Node.DryRun }),
 	}.attach(command)
 }
 
-func (p *program) loadUpgrade(ctx context.Context, flags *configFlags) (*config.File, error) {
-	file, err := p.load(flags)
-	if err != nil {
-		return nil, err
-	}
-	for _, kind := range file.Documents() {
-		if kind != v1beta4.KindUpgrade {
-			event.Warn(ctx, "the file's %s is not used: an upgrade keeps the stored configuration, which `kubeinit apply` changes", kind)
-		}
-	}
-	return file, check(ctx, file, v1beta4.KindUpgrade)
-}
+type upgradeFunc func(context.Context, *node.System, upgradeops.Options) (*output.UpgradeResult, error)
 
-// targetVersion reads the argument, or else the file's version. It returns the zero value for neither.
-func targetVersion(ctx context.Context, args []string, inFile string) (release.Kubernetes, error) {
-	text := strings.TrimPrefix(append(args, inFile)[0], "release/")
-	switch {
-	case text == "":
-		return release.Kubernetes{}, nil
-	case release.IsLabel(text):
-		return release.ResolveLabel(ctx, release.LabelServer, text)
-	}
-	return release.Parse(text)
-}
-
-func policyOf(target v1beta4.UpgradeTarget) upgrade.Policy {
-	return upgrade.Policy{Experimental: ptr.Deref(target.AllowExperimentalUpgrades, false), ReleaseCandidates: ptr.Deref(target.AllowRCUpgrades, false)}
-}
-
-func (p *program) runUpgrade(command *cobra.Command, flags *configFlags, r *upgradeRun, args []string, only string) error {
-	ctx := command.Context()
-	file, err := p.loadUpgrade(ctx, flags)
-	if err != nil {
-		return err
-	}
-	var target release.Kubernetes
-	if r.settings.UpgradeNode = file.Upgrade.Node; r.first {
-		r.settings = file.Upgrade.Apply
-		if target, err = targetVersion(ctx, args, r.settings.KubernetesVersion); err != nil {
+func (p *program) upgradeRunner(f *configFlags, upgrade upgradeFunc, dryRun func(*config.File) *bool) func(*cobra.Command, []string, string) error {
+	return func(command *cobra.Command, args []string, only string) error {
+		options, err := p.upgradeOptions(command.Context(), f, args)
+		if err != nil {
 			return err
 		}
-		if target.Minor() == 0 && only == "" {
-			return errors.New("name the version to upgrade to; `kubeinit upgrade plan` lists those there are")
-		}
-	}
-	if r.selection = (workflow.Selection{Only: only, Serial: true}); only == "" {
-		r.selection.Skip = r.settings.SkipPhases
-	}
-	phases, dryRun := upgradePhases(r.first), ptr.Deref(r.settings.DryRun, false)
-	if err := workflow.Check(phases, r.selection); err != nil {
-		return err
-	}
-	unlock, err := p.lockUnless(dryRun, command)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	base, err := p.openNode(ctx, r.upgradeOptions.kubeconfig, file.Upgrade.Timeouts, dryRun)
-	if err != nil {
-		return err
-	}
-	if r.first && !base.isControlPlane() {
-		return fmt.Errorf("%w; on a worker, run `kubeinit upgrade node`", errNoControlPlane)
-	}
-	if err := r.aim(ctx, base, target); err != nil {
-		return err
-	}
-	if err := p.printStoredConfig(r.stored, r.settings.PrintConfig); err != nil {
-		return err
-	}
-	if r.selection.Includes("preflight") {
-		if err := p.reviewUpgrade(ctx, r, dryRun); err != nil {
+		yes, _ := f.GetBool("yes")
+		options.Only, options.Reviewer = only, &reviewer{program: p, agreed: yes, flag: "--yes"}
+		p.showAsDryRun(ptr.Deref(dryRun(options.File), false))
+		result, err := upgrade(command.Context(), p.sys, options)
+		if err != nil {
 			return err
 		}
+		var text string
+		if only == "" {
+			text = "\nThis node is upgraded to " + result.ToVersion + ". Now upgrade its kubelet package, and restart the kubelet.\n"
+		}
+		if only == "" && len(result.PendingControlPlanes) > 0 {
+			text += "These control planes still need `" + p.name + " upgrade node`: " + strings.Join(result.PendingControlPlanes, ", ") + "\n"
+		}
+		return p.print(result, unlessDryRun(result.Operation, text))
 	}
-	if dryRun {
-		r.changeRun = *r.in(p.world(true, 0))
-	}
-	_, err = runWorkflow(ctx, p, phases, r, r.selection)
-	if ctx.Err() == nil {
-		// This attempt is over either way, so the next makes its own backup.
-		err = errors.Join(err, nodestate.SetUpgradeBackup(ctx, r.host, ""))
-	}
-	if err != nil {
-		return resumable(err)
-	}
-	switch {
-	case dryRun:
-		return p.printf(dryRunDone)
-	case only != "":
-		return nil
-	}
-	text := fmt.Sprintf("\nThis node is upgraded to %s. Now upgrade its kubelet package, and restart the kubelet.\n", r.cfg.Release())
-	if len(r.others) > 0 {
-		text += "These control planes still need `" + p.name + " upgrade node`: " + strings.Join(r.others, ", ") + "\n"
-	}
-	return p.printf("%s", text)
-}
-
-// reviewUpgrade refuses what cannot work, shows what would be lost, and asks. It changes nothing.
-func (p *program) reviewUpgrade(ctx context.Context, r *upgradeRun, dryRun bool) error {
-	if err := r.check(ctx); err != nil {
-		return err
-	}
-	planned := *r
-	planned.changeRun = *r.in(p.planWorld(false))
-	plan, err := planOf(ctx, r.cfg.Node.Name, planned.writeFiles)
-	if err != nil {
-		return err
-	}
-	lost, err := p.lostEdits(ctx, &r.changeRun, plan)
-	if err == nil {
-		err = p.printPlan(p.ErrOut, changePlan{LostEdits: lost})
-	}
-	if err != nil || !r.first || r.yes || r.forced() || dryRun {
-		return err
-	}
-	_, _ = fmt.Fprintf(p.ErrOut, "This upgrades the cluster from %s to %s, beginning with %s.\n", r.stored.Release(), r.cfg.Release(), r.cfg.Node.Name)
-	if err := p.confirm("--yes"); err != nil {
-		return err
-	}
-	return r.checkRevision(ctx)
-}
-
-func (p *program) printStoredConfig(stored *kubeinit.ClusterRuntimeConfig, asked *bool) error {
-	if !ptr.Deref(asked, false) {
-		return nil
-	}
-	data, err := yaml.Marshal(stored.Cluster)
-	if err != nil {
-		return err
-	}
-	return p.printf("%s\n", event.RedactYAML(string(data)))
 }

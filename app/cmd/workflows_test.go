@@ -13,6 +13,8 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/internal/fake"
+	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
+	"github.com/kubeinit/kubeinit/app/internal/ops/teardown"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -99,11 +101,11 @@ func joinedControlPlane(t *testing.T) *simulatedHost {
 
 func scenarios() []scenario {
 	return []scenario{
-		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(initPhases(staged)), freshHost},
-		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
-		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(joinPhases(staged)), joiningHost},
+		{"init", simulatedInit, []string{"init", "--upload-certs"}, phaseArguments(bootstrap.InitPhases()), freshHost},
+		{"join a worker", simulatedWorker, []string{"join"}, phaseArguments(bootstrap.JoinPhases()), joiningHost},
+		{"join a control plane", simulatedControlPlane, []string{"join"}, phaseArguments(bootstrap.JoinPhases()), joiningHost},
 		{"init with the agent", simulatedInit, []string{"init", "--local-load-balancer", "--kubelet-serving-certs"}, nil, freshHost},
-		{"reset", simulatedReset, []string{"reset"}, phaseArguments(resetPhases()), joinedControlPlane},
+		{"reset", simulatedReset, []string{"reset"}, phaseArguments(teardown.ResetPhases()), joinedControlPlane},
 	}
 }
 

@@ -7,46 +7,33 @@ import (
 	"slices"
 	"strconv"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// AddressPlan is how a cluster's ranges are used.
-type AddressPlan struct {
-	APIService netip.Addr     `json:"apiService"`
-	DNS        netip.Addr     `json:"dns"`
-	Services   []ServiceRange `json:"services"`
-	Pods       []PodRange     `json:"pods"`
-}
+// AddressPlan is the released name of output/v1's AddressPlan.
+//
+// Deprecated: use that type.
+type AddressPlan = output.AddressPlan
 
-// ServiceRange is a range of Service addresses, in its two bands.
-type ServiceRange struct {
-	Range netip.Prefix `json:"range"`
-	// Low is for addresses that are chosen by hand: the API server hands them out only once Dynamic
-	// is full. A range of 16 addresses has none.
-	Low     *Band `json:"lowBand,omitempty"`
-	Dynamic Band  `json:"dynamicBand"`
-}
+// ServiceRange is the released name of output/v1's ServiceRange.
+//
+// Deprecated: use that type.
+type ServiceRange = output.ServiceRange
 
-// Band is a run of addresses, with both ends.
-type Band struct {
-	First netip.Addr `json:"first"`
-	Last  netip.Addr `json:"last"`
-	Size  int        `json:"size"`
-}
+// Band is the released name of output/v1's Band.
+//
+// Deprecated: use that type.
+type Band = output.Band
 
-// String returns a form such as "10.96.0.1 to 10.96.1.0".
-func (b Band) String() string { return b.First.String() + " to " + b.Last.String() }
-
-func (b *Band) contains(address netip.Addr) bool {
+func inBand(b *output.Band, address netip.Addr) bool {
 	return b != nil && b.First.Compare(address) <= 0 && address.Compare(b.Last) <= 0
 }
 
-// PodRange is a range of pod addresses. Nodes is zero if the controller manager does not divide it.
-type PodRange struct {
-	Range    netip.Prefix `json:"range"`
-	NodeMask int          `json:"nodeMask,omitempty"`
-	Nodes    int          `json:"nodes,omitempty"`
-}
+// PodRange is the released name of output/v1's PodRange.
+//
+// Deprecated: use that type.
+type PodRange = output.PodRange
 
 func addressAt(subnet netip.Prefix, offset int) netip.Addr {
 	base := subnet.Addr().AsSlice()
@@ -56,9 +43,9 @@ func addressAt(subnet netip.Prefix, offset int) netip.Addr {
 }
 
 // divide follows the API server's allocator: a sixteenth of the range, from 16 to 256 addresses.
-func divide(subnet netip.Prefix) ServiceRange {
-	band := func(first, last int) Band {
-		return Band{addressAt(subnet, first), addressAt(subnet, last), last - first + 1}
+func divide(subnet netip.Prefix) output.ServiceRange {
+	band := func(first, last int) output.Band {
+		return output.Band{First: addressAt(subnet, first), Last: addressAt(subnet, last), Size: last - first + 1}
 	}
 	size := 1 << (subnet.Addr().BitLen() - subnet.Bits())
 	last := size - 1
@@ -67,10 +54,10 @@ func divide(subnet netip.Prefix) ServiceRange {
 		last--
 	}
 	if size <= 16 {
-		return ServiceRange{Range: subnet, Dynamic: band(1, last)}
+		return output.ServiceRange{Range: subnet, Dynamic: band(1, last)}
 	}
 	low := min(max(16, size/16), 256)
-	return ServiceRange{Range: subnet, Low: new(band(1, low)), Dynamic: band(low+1, last)}
+	return output.ServiceRange{Range: subnet, Low: new(band(1, low)), Dynamic: band(low+1, last)}
 }
 
 // AllocatesNodeRanges reports whether the controller manager gives each node a part of the pod range.
@@ -101,15 +88,15 @@ func NodeMask(subnet netip.Prefix, args []v1beta4.Arg, singleStack bool) (mask i
 }
 
 // AddressPlan returns the cluster's plan.
-func (c *ClusterRuntimeConfig) AddressPlan() AddressPlan {
-	plan := AddressPlan{APIService: c.APIServiceAddress(), DNS: c.DNSAddress(), Pods: []PodRange{}}
+func (c *ClusterRuntimeConfig) AddressPlan() output.AddressPlan {
+	plan := output.AddressPlan{APIService: c.APIServiceAddress(), DNS: c.DNSAddress(), Pods: []output.PodRange{}}
 	services, _ := ParseSubnets(c.Cluster.Networking.ServiceSubnet)
 	for _, subnet := range services {
 		plan.Services = append(plan.Services, divide(subnet))
 	}
 	pods, _ := ParseSubnets(c.Cluster.Networking.PodSubnet)
 	for _, subnet := range pods {
-		part := PodRange{Range: subnet}
+		part := output.PodRange{Range: subnet}
 		if mask, _, err := NodeMask(subnet, c.Cluster.ControllerManager.ExtraArgs, len(pods) == 1); err == nil && AllocatesNodeRanges(&c.Cluster) {
 			part.NodeMask, part.Nodes = mask, 1<<(mask-subnet.Bits())
 		}
@@ -130,7 +117,7 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 	}
 	for _, services := range plan.Services {
 		for _, server := range servers {
-			if !services.Range.Contains(server) || services.Low.contains(server) {
+			if !services.Range.Contains(server) || inBand(services.Low, server) {
 				continue
 			}
 			cure := "a range of 16 addresses has no low band, so give a larger one"

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -99,7 +99,7 @@ func (f *accountFile) save(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	event.Emit(ctx, event.Event{Kind: event.Updated, Text: f.Path, Reason: f.Reason, Setting: true})
+	journal.Record(ctx, journal.Entry{Action: journal.Update, What: f.Path, Reason: f.Reason, Setting: true})
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/util/await"
@@ -23,13 +24,13 @@ import (
 // KubeProxy stores kube-proxy's settings if they differ, and tries them on this node's pod. Only
 // then are the others restarted: a rollout would not stop for a pod that crashes, since it has no readiness probe.
 func (r Replacer) KubeProxy(ctx context.Context, repoint func(endpoint string) string) error {
-	events, err := event.Collect(ctx, func(ctx context.Context) error {
+	changes, err := journal.Collect(event.Silent(ctx), func(ctx context.Context) error {
 		return addons.EnsureKubeProxySettings(ctx, &kube.Cluster{Store: (&kube.Plan{}).Over(r.Cluster.Store)}, r.Config, repoint)
 	})
-	if i := slices.IndexFunc(events, func(e event.Event) bool { return e.Kind == event.Created && e.Reason != "" }); i >= 0 {
-		return fmt.Errorf("%s cannot be read", events[i].Text)
+	if i := slices.IndexFunc(changes, journal.IsUncertain); i >= 0 {
+		return fmt.Errorf("%s cannot be read", changes[i].What)
 	}
-	if err != nil || !slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }) {
+	if err != nil || len(changes) == 0 {
 		return err
 	}
 	return r.attempt(ctx, r.kubeProxy(), func(ctx context.Context) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"syscall"
 	"time"
 
@@ -14,9 +13,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/leaselock"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/internal/readyz"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
-	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
@@ -84,8 +83,7 @@ func (r Replacer) awaitAPIServers(ctx context.Context) error {
 			if pod.Spec.NodeName == r.Config.Node.Name || endpoint == "" {
 				continue
 			}
-			err := r.Host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
-			if status, ok := errors.AsType[*host.StatusError](err); errors.Is(err, syscall.ECONNREFUSED) || ok && status.Code >= http.StatusInternalServerError {
+			if answer := readyz.Probe(ctx, r.Host, endpoint); errors.Is(answer.Err, syscall.ECONNREFUSED) || answer.Failing() {
 				return fmt.Errorf("the one on %s is down, and what has stopped it may stop this one; mend that first, or clear it with `kubeinit node remove %[1]s`", pod.Spec.NodeName)
 			}
 		}

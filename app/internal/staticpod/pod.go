@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -38,7 +39,7 @@ func (r Replacer) Refresh(ctx context.Context, component string) error {
 		return err
 	}
 	return r.inTurn(ctx, component, func() error {
-		event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
+		journal.Record(ctx, journal.Entry{Action: journal.Do, What: "restart " + component, Reason: file + " has changed since it started"})
 		// With the saved file, the next run finishes a restart that is interrupted while the pod is down.
 		s := r.pod(component)
 		if err := r.save(ctx, s); err != nil {
@@ -80,7 +81,7 @@ func (r Replacer) StopOutdated(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		file, err := r.outdatedBy(ctx, component)
 		if file != "" {
-			event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
+			journal.Record(ctx, journal.Entry{Action: journal.Do, What: "restart " + component, Reason: file + " has changed since it started"})
 			err = r.stopOutdated(ctx, component)
 		}
 		if err != nil {

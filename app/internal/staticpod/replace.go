@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
@@ -198,8 +199,8 @@ func (r Replacer) watch() *health.Watch { return health.NewWatch(r.Host, r.Confi
 
 // changes reports whether change would alter anything.
 func (r Replacer) changes(ctx context.Context, change Change) (bool, error) {
-	events, err := event.Collect(ctx, func(ctx context.Context) error { return change(ctx, r.Host.Plan()) })
-	return slices.ContainsFunc(events, func(e event.Event) bool { return e.Kind.IsChange() }), err
+	entries, err := journal.Collect(event.Silent(ctx), func(ctx context.Context) error { return change(ctx, r.Host.Plan()) })
+	return slices.ContainsFunc(entries, journal.IsChange), err
 }
 
 // onFiles returns a subject whose settings are files, by their paths.

@@ -2,12 +2,12 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/readyz"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
@@ -34,9 +34,9 @@ func Diagnose(ctx context.Context, h *host.Host) error {
 	if err != nil || !config.LocalLoadBalancer {
 		return err
 	}
-	if err := h.Machine.Probe(ctx, "https://"+kubeinit.LocalProxyEndpoint+"/readyz"); err != nil && !errors.As(err, new(*host.StatusError)) {
+	if answer := readyz.Probe(ctx, h, kubeinit.LocalProxyEndpoint); answer.Unreachable() {
 		known, _ := Servers(h)
-		return fmt.Errorf("%w; the API servers that it knows are %s", err, strings.Join(known, ", "))
+		return fmt.Errorf("%w; the API servers that it knows are %s", answer.Err, strings.Join(known, ", "))
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
@@ -79,7 +80,7 @@ func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubein
 	if err := h.Files.WriteStream(options.Path, 0o600, func(w io.Writer) error { return a.write(w, options.Recipients, snapshot) }); err != nil {
 		return nil, err
 	}
-	event.Emit(ctx, event.Event{Kind: event.Created, Text: options.Path})
+	journal.Record(ctx, journal.Entry{Action: journal.Create, What: options.Path})
 	return a, nil
 }
 

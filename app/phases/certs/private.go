@@ -8,7 +8,7 @@ import (
 	"path"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
-	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
@@ -37,7 +37,7 @@ func RestrictKeys(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntim
 				return err
 			}
 			reason := fmt.Sprintf("others have access to this key, so its mode goes from %04o to %04o", present.Mode, wanted.Mode)
-			event.Emit(ctx, event.Event{Kind: event.Updated, Text: file, Reason: reason})
+			journal.Record(ctx, journal.Entry{Action: journal.Update, What: file, Reason: reason})
 		}
 	}
 	return nil

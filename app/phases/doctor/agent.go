@@ -6,13 +6,14 @@ import (
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
 // examineAgent finds nothing in a cluster that has no use for the agent.
-func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
+func (n *Node) examineAgent(ctx context.Context) (findings []output.Check) {
 	installed, err := agent.ReadConfig(n.host)
 	options := n.cfg.Agent.Or(installed.AgentOptions)
 	if agent.Needed(n.cfg) || installed.Version != 0 || err != nil {

@@ -11,6 +11,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -23,8 +25,8 @@ import (
 // expiryNotice is how long before its end a certificate draws a warning.
 const expiryNotice = 30 * 24 * time.Hour
 
-func (n *Node) examineCertificates(ctx context.Context) []Finding {
-	var findings []Finding
+func (n *Node) examineCertificates(ctx context.Context) []output.Check {
+	var findings []output.Check
 	for _, cert := range certs.Table() {
 		if n.cfg.IsControlPlane() && cert.Needed(n.cfg) {
 			findings = append(findings, n.examinePair(cert))
@@ -40,10 +42,10 @@ func (n *Node) examineCertificates(ctx context.Context) []Finding {
 }
 
 func (n *Node) checkKeyPermissions(ctx context.Context) error {
-	changes, err := event.Collect(ctx, func(ctx context.Context) error { return certs.RestrictKeys(ctx, n.host.Plan(), n.cfg) })
+	changes, err := journal.Collect(event.Silent(ctx), func(ctx context.Context) error { return certs.RestrictKeys(ctx, n.host.Plan(), n.cfg) })
 	var exposed []string
 	for _, change := range changes {
-		exposed = append(exposed, change.Text)
+		exposed = append(exposed, change.What)
 	}
 	if len(exposed) > 0 {
 		return preflight.Warning(fmt.Errorf("others have access to %s; `kubeinit apply` or `chmod 600` takes that away", some(exposed)))
@@ -85,7 +87,7 @@ func checkSigner(ca *pki.CA, certPEM []byte) error {
 	return nil
 }
 
-func (n *Node) examinePair(cert certs.Cert) Finding {
+func (n *Node) examinePair(cert certs.Cert) output.Check {
 	name := cert.File + ".crt"
 	if cert.Issuer == "" {
 		ca, err := certs.LoadCA(n.host, n.cfg, cert.Name)
@@ -112,7 +114,7 @@ func (n *Node) examinePair(cert certs.Cert) Finding {
 	return n.expiry(name, certPEM, "run `kubeinit certs renew all`")
 }
 
-func (n *Node) examineKubeconfig(path string) Finding {
+func (n *Node) examineKubeconfig(path string) output.Check {
 	name := filepath.Base(path)
 	config, err := kube.ReadKubeconfig(n.host.Files.ReadFile, path)
 	if err != nil {
@@ -147,7 +149,7 @@ func (n *Node) checkIssued(ca *pki.CA, certPEM, keyPEM []byte) error {
 	return ca.Check(certPEM, keyPEM, own, n.host.Machine.Now())
 }
 
-func (n *Node) expiry(name string, certPEM []byte, cure string) Finding {
+func (n *Node) expiry(name string, certPEM []byte, cure string) output.Check {
 	chain, err := certutil.ParseCertsPEM(certPEM)
 	if err != nil {
 		return finding(name, "", err)

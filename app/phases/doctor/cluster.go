@@ -13,6 +13,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -21,13 +22,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-func (n *Node) examineTokens(ctx context.Context) []Finding {
+func (n *Node) examineTokens(ctx context.Context) []output.Check {
 	var leftover error
 	if n.host.Exists(kubeinit.BootstrapKubeconfig) && n.host.Exists(kubeinit.KubeletKubeconfig) {
 		leftover = preflight.Warning(fmt.Errorf("%s holds a token that the kubelet no longer needs; remove it", kubeinit.BootstrapKubeconfig))
 	}
 	detail, err := n.checkTokens(ctx)
-	return []Finding{finding("BootstrapKubeconfig", "", leftover), finding("BootstrapTokens", detail, mayPass(err))}
+	return []output.Check{finding("BootstrapKubeconfig", "", leftover), finding("BootstrapTokens", detail, mayPass(err))}
 }
 
 func (n *Node) checkTokens(ctx context.Context) (string, error) {
@@ -71,9 +72,9 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func (n *Node) examineVersions(ctx context.Context) []Finding {
+func (n *Node) examineVersions(ctx context.Context) []output.Check {
 	detail, err := n.checkSkew(ctx)
-	return []Finding{finding("Skew", detail, err)}
+	return []output.Check{finding("Skew", detail, err)}
 }
 
 // checkSkew holds the whole cluster to Kubernetes' version skew policy.

@@ -7,40 +7,41 @@ import (
 	"slices"
 	"sync"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Status is the outcome of a check.
-type Status string
+// Status is the released name of output/v1's CheckStatus.
+//
+// Deprecated: use that type.
+type Status = output.CheckStatus
 
-// The outcomes. Skipped means that the check needs something that is itself broken or absent.
+// The released names of the outcomes.
+//
+// Deprecated: use those of output/v1.
 const (
-	OK      Status = "ok"
-	Warning Status = "warning"
-	Failed  Status = "failed"
-	Skipped Status = "skipped"
+	OK      = output.CheckOK
+	Warning = output.CheckWarning
+	Failed  = output.CheckFailed
+	Skipped = output.CheckSkipped
 )
 
-// Finding is the result of one check. It holds no secret.
-type Finding struct {
-	// Area is host, runtime, kubelet, components, etcd, certificates, tokens, versions or agent.
-	Area   string `json:"area"`
-	Name   string `json:"name"`
-	Status Status `json:"status"`
-	Detail string `json:"detail,omitempty"`
-}
+// Finding is the released name of output/v1's Check.
+//
+// Deprecated: use that type.
+type Finding = output.Check
 
 type skipped struct{ error }
 
 // finding describes the result of a check; detail is what there is to say if it passed.
-func finding(name, detail string, err error) Finding {
-	f := Finding{Name: name, Status: OK, Detail: detail}
+func finding(name, detail string, err error) output.Check {
+	f := output.Check{Name: name, Status: output.CheckOK, Detail: detail}
 	if err == nil {
 		return f
 	}
-	f.Status, f.Detail = Failed, err.Error()
+	f.Status, f.Detail = output.CheckFailed, err.Error()
 	if _, passes := errors.AsType[transient](err); passes {
 		f.Status = starting
 		if _, crashed := errors.AsType[*health.Failure](err); crashed {
@@ -48,26 +49,26 @@ func finding(name, detail string, err error) Finding {
 		}
 	}
 	if preflight.IsWarning(err) {
-		f.Status = Warning
+		f.Status = output.CheckWarning
 	}
 	if _, skip := errors.AsType[skipped](err); skip {
-		f.Status = Skipped
+		f.Status = output.CheckSkipped
 	}
 	return f
 }
 
-func probe(ctx context.Context, checks ...preflight.Check) []Finding {
-	var findings []Finding
+func probe(ctx context.Context, checks ...preflight.Check) []output.Check {
+	var findings []output.Check
 	for i, err := range preflight.Probe(ctx, checks) {
 		findings = append(findings, finding(checks[i].Name, "", err))
 	}
 	return findings
 }
 
-func (n *Node) examineOnce(ctx context.Context) []Finding {
+func (n *Node) examineOnce(ctx context.Context) []output.Check {
 	areas := []struct {
 		name    string
-		examine func(context.Context) []Finding
+		examine func(context.Context) []output.Check
 	}{
 		{"host", n.examineHost}, {"runtime", n.examineRuntime}, {"kubelet", n.examineKubelet}, {"components", n.examineComponents},
 		{"etcd", n.examineEtcd}, {"certificates", n.examineCertificates}, {"tokens", n.examineTokens}, {"versions", n.examineVersions},
@@ -76,7 +77,7 @@ func (n *Node) examineOnce(ctx context.Context) []Finding {
 	if !n.isNode() {
 		areas = areas[:3]
 	}
-	results := make([][]Finding, len(areas))
+	results := make([][]output.Check, len(areas))
 	var group sync.WaitGroup
 	for i, area := range areas {
 		group.Go(func() {

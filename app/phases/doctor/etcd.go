@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -20,7 +21,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-func (n *Node) examineEtcd(ctx context.Context) []Finding {
+func (n *Node) examineEtcd(ctx context.Context) []output.Check {
 	if !n.cfg.IsControlPlane() {
 		return nil
 	}
@@ -34,10 +35,10 @@ func (n *Node) examineEtcd(ctx context.Context) []Finding {
 		membership, members, err = n.etcdMembers(ctx, local)
 	}
 	if err != nil {
-		return []Finding{finding("Quorum", "", mayPass(err))}
+		return []output.Check{finding("Quorum", "", mayPass(err))}
 	}
 	slices.SortFunc(members, func(a, b etcdutil.Member) int { return strings.Compare(a.String(), b.String()) })
-	findings := make([]Finding, len(members))
+	findings := make([]output.Check, len(members))
 	var group sync.WaitGroup
 	voters := 0
 	for i, member := range members {
@@ -74,7 +75,7 @@ func (n *Node) etcdMembers(ctx context.Context, local *etcd.Local) (etcdutil.Mem
 }
 
 // examineMember suggests removing a member only if it is on another host, and so is not the only one.
-func (n *Node) examineMember(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member, isLocal bool) Finding {
+func (n *Node) examineMember(ctx context.Context, membership etcdutil.Membership, member etcdutil.Member, isLocal bool) output.Check {
 	name, urls := "Member-"+member.String(), strings.Join(member.PeerURLs, ",")
 	err := membership.Check(ctx, member)
 	var alarms []string

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
@@ -19,7 +20,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-func (n *Node) examineHost(ctx context.Context) []Finding {
+func (n *Node) examineHost(ctx context.Context) []output.Check {
 	setup := n.stateErr
 	switch {
 	case n.state.Command != "":
@@ -49,15 +50,15 @@ func (n *Node) addressCheck() preflight.Check {
 	}}
 }
 
-func (n *Node) examineRuntime(ctx context.Context) []Finding {
+func (n *Node) examineRuntime(ctx context.Context) []output.Check {
 	if err := preflight.Runtime(n.host, n.cfg.Node.CRISocket).Run(ctx); err != nil {
-		return []Finding{finding("CRI", "", err)}
+		return []output.Check{finding("CRI", "", err)}
 	}
 	info, err := n.host.Runtime(n.cfg.Node.CRISocket).Info(ctx)
 	if err != nil {
-		return []Finding{finding("CRI", "", err)}
+		return []output.Check{finding("CRI", "", err)}
 	}
-	findings := []Finding{finding("CRI", info.Name+" "+info.Version, nil)}
+	findings := []output.Check{finding("CRI", info.Name+" "+info.Version, nil)}
 	if !n.isNode() {
 		return findings
 	}
@@ -67,7 +68,7 @@ func (n *Node) examineRuntime(ctx context.Context) []Finding {
 	return append(findings, finding("PodNetwork", "", err))
 }
 
-func (n *Node) examineKubelet(ctx context.Context) []Finding {
+func (n *Node) examineKubelet(ctx context.Context) []output.Check {
 	findings := probe(ctx, preflight.KubeletUnit(n.host))
 	if !n.isNode() {
 		return findings
@@ -152,7 +153,7 @@ func (n *Node) checkRegistered(ctx context.Context) error {
 	return problem
 }
 
-func (n *Node) examineComponents(ctx context.Context) []Finding {
+func (n *Node) examineComponents(ctx context.Context) []output.Check {
 	findings := probe(ctx, preflight.StrayManifests(n.host, n.cfg))
 	var pods []*corev1.Pod
 	for _, component := range kubeinit.StaticPods() {

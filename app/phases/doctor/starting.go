@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -44,11 +45,11 @@ func mayPass(err error) error {
 	return transient{err}
 }
 
-func isPending(f Finding) bool { return f.Status == starting || f.Status == exited }
+func isPending(f output.Check) bool { return f.Status == starting || f.Status == exited }
 
 // Examine makes every check that applies to the node. If the only failures are those that a starting
 // component causes too, it repeats the checks for a short time before it reports them.
-func (n *Node) Examine(ctx context.Context) []Finding {
+func (n *Node) Examine(ctx context.Context) []output.Check {
 	start := time.Now()
 	findings := n.examineOnce(ctx)
 	exits := map[string]string{}
@@ -75,18 +76,18 @@ func (n *Node) Examine(ctx context.Context) []Finding {
 	for i, f := range findings {
 		switch {
 		case isPending(f):
-			findings[i].Status = Failed
-		case f.Status == OK && exits[f.Name] != "":
+			findings[i].Status = output.CheckFailed
+		case f.Status == output.CheckOK && exits[f.Name] != "":
 			// It may be in a slow crash loop.
 			_, said, _ := strings.Cut(exits[f.Name], "cannot start. ")
-			findings[i].Status, findings[i].Detail = Warning, "it had exited, and has just been restarted; run doctor again to see that it stays up. "+said
+			findings[i].Status, findings[i].Detail = output.CheckWarning, "it had exited, and has just been restarted; run doctor again to see that it stays up. "+said
 		}
 	}
 	return findings
 }
 
-func (n *Node) worthWaiting(ctx context.Context, findings []Finding, waited time.Duration) bool {
-	if ctx.Err() != nil || slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Failed }) {
+func (n *Node) worthWaiting(ctx context.Context, findings []output.Check, waited time.Duration) bool {
+	if ctx.Err() != nil || slices.ContainsFunc(findings, func(f output.Check) bool { return f.Status == output.CheckFailed }) {
 		return false
 	}
 	return waited < shortTimeout || waited < startTimeout && n.hasRecentStart(ctx)

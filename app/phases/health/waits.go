@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/internal/readyz"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -163,7 +164,7 @@ func (w *Watch) Endpoint(ctx context.Context, timeout time.Duration) error {
 		return nil
 	}
 	return w.host.Wait(ctx, "controlPlaneEndpoint "+w.cfg.Endpoint(), timeout, func(ctx context.Context) error {
-		if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, "https://"+w.cfg.Endpoint()+"/readyz")); err != nil {
+		if err := ignoreUnauthorized(readyz.Probe(ctx, w.host, w.cfg.Endpoint()).Err); err != nil {
 			return fmt.Errorf("%w; it must lead to the API server at %s", err, w.cfg.LocalEndpoint())
 		}
 		return nil

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"sync"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -68,7 +71,7 @@ func Run(ctx context.Context, ignored []string, checks ...Check) error {
 			return context.Cause(ctx)
 		case err == nil:
 		case errors.Is(err, event.ErrUnknown):
-			event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "cannot check " + check.Name, Reason: err.Error()})
+			journal.Record(ctx, journal.Entry{Action: journal.Unknown, What: "cannot check " + check.Name, Reason: err.Error()})
 		case IsWarning(err) || check.IgnoredBy(ignored):
 			event.Emit(ctx, event.Event{Kind: event.Warned, Check: check.Name, Text: err.Error()})
 		default:
@@ -79,8 +82,10 @@ func Run(ctx context.Context, ignored []string, checks ...Check) error {
 	if len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("these checks have failed:\n%s\nTo go on regardless, add --ignore-preflight-errors=%s",
-		strings.Join(lines, "\n"), strings.Join(slices.Compact(names), ","))
+	names = slices.Compact(names)
+	return failure.WithFix(&failure.Error{
+		Reason: output.ReasonPreflightFailed, Checks: names, Cause: errors.New("these checks have failed:\n" + strings.Join(lines, "\n")),
+	}, "To go on regardless, add --ignore-preflight-errors="+strings.Join(names, ","))
 }
 
 // pathName is how kubeadm makes a path part of a check's name.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
@@ -69,7 +70,7 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 		return err
 	}
 	if err := removePods(ctx, h.Runtime(options.CRISocket)); errors.Is(err, event.ErrUnknown) {
-		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "cannot tell which pods would be removed", Reason: err.Error()})
+		journal.Record(ctx, journal.Entry{Action: journal.Unknown, What: "cannot tell which pods would be removed", Reason: err.Error()})
 	} else if err != nil {
 		event.Warn(ctx, "containers may be left running: %v", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/phases/internal/systemdunit"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -136,30 +137,25 @@ func Remove(ctx context.Context, h *host.Host, name string) error {
 	return h.Remove(ctx, systemdunit.Dir+name+".service")
 }
 
-// Status is how a job stands.
-type Status struct {
-	Enabled bool `json:"enabled"`
-	// Command is as its unit has it.
-	Command string `json:"command,omitempty"`
-	NextRun string `json:"nextRun,omitempty"`
-	// Failure holds the last lines of the latest run since the boot, if that has failed.
-	Failure []string `json:"failure,omitempty"`
-}
+// Status is the released name of output/v1's Timer.
+//
+// Deprecated: use that type.
+type Status = output.Timer
 
 var execStart = regexp.MustCompile(`(?m)^ExecStart=(.*)$`)
 
 // Read returns how a job stands.
-func Read(ctx context.Context, h *host.Host, name string) (Status, error) {
+func Read(ctx context.Context, h *host.Host, name string) (output.Timer, error) {
 	data, err := h.Read(systemdunit.Dir + name + ".service")
 	match := execStart.FindSubmatch(data)
 	if match == nil {
-		return Status{}, err
+		return output.Timer{}, err
 	}
 	timer, err := h.Services.Status(ctx, name+".timer")
 	if err != nil {
-		return Status{}, err
+		return output.Timer{}, err
 	}
-	status := Status{Enabled: timer.Running && timer.Enabled, Command: string(match[1]), NextRun: timer.NextRun}
+	status := output.Timer{Enabled: timer.Running && timer.Enabled, Command: string(match[1]), NextRun: timer.NextRun}
 	service, err := h.Services.Status(ctx, name+".service")
 	if service.Crashed {
 		log, _ := h.Services.Log(ctx, service.Invocation)

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -101,7 +102,7 @@ func (r *Revision) store(ctx context.Context, cluster *kube.Cluster, s stored, d
 		return fmt.Errorf("encode %s: %w", s.name, err)
 	}
 	before, after := meaning(r.texts[s]), meaning(string(data))
-	change := event.Event{Kind: event.Kept, Text: "ConfigMap kube-system/" + s.name, Setting: true}
+	change := journal.Entry{What: "ConfigMap kube-system/" + s.name, Setting: true}
 	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(s.name)}
 	err = cluster.Edit(event.Quiet(ctx), configMap, func() error {
 		switch present := configMap.Data[s.key]; {
@@ -113,13 +114,13 @@ func (r *Revision) store(ctx context.Context, cluster *kube.Cluster, s stored, d
 				configMap.Data = map[string]string{}
 			}
 			configMap.Data[s.key] = string(data)
-			change.Kind, change.Diff = event.Updated, event.Diff(s.key, before, after)
+			change.Action, change.Diff = journal.Update, event.Diff(s.key, before, after)
 		}
 		return nil
 	})
 	if apierrors.IsNotFound(err) {
 		configMap = &corev1.ConfigMap{ObjectMeta: kube.System(s.name), Data: map[string]string{s.key: string(data)}}
-		change.Kind, change.Diff = event.Created, event.Diff(s.key, "", after)
+		change.Action, change.Diff = journal.Create, event.Diff(s.key, "", after)
 		if err = cluster.Create(event.Quiet(ctx), configMap); apierrors.IsAlreadyExists(err) {
 			err = s.changed()
 		}
@@ -128,7 +129,11 @@ func (r *Revision) store(ctx context.Context, cluster *kube.Cluster, s stored, d
 		return err
 	}
 	r.texts[s] = configMap.Data[s.key]
-	event.Emit(ctx, change)
+	if change.Action == "" {
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.What, Setting: true})
+	} else {
+		journal.Record(ctx, change)
+	}
 	return cluster.Ensure(ctx, s.access()...)
 }
 

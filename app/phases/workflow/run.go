@@ -3,10 +3,12 @@ package workflow
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -32,6 +34,7 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 	for _, s := range steps {
 		done[s] = make(chan struct{})
 	}
+	entries := make([][]journal.Entry, len(steps))
 	var group sync.WaitGroup
 	for i, s := range steps {
 		group.Go(func() {
@@ -43,28 +46,36 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 				<-done[steps[i-1]]
 			}
 			if s.selected && running.Err() == nil {
-				runStep(running, s, data, selection.Strict, progress, fail)
+				entries[i] = runStep(running, s, data, selection.Strict, progress, fail)
 			}
 			progress.release(s)
 		})
 	}
 	group.Wait()
+	// The journal has the order of a serial run.
+	journal.Append(ctx, slices.Concat(entries...)...)
 	return progress.timings(phases), context.Cause(running)
 }
 
-func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progress *progress[T], fail func(error)) {
-	ctx = event.WithSink(ctx, func(e event.Event) { progress.emit(s, e) })
+func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progress *progress[T], fail func(error)) []journal.Entry {
+	own := &journal.Journal{}
+	ctx = event.WithSink(own.Attach(ctx), func(e event.Event) { progress.emit(s, e) })
 	progress.start(s)
 	err := s.run(ctx, data)
 	if errors.Is(err, event.ErrUnknown) && !strict {
-		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "cannot tell what would change", Reason: err.Error()})
+		journal.Record(ctx, journal.Entry{Action: journal.Unknown, What: "cannot tell what would change", Reason: err.Error()})
 		err = nil
 	}
 	if err != nil && ctx.Err() == nil {
-		fail(fmt.Errorf("%s: %w", s.top.Name, err))
+		fail(failure.InPhase(s.path, err))
 		event.Emit(ctx, event.Event{Kind: event.Failed})
 	}
 	progress.stop(s, err == nil)
+	entries := own.Entries()
+	for i := range entries {
+		entries[i].Phase = s.path
+	}
+	return entries
 }
 
 // progress times the top-level phases, and holds back the events of a step until all before it have ended.

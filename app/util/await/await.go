@@ -25,6 +25,12 @@ type stopError struct{ error }
 
 func (e stopError) Unwrap() error { return e.error }
 
+// timeoutError follows the convention of net.Error.
+type timeoutError struct{ error }
+
+func (e timeoutError) Unwrap() error { return e.error }
+func (timeoutError) Timeout() bool   { return true }
+
 // Stop marks an error that waiting cannot cure. Stop(nil) is nil.
 func Stop(err error) error {
 	if err == nil {
@@ -64,7 +70,7 @@ func Until(ctx context.Context, what string, timeout time.Duration, probe Probe)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			return fmt.Errorf("gave up after %s waiting for %s: %w", timeout, what, last)
+			return timeoutError{fmt.Errorf("gave up after %s waiting for %s: %w", timeout, what, last)}
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 )
 
 // ErrUnknown marks a read that a plan cannot answer: no permission, or no server yet.
@@ -68,13 +70,18 @@ type sinkKey struct{}
 
 // WithSink returns a context whose events go to sink alone.
 func WithSink(ctx context.Context, sink Sink) context.Context {
-	return context.WithValue(ctx, sinkKey{}, sink)
+	ctx = context.WithValue(ctx, sinkKey{}, sink)
+	return journal.Observe(ctx, func(entry journal.Entry) {
+		Emit(ctx, Event{Kind: kinds[entry.Action], Text: entry.What, Reason: entry.Reason, Diff: entry.Diff, Setting: entry.Setting})
+	})
 }
 
+var kinds = map[journal.Action]Kind{journal.Create: Created, journal.Update: Updated, journal.Delete: Deleted, journal.Do: Acted, journal.Unknown: Unknown}
+
 // Quiet returns a context that reports only what the user must see: warnings and waits.
-// It is for bookkeeping, such as renewing a lease.
+// It is for bookkeeping, such as renewing a Lease, which does not count as a change.
 func Quiet(ctx context.Context) context.Context {
-	return WithSink(ctx, func(e Event) {
+	return WithSink(journal.Detach(ctx), func(e Event) {
 		if e.Kind == Warned || e.Kind == Waiting || e.Kind == Traced {
 			Emit(ctx, e)
 		}
@@ -82,13 +89,15 @@ func Quiet(ctx context.Context) context.Context {
 }
 
 // Silent returns a context that reports nothing.
-func Silent(ctx context.Context) context.Context { return WithSink(ctx, func(Event) {}) }
+func Silent(ctx context.Context) context.Context {
+	return WithSink(journal.Detach(ctx), func(Event) {})
+}
 
 // Collect returns the events of work, which go nowhere else.
 func Collect(ctx context.Context, work func(context.Context) error) ([]Event, error) {
 	var mu sync.Mutex
 	var events []Event
-	err := work(WithSink(ctx, func(e Event) {
+	err := work(WithSink(journal.Detach(ctx), func(e Event) {
 		mu.Lock()
 		defer mu.Unlock()
 		events = append(events, e)
@@ -116,5 +125,5 @@ func Warn(ctx context.Context, format string, args ...any) {
 
 // Act reports a change that is no write.
 func Act(ctx context.Context, format string, args ...any) {
-	Emit(ctx, Event{Kind: Acted, Text: fmt.Sprintf(format, args...)})
+	journal.Record(ctx, journal.Entry{Action: journal.Do, What: fmt.Sprintf(format, args...)})
 }

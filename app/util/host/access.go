@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 )
 
 // Access is who owns a path, and its permission bits.
@@ -33,6 +33,6 @@ func (h *Host) EnsureAccess(ctx context.Context, path string, want Access) error
 	if err := h.Files.SetAccess(path, want); err != nil {
 		return err
 	}
-	event.Emit(ctx, event.Event{Kind: event.Updated, Text: path, Reason: fmt.Sprintf("to owner %d:%d and mode %04o", want.UID, want.GID, want.Mode)})
+	journal.Record(ctx, journal.Entry{Action: journal.Update, What: path, Reason: fmt.Sprintf("to owner %d:%d and mode %04o", want.UID, want.GID, want.Mode)})
 	return nil
 }

@@ -65,12 +65,19 @@ func (machine) HasAddress(address netip.Addr) bool {
 	return err == nil && listener.Close() == nil
 }
 
-func (machine) OwnsAddress(address netip.Addr) bool {
+func (m machine) OwnsAddress(address netip.Addr) bool {
+	return slices.Contains(m.InterfaceAddresses(), address.Unmap().WithZone(""))
+}
+
+// InterfaceAddresses returns the addresses of all interfaces.
+func (machine) InterfaceAddresses() (addresses []netip.Addr) {
 	assigned, _ := net.InterfaceAddrs()
-	return slices.ContainsFunc(assigned, func(a net.Addr) bool {
-		subnet, isIP := a.(*net.IPNet)
-		return isIP && subnet.IP.Equal(address.AsSlice())
-	})
+	for _, each := range assigned {
+		if subnet, err := netip.ParsePrefix(each.String()); err == nil {
+			addresses = append(addresses, subnet.Addr())
+		}
+	}
+	return addresses
 }
 
 func (machine) KubeletVersion(ctx context.Context) (string, error) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -62,12 +63,12 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	if meaning == nil {
 		meaning = func(data []byte) string { return string(data) }
 	}
-	change := event.Event{Kind: event.Created, Text: f.Path, Setting: true}
+	change := journal.Entry{Action: journal.Create, What: f.Path, Setting: true}
 	var before string
 	old, err := h.Read(f.Path)
 	switch {
 	case errors.Is(err, event.ErrUnknown):
-		change.Reason = "unless it is already right; it cannot be read"
+		change.Unread, change.Reason = true, "unless it is already right; it cannot be read"
 	case err != nil:
 		return err
 	case old != nil:
@@ -75,7 +76,7 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 			event.Emit(ctx, event.Event{Kind: event.Kept, Text: f.Path})
 			return nil
 		}
-		change.Kind, change.Reason = event.Updated, f.Reason
+		change.Action, change.Reason = journal.Update, f.Reason
 		access, err := h.Files.Access(f.Path)
 		if err != nil {
 			return err
@@ -90,7 +91,7 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	if err := h.Files.WriteFile(f.Path, f.Data, f.Mode); err != nil {
 		return err
 	}
-	event.Emit(ctx, change)
+	journal.Record(ctx, change)
 	return nil
 }
 
@@ -162,7 +163,7 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	if err := h.Files.RemoveAll(path); err != nil {
 		return err
 	}
-	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: path})
+	journal.Record(ctx, journal.Entry{Action: journal.Delete, What: path})
 	return nil
 }
 
@@ -186,7 +187,7 @@ func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 	if len(mounts) > 0 {
 		return &MountedError{Mounts: mounts}
 	}
-	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: "the contents of " + dir})
+	journal.Record(ctx, journal.Entry{Action: journal.Delete, What: "the contents of " + dir})
 	return nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -89,30 +90,30 @@ func (c *Cluster) ensure(ctx context.Context, object Object, settled func(live, 
 		return err
 	}
 	ref := refOf(want)
-	change := event.Event{Kind: event.Created, Text: ref.String()}
+	change := journal.Entry{Action: journal.Create, What: ref.String()}
 	live, err := c.Store.Get(ctx, ref)
 	switch {
 	case errors.Is(err, event.ErrUnknown):
-		change.Reason = "unless it is already right; the cluster cannot be read"
+		change.Unread, change.Reason = true, "unless it is already right; the cluster cannot be read"
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return err
 	case settled(live.Object, want.Object):
-		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.Text})
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.What})
 		return nil
 	default:
-		change.Kind = event.Updated
+		change.Action = journal.Update
 	}
 	applied, err := c.Store.Apply(ctx, want)
 	if err != nil {
 		return err
 	}
-	if change.Kind == event.Updated && reflect.DeepEqual(content(live), content(applied)) {
-		change.Kind = event.Kept
-	} else {
-		change.Diff = diff(live, applied)
+	if change.Action == journal.Update && reflect.DeepEqual(content(live), content(applied)) {
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.What})
+		return nil
 	}
-	event.Emit(ctx, change)
+	change.Diff = diff(live, applied)
+	journal.Record(ctx, change)
 	return nil
 }
 
@@ -127,7 +128,7 @@ func (c *Cluster) EnsureSettings(ctx context.Context, want *corev1.ConfigMap, me
 	if !found {
 		return c.Ensure(ctx, want)
 	}
-	change := event.Event{Kind: event.Kept, Text: refTo(want).String(), Setting: true}
+	change := journal.Entry{What: refTo(want).String(), Setting: true}
 	want = want.DeepCopy()
 	for _, key := range slices.Sorted(maps.Keys(want.Data)) {
 		before, after := meaning(key, live.Data[key]), meaning(key, want.Data[key])
@@ -135,15 +136,17 @@ func (c *Cluster) EnsureSettings(ctx context.Context, want *corev1.ConfigMap, me
 			want.Data[key] = live.Data[key]
 			continue
 		}
-		change.Kind = event.Updated
+		change.Action = journal.Update
 		change.Diff += event.Diff(key, before, after)
 	}
-	if change.Kind == event.Updated {
-		if err := c.Ensure(event.Quiet(ctx), want); err != nil {
-			return err
-		}
+	if change.Action != journal.Update {
+		event.Emit(ctx, event.Event{Kind: event.Kept, Text: change.What, Setting: true})
+		return nil
 	}
-	event.Emit(ctx, change)
+	if err := c.Ensure(event.Quiet(ctx), want); err != nil {
+		return err
+	}
+	journal.Record(ctx, change)
 	return nil
 }
 
@@ -157,7 +160,7 @@ func (c *Cluster) Create(ctx context.Context, object Object) error {
 	if err != nil {
 		return fmt.Errorf("create %s: %w", refOf(want), err)
 	}
-	event.Emit(ctx, event.Event{Kind: event.Created, Text: refOf(want).String(), Diff: diff(nil, want)})
+	journal.Record(ctx, journal.Entry{Action: journal.Create, What: refOf(want).String(), Diff: diff(nil, want)})
 	return decode(created, object)
 }
 
@@ -189,7 +192,7 @@ func (c *Cluster) EditSubresource(ctx context.Context, object Object, subresourc
 		if err != nil {
 			return err
 		}
-		event.Emit(ctx, event.Event{Kind: event.Updated, Text: ref.String(), Diff: diff(live, edited)})
+		journal.Record(ctx, journal.Entry{Action: journal.Update, What: ref.String(), Diff: diff(live, edited)})
 		return decode(edited, object)
 	})
 	if err != nil {
@@ -262,7 +265,7 @@ func (c *Cluster) delete(ctx context.Context, object Object, options metav1.Dele
 	if err != nil {
 		return false, fmt.Errorf("delete %s: %w", ref, err)
 	}
-	event.Emit(ctx, event.Event{Kind: event.Deleted, Text: ref.String()})
+	journal.Record(ctx, journal.Entry{Action: journal.Delete, What: ref.String()})
 	return true, nil
 }
 

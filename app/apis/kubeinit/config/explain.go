@@ -8,25 +8,22 @@ import (
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Setting is one value of a resolved configuration. It holds no secret.
-type Setting struct {
-	Kind  string `json:"kind"`
-	Field string `json:"field"`
-	Value string `json:"value"`
-	// Source is FILE:LINE, a flag, "host" or "default".
-	Source string `json:"source"`
-}
+// Setting is the released name of output/v1's Setting.
+//
+// Deprecated: use that type.
+type Setting = output.Setting
 
 // Explain lists each value of cfg, which Runtime has made of this file, with where it came from.
-func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]Setting, error) {
+func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, error) {
 	init := f.Init
 	init.NodeRegistration, init.LocalAPIEndpoint = cfg.Node, cfg.LocalAPIEndpoint
 	documents := map[string]any{v1beta4.KindInit: init, v1beta4.KindCluster: cfg.Cluster, v1beta4.KindKubelet: cfg.Kubelet, v1beta4.KindKubeProxy: cfg.KubeProxy}
-	var settings []Setting
+	var settings []output.Setting
 	for _, kind := range Kinds() {
 		var fields map[string]any
 		data, err := json.Marshal(documents[kind])
@@ -39,7 +36,7 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]Setting, error) {
 		delete(fields, "apiVersion")
 		delete(fields, "kind")
 		flatten("", fields, func(field, value string) {
-			settings = append(settings, Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)})
+			settings = append(settings, output.Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)})
 		})
 	}
 	return settings, nil

@@ -93,8 +93,11 @@ func (r *Reporter) Close() {
 	}
 }
 
+// Rename returns text whose advice names commands as those of this binary.
+func (r *Reporter) Rename(text string) string { return r.rename.Replace(text) }
+
 func (r *Reporter) print(text string) {
-	text = r.rename.Replace(text) + "\n"
+	text = r.Rename(text) + "\n"
 	if r.table != nil {
 		r.table.draw(text)
 		return

@@ -1,0 +1,206 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
+	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+// withheld stands for a secret that the user asked not to see.
+const withheld = "<value withheld>"
+
+// InitOptions are the options of Init.
+type InitOptions struct {
+	Options
+	// FromFile means that File was read from a file, and not only made from flags.
+	FromFile bool
+	// Binary is the name with which the join commands start.
+	Binary                      string
+	Kubeconfig, KubeconfigDir   string
+	UploadCerts, EncryptSecrets bool
+	// WithholdToken and WithholdKey keep those secrets out of the result.
+	WithholdToken, WithholdKey bool
+	AddonPaths                 []string
+	Agent                      kubeinit.AgentOptions
+}
+
+// InitResult adds to the result what a person needs for the next steps.
+type InitResult struct {
+	output.InitResult
+	// AlreadySetUp means that the node was found finished, and as the configuration says.
+	AlreadySetUp bool
+	// OffersJoin means that the phase show-join-command has run, and Uploaded that the CA material is in the cluster.
+	OffersJoin, Uploaded bool
+	NeedsPodNetwork      bool
+	// EncryptionKeyPath is set if Secrets are encrypted.
+	EncryptionKeyPath string
+	// Tokens are all that the run has made or found, unless they are withheld.
+	Tokens []string
+}
+
+// Init makes this host the first control plane of a new cluster.
+func Init(ctx context.Context, sys *node.System, options InitOptions) (*InitResult, error) {
+	cfg, err := initConfig(ctx, sys, options)
+	if err != nil {
+		return nil, err
+	}
+	settings := options.File.Init
+	ctx, op, err := plan.BeginOnHost(ctx, sys, settings.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	defer op.End()
+	base, err := newInitRun(ctx, sys, options, cfg)
+	if err != nil {
+		return nil, err
+	}
+	env := op.Environment(settings.Timeouts.KubernetesAPICall.Duration)
+	if env.DryRun && base.whole() && base.State.Stage == nodestate.Fresh {
+		env = sys.DryRunOnNewCluster()
+	}
+	r, phases := base.in(env), initPhases(base.order)
+	if r.whole() && r.State.Stage == nodestate.Established && r.isSameNode(ctx) {
+		var planned *initRun
+		settled, err := r.inspect(ctx, func(ctx context.Context) error {
+			planned = base.in(sys.DryRun())
+			planned.inspecting = true
+			return plan.Phases(phases, planned, r.Selection)(ctx)
+		})
+		if err != nil {
+			return nil, err
+		}
+		if settled {
+			planned.warnOfUnmade(ctx)
+			return planned.result(ctx, sys, op)
+		}
+	}
+	if err := r.finish(ctx, plan.Run(ctx, op, phases, r, r.Selection)); err != nil {
+		return nil, err
+	}
+	return r.result(ctx, sys, op)
+}
+
+// AddonManifest returns the objects that the phase addon/coredns or addon/kube-proxy would install, as YAML.
+func AddonManifest(ctx context.Context, sys *node.System, options InitOptions) (string, error) {
+	cfg, err := initConfig(ctx, sys, options)
+	if err != nil {
+		return "", err
+	}
+	r, err := newInitRun(ctx, sys, options, cfg)
+	if err != nil {
+		return "", err
+	}
+	objects, err := addons.CoreDNSObjects(cfg, r.Patches)
+	if r.Selection.Includes("addon/kube-proxy") {
+		objects, err = addons.KubeProxyObjects(cfg, sys.Host.Machine.Environ(), r.Patches)
+	}
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	for _, object := range objects {
+		data, err := kube.YAML(object)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&text, "---\n%s", data)
+	}
+	return text.String(), nil
+}
+
+func initConfig(ctx context.Context, sys *node.System, options InitOptions) (*kubeinit.ClusterRuntimeConfig, error) {
+	file := options.File
+	configfile.CheckSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", InitPhases(), file.Init.SkipPhases)
+	cfg, err := file.Runtime(ctx, sys.Host)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Node.CRISocket, err = config.CRISocket(ctx, sys.Host, cfg.Node.CRISocket); err != nil && !options.RuntimeOptional {
+		return nil, err
+	}
+	// Once the key is there, the flag need not be repeated.
+	if options.EncryptSecrets || sys.Host.Exists(cfg.EncryptionKeyPath()) {
+		if cfg.EncryptSecrets(); options.EncryptSecrets && !cfg.EncryptsSecrets() {
+			return nil, failure.Usage("--encrypt-secrets cannot be combined with the configuration's own %s", kubeinit.EncryptionFlag)
+		}
+	}
+	installed, _ := agent.ReadConfig(sys.Host) // The agent reports a damaged one, and this run replaces it.
+	if cfg.UseAgent(options.Agent.Or(installed.AgentOptions)); cfg.Agent.KubeletServingCerts {
+		cfg.VerifyKubelets()
+	}
+	return cfg, nil
+}
+
+func newInitRun(ctx context.Context, sys *node.System, options InitOptions, cfg *kubeinit.ClusterRuntimeConfig) (*initRun, error) {
+	setup, err := prepare(ctx, sys, nodestate.Init, options.Options, configfile.InitFields(options.File), options.File.Init.Timeouts)
+	if err != nil {
+		return nil, err
+	}
+	setup.Config = cfg
+	r := &initRun{options: options, ControlPlane: ControlPlane{
+		Setup: setup, KubeconfigPath: cmp.Or(options.Kubeconfig, kubeinit.AdminKubeconfig), KubeconfigDir: cmp.Or(options.KubeconfigDir, kubeinit.KubernetesDir),
+	}}
+	return r, r.readAddons(sys.Real(0).Kubeconfig(node.Access{Path: r.KubeconfigPath}))
+}
+
+func (r *initRun) result(ctx context.Context, sys *node.System, op *plan.Operation) (*InitResult, error) {
+	result := &InitResult{AlreadySetUp: r.inspecting, OffersJoin: r.Selection.Includes("show-join-command")}
+	result.Operation = op.Result("InitResult")
+	// A dry run's CA, token and key exist only in memory.
+	imagined := r.DryRun && !r.inspecting
+	var token, key string
+	if !r.joinToken.IsZero() {
+		if token = withheld; !r.options.WithholdToken {
+			token, result.Token = r.joinToken.Reveal(), r.joinToken.Reveal()
+		}
+	}
+	if result.Uploaded = !r.key.IsZero() && !imagined; result.Uploaded {
+		if key = withheld; !r.options.WithholdKey {
+			key, result.CertificateKey = r.key.Reveal(), r.key.Reveal()
+		}
+	}
+	var target tokenops.JoinTarget
+	if info, err := node.ClusterInfo(r.Kubeconfig(node.Access{Path: r.KubeconfigPath})); err == nil && !imagined {
+		if target, err = tokenops.NewJoinTarget(info); err != nil {
+			return nil, err
+		}
+	}
+	if result.Node = r.describe(target); imagined {
+		return result, nil
+	}
+	if token != "" && target.Endpoint != "" {
+		if result.JoinCommand = target.Command(r.options.Binary, token); r.Config.TakesControlPlanes() {
+			result.ControlPlaneJoinCommand = target.ControlPlaneCommand(r.options.Binary, token, key)
+		}
+	} else if r.Selection.Only == "show-join-command" {
+		return nil, failure.New(output.ReasonNotFound, "the cluster has no token from init", "`kubeinit token create --print-join-command` makes a new one")
+	}
+	for _, t := range r.tokens {
+		if !r.options.WithholdToken {
+			result.Tokens = append(result.Tokens, t.Token.Reveal())
+		}
+	}
+	if r.Config.EncryptsSecrets() {
+		result.EncryptionKeyPath = r.Config.EncryptionKeyPath()
+	}
+	if r.whole() {
+		info, err := sys.Host.Runtime(r.Config.Node.CRISocket).Info(ctx)
+		result.NeedsPodNetwork = err == nil && !info.NetworkReady && r.bundle.IsEmpty()
+	}
+	return result, nil
+}

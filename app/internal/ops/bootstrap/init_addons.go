@@ -1,0 +1,81 @@
+package bootstrap
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+)
+
+func (r *initRun) installsKubeProxy() bool {
+	return !r.Config.Cluster.Proxy.Disabled && (!r.whole() || r.Selection.Includes("addon/kube-proxy"))
+}
+
+func (r *initRun) installsCoreDNS() bool {
+	return !r.Config.Cluster.DNS.Disabled && (!r.whole() || r.Selection.Includes("addon/coredns"))
+}
+
+func (r *initRun) installCoreDNS(ctx context.Context) error {
+	if !r.installsCoreDNS() {
+		return nil
+	}
+	return addons.EnsureCoreDNS(ctx, r.Admin, r.Config, r.Patches, r.watchCoreDNS)
+}
+
+func (r *initRun) installKubeProxy(ctx context.Context) error {
+	if !r.installsKubeProxy() {
+		return nil
+	}
+	r.warnOfProxy(ctx)
+	return addons.EnsureKubeProxy(ctx, r.Admin, r.Config, r.Host.Machine.Environ(), r.Patches)
+}
+
+// readAddons refuses bad manifests before the host is touched.
+func (r *initRun) readAddons(load kube.Loader) (err error) {
+	if len(r.options.AddonPaths) > 0 && !r.Selection.Includes("addon/manifests") {
+		return failure.Usage("--addon needs the phase addon/manifests, which is skipped")
+	}
+	if r.bundle, err = addonops.ReadBundle(load, r.options.AddonPaths); err == nil && r.whole() && r.State.Stage == nodestate.Fresh {
+		err = r.bundle.CheckForNewCluster(r.Config.Release())
+	}
+	if err != nil {
+		return failure.Usage("--addon: %w", err)
+	}
+	return nil
+}
+
+func (r *initRun) installBundle(ctx context.Context) error {
+	if r.inspecting || r.bundle.IsEmpty() {
+		return nil
+	}
+	return r.bundle.Apply(ctx, r.Admin)
+}
+
+func (r *initRun) watchKubeProxy(ctx context.Context) error {
+	if !r.installsKubeProxy() || !r.Selection.Includes("wait-control-plane") {
+		return nil
+	}
+	return r.Watch.Addon(ctx, addons.KubeProxy)
+}
+
+func (r *initRun) watchCoreDNS(ctx context.Context) error {
+	if !r.installsKubeProxy() || !r.Selection.Includes("wait-control-plane") || !r.Selection.Includes("addon-health") {
+		return nil
+	}
+	// CoreDNS tolerates neither a cloud's taint nor the user's own, so it will start elsewhere or later.
+	if r.Config.UsesExternalCloud() || slices.ContainsFunc(r.Config.Node.Taints, func(t corev1.Taint) bool { return t.Key != marknode.ControlPlaneRole }) {
+		return nil
+	}
+	// Without a pod network CoreDNS cannot start at all, which is the user's next step and not an error.
+	if info, err := r.Host.Runtime(r.Config.Node.CRISocket).Info(ctx); err != nil || !info.NetworkReady {
+		return ctx.Err()
+	}
+	return r.Watch.Addon(ctx, addons.CoreDNS)
+}

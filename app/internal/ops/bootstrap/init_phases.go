@@ -1,0 +1,56 @@
+package bootstrap
+
+import (
+	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+)
+
+type initPhase = workflow.Phase[*initRun]
+
+// InitPhases lists the phases of init.
+func InitPhases() plan.Outline { return plan.OutlineOf(initPhases(manifestsFirst)) }
+
+func initPhases(order Order) []initPhase {
+	shared := Shared[*initRun](order)
+	shared.AdminAccess.When = func(r *initRun) bool { return r.Selection.Only != "upload-certs" || r.options.UploadCerts }
+	return []initPhase{
+		{Name: "preflight", Short: "Check the host and pull the images", Run: plan.Step((*initRun).checkHost),
+			Flags: names{"cri-socket", "ignore-preflight-errors", "image-archive", "image-repository", "node-ip"}},
+		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: plan.Step((*initRun).begin)},
+		shared.Certs,
+		shared.Kubeconfig,
+		shared.Etcd,
+		shared.ControlPlane,
+		shared.Agent,
+		shared.KubeletStart,
+		shared.WaitControlPlane,
+		shared.AdminAccess,
+		{Name: "upload-config", Short: "Store the configuration in the cluster", Needs: names{"admin-access"}, Flags: append(AgentFlags(), "cri-socket", "kubeconfig"), Phases: []initPhase{
+			{Name: "kubeadm", Short: "Store the ClusterConfiguration", Run: plan.Step((*initRun).uploadClusterConfig)},
+			{Name: "kubelet", Short: "Store the KubeletConfiguration", Run: plan.Step((*initRun).uploadKubeletConfig)},
+		}},
+		{Name: "upload-certs", Short: "Store the CA material for additional control planes, if asked to", Needs: names{"admin-access"}, Run: plan.Step((*initRun).uploadCertificates),
+			Flags: names{"certificate-key", "kubeconfig", "skip-certificate-key-print", "upload-certs"}},
+		{Name: "mark-control-plane", Short: "Label and taint this Node", Needs: names{"admin-access"}, Run: plan.Step((*initRun).markControlPlane),
+			Flags: names{"node-name"}},
+		// A host that is already waiting to join starts as soon as its token works.
+		{Name: "bootstrap-token", Short: "Make the tokens and the access that nodes join with", Needs: names{"admin-access", "upload-config", "upload-certs"},
+			Run: plan.Step((*initRun).bootstrapTokens), Flags: names{"kubeconfig", "skip-token-print"}},
+		shared.KubeletFinalize,
+		{Name: "addon", Short: "Install CoreDNS, kube-proxy and your own manifests", Needs: names{"admin-access"},
+			Flags: names{"image-repository", "kubeconfig", "kubernetes-version", "patches"}, Phases: []initPhase{
+				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
+				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health"}, Run: plan.Step((*initRun).installCoreDNS),
+					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
+				{Name: "kube-proxy", Short: "Install kube-proxy", Needs: names{"agent"}, Run: plan.Step((*initRun).installKubeProxy),
+					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpointFlags()...)},
+				// Once in place, the user's webhooks may hold up every later write.
+				{Name: "manifests", Short: "Install what --addon names", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
+					Run: plan.Step((*initRun).installBundle), Flags: names{"addon"}},
+			}},
+		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"},
+			Run: plan.Step((*initRun).watchKubeProxy)},
+		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon"},
+			Run: plan.Step((*initRun).findJoinToken), Flags: names{"kubeconfig"}},
+	}
+}

@@ -1,0 +1,170 @@
+package bootstrap
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
+	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
+	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
+	jointoken "github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/kube"
+	"github.com/kubeinit/kubeinit/app/util/token"
+)
+
+// initRun is one run of init. Tokens and the certificate key stay here, and reach only the phases that need them.
+type initRun struct {
+	ControlPlane
+	options InitOptions
+	bundle  addons.Bundle
+
+	// What the run has found or made.
+	tokens    []jointoken.Ensured
+	joinToken token.Token
+	key       master.CertificateKey
+}
+
+func (r initRun) in(env node.Environment) *initRun {
+	r.ControlPlane = *r.In(env)
+	return &r
+}
+
+func (r *initRun) checkHost(ctx context.Context) error {
+	if _, err := addons.CoreDNSObjects(r.Config, r.Patches); err != nil {
+		return err
+	}
+	if _, err := addons.KubeProxyObjects(r.Config, nil, r.Patches); err != nil {
+		return err
+	}
+	images := slices.DeleteFunc(r.Config.Images(), func(image string) bool {
+		return image == r.Config.CoreDNSImage() && !r.installsCoreDNS() || image == r.Config.KubernetesImage(addons.KubeProxy) && !r.installsKubeProxy()
+	})
+	return r.Preflight(ctx, images, append(r.BasicChecks(r.Config.Node.CRISocket), preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
+}
+
+// warnOfUnmade names what was asked of an established node, and is not made there.
+func (r *initRun) warnOfUnmade(ctx context.Context) {
+	if r.options.UploadCerts {
+		event.Warn(ctx, "--upload-certs has no effect on a finished node; `kubeinit token create --control-plane` uploads the CA material")
+	}
+	if !r.bundle.IsEmpty() {
+		event.Warn(ctx, "--addon has no effect on a finished node; `kubeinit addon apply` installs manifests")
+	}
+	for i, t := range r.tokens {
+		if r.options.File.Init.BootstrapTokens[i].Token != "" && !t.Existed {
+			event.Warn(ctx, "the cluster has no token %s, and init makes none on a finished node; `kubeinit token create` does", t.Token.ID())
+		}
+	}
+}
+
+// configToUpload keeps the phase, run alone and with no file, from replacing a running cluster's configuration with the defaults.
+func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
+	if r.whole() || r.options.FromFile {
+		return r.Config, nil
+	}
+	if stored, err := uploadconfig.EverStored(ctx, r.Admin); !stored {
+		return r.Config, err
+	}
+	local, err := nodeconfig.FromHost(ctx, r.Host)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := node.LoadConfig(ctx, r.Host, r.Admin, local)
+	if err != nil {
+		return nil, err
+	}
+	if loaded.Damage != nil {
+		event.Warn(ctx, "%s\n  It is rebuilt from this node, which does not show the settings under dns and proxy, or how long certificates last.", failure.FirstLine(loaded.Damage))
+	}
+	loaded.Config.UseAgent(loaded.Config.Agent.Or(r.Config.Agent))
+	return loaded.Config, nil
+}
+
+func (r *initRun) uploadClusterConfig(ctx context.Context) error {
+	cfg, err := r.configToUpload(ctx)
+	if err != nil {
+		return err
+	}
+	if err := agent.EnsureAccess(ctx, r.Admin, cfg.Agent); err != nil {
+		return err
+	}
+	return uploadconfig.Cluster(ctx, r.Admin, cfg)
+}
+
+func (r *initRun) uploadKubeletConfig(ctx context.Context) error {
+	cfg, err := r.configToUpload(ctx)
+	if err != nil {
+		return err
+	}
+	if err := uploadconfig.Kubelet(ctx, r.Admin, cfg); err != nil || !marknode.KeepsCRISocket(cfg) {
+		return err
+	}
+	if err := r.Watch.Node(ctx, r.Admin, r.Timeouts.KubeletHealthCheck.Duration); err != nil {
+		return err
+	}
+	return marknode.CRISocket(ctx, r.Admin, r.Config)
+}
+
+func (r *initRun) uploadCertificates(ctx context.Context) (err error) {
+	if !r.options.UploadCerts && !r.whole() {
+		event.Note(ctx, "nothing is uploaded without --upload-certs")
+	}
+	if !r.options.UploadCerts || r.inspecting {
+		return nil
+	}
+	if r.key, err = tokenops.CertificateKey(r.options.File.Init.CertificateKey); err != nil {
+		return err
+	}
+	return master.UploadCerts(ctx, r.Host, r.Admin, r.Config, r.key)
+}
+
+func (r *initRun) bootstrapTokens(ctx context.Context) error {
+	info, err := node.ClusterInfo(r.Kubeconfig(node.Access{Path: r.KubeconfigPath}))
+	if err != nil {
+		return err
+	}
+	if err := jointoken.AllowJoin(ctx, r.Admin); err != nil {
+		return err
+	}
+	if r.tokens, err = jointoken.Ensure(ctx, r.Admin, r.options.File.Init.BootstrapTokens, r.Host.Machine.Now()); err != nil {
+		return err
+	}
+	if err := master.PublishClusterInfo(ctx, r.Admin, info); err != nil {
+		return err
+	}
+	for _, t := range r.tokens {
+		if err := master.Sign(ctx, r.Admin, t.Grant); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findJoinToken picks a token that is really in the cluster: one that a dry run has only imagined would not work.
+func (r *initRun) findJoinToken(ctx context.Context) error {
+	tokens := r.tokens
+	if tokens == nil && !r.whole() {
+		dryRun := &kube.Cluster{Store: (&kube.Plan{}).Over(r.Admin.Store)}
+		var err error
+		if tokens, err = jointoken.Ensure(event.Quiet(ctx), dryRun, r.options.File.Init.BootstrapTokens, r.Host.Machine.Now()); err != nil {
+			return err
+		}
+	}
+	for _, t := range tokens {
+		made := r.tokens != nil && !r.DryRun
+		if (made || t.Existed) && slices.Contains(t.Usages, token.UsageSigning) && slices.Contains(t.Usages, token.UsageAuthentication) {
+			r.joinToken = t.Token
+			break
+		}
+	}
+	return nil
+}

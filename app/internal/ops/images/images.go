@@ -1,0 +1,61 @@
+// Package images holds config images pull.
+package images
+
+import (
+	"context"
+	"errors"
+	"path"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/workflow"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// Pull pulls a control plane's images side by side, whether or not the host has them.
+func Pull(ctx context.Context, sys *node.System, file *config.File) (*output.ImagePullResult, error) {
+	ctx, op := plan.Begin(ctx, sys, false)
+	// Before the defaults are set, this is only what the file says.
+	serial := ptr.Deref(file.Init.NodeRegistration.ImagePullSerial, false)
+	cfg, err := file.ClusterRuntime(ctx, sys.Host)
+	if err != nil {
+		return nil, err
+	}
+	registration := v1beta4.NodeRegistrationOptions{ImagePullPolicy: corev1.PullAlways}
+	if registration.CRISocket, err = config.CRISocket(ctx, sys.Host, cfg.Node.CRISocket); err != nil {
+		return nil, err
+	}
+	if err := preflight.Runtime(sys.Host, registration.CRISocket).Run(ctx); err != nil {
+		return nil, err
+	}
+	// The lines of the result keep the order of the list, whichever pull ends first.
+	var pulls []workflow.Phase[struct{}]
+	// One failure does not stop the pulls beside it, so the same images are named each time.
+	failures := make([]error, len(cfg.Images()))
+	for i, image := range cfg.Images() {
+		pulls = append(pulls, workflow.Phase[struct{}]{Name: strings.ReplaceAll(path.Base(image), ":", " "), Short: image, Run: func(ctx context.Context, _ struct{}) error {
+			if failures[i] = preflight.Images(sys.Host, registration, []string{image}).Run(ctx); serial {
+				return failures[i]
+			}
+			if failures[i] != nil {
+				event.Emit(ctx, event.Event{Kind: event.Failed})
+			}
+			return nil
+		}})
+	}
+	if err := plan.Run(ctx, op, pulls, struct{}{}, workflow.Selection{Serial: serial}); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(failures...); err != nil {
+		return nil, err
+	}
+	return &output.ImagePullResult{Operation: op.Result("ImagePullResult"), Images: cfg.Images()}, nil
+}

@@ -1,0 +1,197 @@
+package reconfigure
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
+	"github.com/kubeinit/kubeinit/app/util/release"
+)
+
+// adopt makes a file's documents the ones to reach. A document that it lacks stays as it is stored.
+// It returns the patches that the file names for this node, or nil.
+func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
+	r.Config = new(*r.Stored)
+	r.storesCluster, r.storesKubelet = file.Has(v1beta4.KindCluster), file.Has(v1beta4.KindKubelet)
+	if !r.storesCluster {
+		file.Cluster = r.Stored.Cluster
+	}
+	// A label such as stable-1 said where the cluster began.
+	if version := &file.Cluster.KubernetesVersion; *version == "" || release.IsLabel(strings.TrimPrefix(*version, "release/")) {
+		*version = r.Stored.Cluster.KubernetesVersion
+	}
+	if err := configfile.Check(ctx, file, slices.DeleteFunc(file.Documents(), func(kind string) bool { return kind == v1beta4.KindJoin || kind == v1beta4.KindInit })...); err != nil {
+		return nil, err
+	}
+	config.Normalise(&file.Cluster)
+	if r.Config.Cluster = file.Cluster; r.Stored.EncryptsSecrets() {
+		r.Config.EncryptSecrets()
+	}
+	// A rebuilt configuration spells out an endpoint that the file may give without its port, or not at all.
+	if r.Damage == nil && r.Stored.Cluster.ControlPlaneEndpoint != "" && r.Config.Endpoint() == r.Stored.Endpoint() {
+		r.Config.Cluster.ControlPlaneEndpoint = r.Stored.Cluster.ControlPlaneEndpoint
+	}
+	if r.storesKubelet {
+		r.Config.Kubelet = file.Kubelet
+	}
+	if file.Has(v1beta4.KindKubeProxy) {
+		r.Config.KubeProxy = file.KubeProxy
+	}
+	r.Config.SetComponentDefaults()
+	switch {
+	case !file.Has(v1beta4.KindKubeProxy):
+		r.Config.KubeProxy = r.Stored.KubeProxy
+	case r.Stored.KubeProxy == nil:
+		r.Config.KubeProxy = nil
+		event.Warn(ctx, "the file's %s is not used: this is a worker, or the cluster has no kube-proxy", v1beta4.KindKubeProxy)
+	}
+	return r.adoptNode(ctx, file)
+}
+
+// planRepair lets a file replace a stored configuration that is missing or damaged. What the file lacks is stored as this node has it.
+func (r *applyRun) planRepair(ctx context.Context, file *config.File) error {
+	switch {
+	case r.Damage == nil:
+		return nil
+	case !uploadconfig.Repairable(r.Damage) || !file.Has(v1beta4.KindCluster) && !file.Has(v1beta4.KindKubelet):
+		return r.Damage
+	}
+	event.Warn(ctx, "%s\n  The file is compared with this node instead, and then stored.", failure.FirstLine(r.Damage))
+	r.storesCluster, r.storesKubelet = true, true
+	// The node shows only which address the endpoint is, not how it was written.
+	if r.Config.Endpoint() == r.Stored.Endpoint() {
+		r.Stored.Cluster.ControlPlaneEndpoint = r.Config.Cluster.ControlPlaneEndpoint
+	}
+	return nil
+}
+
+// adoptNode takes the file's node settings only where they are this node's: one file often serves all.
+func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
+	state, err := nodestate.Classify(r.Host)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range []struct {
+		kind     string
+		fields   configfile.NodeFields
+		endpoint v1beta4.APIEndpoint
+	}{
+		{v1beta4.KindInit, configfile.InitFields(file), file.Init.LocalAPIEndpoint},
+		{v1beta4.KindJoin, configfile.JoinFields(file), cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{}).LocalAPIEndpoint},
+	} {
+		node := document.fields.Registration
+		if !file.Has(document.kind) {
+			continue
+		}
+		mine := state.Joined == (document.kind == v1beta4.KindJoin)
+		if address, err := netip.ParseAddr(document.endpoint.AdvertiseAddress); node.Name != "" {
+			mine = strings.EqualFold(node.Name, r.Config.Node.Name)
+		} else if err == nil && !address.IsUnspecified() {
+			mine = address == r.Config.AdvertiseAddress()
+		}
+		if !mine {
+			event.Note(ctx, "the file's %s is for another node, and is not used", document.kind)
+			continue
+		}
+		if node.KubeletExtraArgs != nil {
+			r.Config.Node.KubeletExtraArgs = withIdentity(node.KubeletExtraArgs, r.Config.Node.KubeletExtraArgs)
+		}
+		if name, err := config.NodeName(r.Host, r.Config.Node); err != nil || name != r.Config.Node.Name {
+			return nil, cmp.Or(err, fmt.Errorf("hostname-override cannot rename the node %s, whose certificate names it; run reset, and join again", r.Config.Node.Name))
+		}
+		r.Config.Node.ImagePullPolicy, r.Config.Node.ImagePullSerial = cmp.Or(node.ImagePullPolicy, corev1.PullIfNotPresent), node.ImagePullSerial
+		// /var/run is a symlink to /run.
+		socket := func(text string) string { return strings.TrimPrefix(strings.TrimPrefix(text, "unix://"), "/var") }
+		if node.CRISocket != "" && socket(node.CRISocket) != socket(r.Config.Node.CRISocket) {
+			event.Warn(ctx, "the file's criSocket is not used: this node keeps %s", r.Config.Node.CRISocket)
+		}
+		if port := document.endpoint.BindPort; port != 0 && r.IsControlPlane() && port != r.Config.LocalAPIEndpoint.BindPort {
+			event.Warn(ctx, "the file's bindPort is not used: this node keeps %d", r.Config.LocalAPIEndpoint.BindPort)
+		}
+		r.Ignored = slices.Concat(r.Ignored, node.IgnorePreflightErrors)
+		return *document.fields.Patches, checkRegistration(file, document.kind)
+	}
+	return nil, nil
+}
+
+// checkRegistration passes over the rest of a document, which only a first run uses.
+func checkRegistration(file *config.File, kind string) error {
+	_, err := file.Check(false, kind)
+	return configfile.KeepErrors(err, func(f config.Fault) bool { return strings.HasPrefix(f.Field, "nodeRegistration") })
+}
+
+// withIdentity adds to the kubelet's new flags those present ones that say which node it is, and that a file need not repeat.
+func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
+	args := slices.Clone(given)
+	for _, name := range []string{kubeinit.NodeIPFlag, "hostname-override", "register-with-taints", "pod-infra-container-image"} {
+		_, replaced := kubeinit.ArgValue(given, name)
+		if value, has := kubeinit.ArgValue(present, name); has && !replaced {
+			args = append(args, v1beta4.Arg{Name: name, Value: value})
+		}
+	}
+	return args
+}
+
+// adoptAgent turns options on in two stages. What would cut off a node that lacks the agent, or its
+// kubelet's certificate, waits until no other node has yet to follow the first.
+func (r *applyRun) adoptAgent(ctx context.Context, asked kubeinit.AgentOptions) error {
+	r.Config.UseAgent(r.Stored.Agent.Or(asked))
+	if _, verifying := kubeinit.ArgValue(r.Stored.Cluster.APIServer.ExtraArgs, kubeinit.KubeletCAFlag); verifying && r.Config.Agent.KubeletServingCerts {
+		r.Config.VerifyKubelets()
+	}
+	if !r.Config.Agent.Any() || !r.IsControlPlane() {
+		return nil
+	}
+	nodes, err := r.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	r.agentEverywhere = !slices.ContainsFunc(nodes, func(node corev1.Node) bool {
+		return node.Name != r.Config.Node.Name && (r.Config.Agent != r.Stored.Agent || slices.Contains(marknode.Pending(&node), marknode.PendingAgent))
+	})
+	if r.Config.Agent.KubeletServingCerts && r.agentEverywhere {
+		r.Config.VerifyKubelets()
+	}
+	r.storesCluster = r.storesCluster || r.Config.Agent != r.Stored.Agent || !uploadconfig.SameCluster(r.Stored.Cluster, r.Config.Cluster)
+	r.storesKubelet = r.storesKubelet || !uploadconfig.SameKubelet(r.Stored.Kubelet, r.Config.Kubelet)
+	return nil
+}
+
+// changedParts says what the other nodes will have to apply once Config is stored.
+func (r *applyRun) changedParts() (parts []string) {
+	if !uploadconfig.SameCluster(r.Stored.Cluster, r.Config.Cluster) {
+		parts = append(parts, marknode.PendingControlPlane)
+	}
+	for _, cert := range certs.Table() {
+		for _, name := range cert.ConfiguredNames(r.Stored) {
+			if !slices.Contains(cert.ConfiguredNames(r.Config), name) {
+				parts = append(parts, marknode.PendingRemoval+cert.Name+"="+name)
+			}
+		}
+	}
+	if !uploadconfig.SameKubelet(r.Stored.Kubelet, r.Config.Kubelet) {
+		parts = append(parts, marknode.PendingKubelet)
+	}
+	if r.gainsEndpoint() {
+		parts = append(parts, marknode.PendingEndpoint)
+	}
+	if r.Config.Agent != r.Stored.Agent {
+		parts = append(parts, marknode.PendingAgent)
+	}
+	return parts
+}

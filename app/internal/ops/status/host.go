@@ -1,0 +1,52 @@
+package status
+
+import (
+	"cmp"
+	"net/netip"
+	"runtime"
+	"strings"
+
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/util/host"
+)
+
+// readHost leaves empty what a machine does not have, such as the product UUID of a board without DMI.
+func readHost(h *host.Host) output.Host {
+	text := func(paths ...string) string {
+		for _, path := range paths {
+			if data, _ := h.Read(path); data != nil {
+				return strings.TrimSpace(string(data))
+			}
+		}
+		return ""
+	}
+	described := output.Host{
+		OS: parseOSRelease(text("/etc/os-release", "/usr/lib/os-release")), Architecture: runtime.GOARCH, Addresses: []string{},
+		MachineID: text("/etc/machine-id"), ProductUUID: text("/sys/class/dmi/id/product_uuid"),
+		Clock: output.Clock{Time: h.Machine.Now().UTC(), Synchronized: clockIsSynchronized()},
+	}
+	described.Hostname, _ = h.Machine.Hostname()
+	described.OS.Kernel = text("/proc/sys/kernel/osrelease")
+	if address, err := h.Machine.DefaultAddress(netip.Addr{}); err == nil {
+		described.DefaultAddress = address.String()
+	}
+	// The released Machine interface cannot gain the method.
+	if machine, ok := h.Machine.(interface{ InterfaceAddresses() []netip.Addr }); ok {
+		for _, address := range machine.InterfaceAddresses() {
+			if address.IsGlobalUnicast() {
+				described.Addresses = append(described.Addresses, address.String())
+			}
+		}
+	}
+	return described
+}
+
+// parseOSRelease reads the shell-style assignments of os-release(5).
+func parseOSRelease(text string) output.OS {
+	values := map[string]string{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		values[name] = strings.Trim(value, `"'`)
+	}
+	return output.OS{ID: values["ID"], VersionID: values["VERSION_ID"], Name: cmp.Or(values["PRETTY_NAME"], values["NAME"])}
+}
