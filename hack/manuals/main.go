@@ -14,7 +14,7 @@ import (
 
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: manuals FOLDER")
+		log.Fatal("usage: manuals DIRECTORY")
 	}
 	root := cmd.Tree()
 	root.DisableAutoGenTag = true

@@ -84,7 +84,7 @@ func TestChange(t *testing.T) {
 		step{"what cannot change is refused", func(t *testing.T) {
 			before := hostState(t, n1)
 			wantRefusal(t, n1.Try(t, config{cluster: quickKeys, services: "10.100.0.0/16"}.applyCommand(t, n1)...), "networking.serviceSubnet is 10.96.0.0/12", "every Service keeps")
-			wantRefusal(t, n1.Try(t, config{cluster: quickKeys + "controlPlaneEndpoint: n2"}.applyCommand(t, n1)...), "must lead to the API server")
+			wantRefusal(t, n1.Try(t, config{cluster: quickKeys + "controlPlaneEndpoint: n2"}.applyCommand(t, n1)...), "must reach the API server")
 			config{cluster: quickKeys + "apiServer: {certSANs: [api.example.com]}"}.applyCommand(t, n1)
 			wantRefusal(t, n1.Try(t, "kubeinit", "apply", "--config", configPath), "the answer was not y")
 			shown := n1.Try(t, "kubeinit", "diff", "--config", configPath)

@@ -54,7 +54,7 @@ func TestHighAvailability(t *testing.T) {
 	steps(t,
 		step{"a load balancer that answers late", func(t *testing.T) {
 			first := n1.Start(t, config{cluster: "controlPlaneEndpoint: " + balancer.IP}.initCommand(t, n1, "kubeinit", "--upload-certs", "-o", "json")...)
-			awaitText(t, first, "waiting for controlPlaneEndpoint "+balancer.IP+":6443", "it must lead to the API server at "+n1.IP)
+			awaitText(t, first, "waiting for controlPlaneEndpoint "+balancer.IP+":6443", "it must reach the API server at "+n1.IP)
 			startLoadBalancer(t, balancer, n1.IP, n2.IP, n3.IP, n4.IP)
 			wantSuccess(t, first.Wait())
 			made = decode[nodeResult](t, first.Wait().Stdout)
@@ -121,7 +121,7 @@ func TestHighAvailability(t *testing.T) {
 			n1.PowerOn(t)
 			n1.Run(t, "systemctl", "stop", "kubelet")
 			n2.Run(t, "kubectl", "delete", "node", n1.Name, "--ignore-not-found")
-			wantRefusal(t, n1.Try(t, joinWith("kubeinit", fresh.Stdout)...), "a member that the cluster no longer has; run reset")
+			wantRefusal(t, n1.Try(t, joinWith("kubeinit", fresh.Stdout)...), "a member that the cluster no longer has; run `kubeinit reset`")
 			n1.PowerOff(t)
 			n4.Run(t, joinWith("kubeinit", fresh.Stdout)...)
 			awaitMembers(t, n4, "n2=ok n3=ok n4=ok")

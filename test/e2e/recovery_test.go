@@ -57,7 +57,7 @@ apiServer:
 		}},
 		step{"the timer keeps the last two", func(t *testing.T) {
 			const dir = `/root/odd $HOME %h "name"`
-			wantRefusal(t, n1.Try(t, "kubeinit", "backup", "schedule", "enable", dir, "--calendar", "now and then"), "systemd does not take the timer")
+			wantRefusal(t, n1.Try(t, "kubeinit", "backup", "schedule", "enable", dir, "--calendar", "now and then"), "systemd does not accept the timer")
 			n1.Run(t, "kubeinit", "backup", "schedule", "enable", dir, "--keep", "2", "--calendar", "Mon 03:00")
 			n1.Sh(t, "for run in 1 2 3; do systemctl start kubeinit-backup.service; sleep 1; done")
 			wantMatch(t, `\A(kubeinit-backup-n1-\w+\.tar\.gz\n){2}\z`, n1.Run(t, "ls", "-A", dir))
@@ -73,7 +73,7 @@ apiServer:
 		step{"refusals touch nothing", func(t *testing.T) {
 			wantRefusal(t, n3.Try(t, "kubeinit", "backup", "restore", archivePath, "--yes"), "it is encrypted")
 			n3.Sh(t, "head -c -100 "+archivePath+" >/root/cut")
-			wantRefusal(t, n3.Try(t, "kubeinit", "backup", "restore", "/root/cut", "--identity", "/root/key.txt", "--yes"), "cut short or altered")
+			wantRefusal(t, n3.Try(t, "kubeinit", "backup", "restore", "/root/cut", "--identity", "/root/key.txt", "--yes"), "truncated or altered")
 			wantRefusal(t, n3.Try(t, restore...), "would split the cluster in two")
 			n1.PowerOff(t)
 			n3.Sh(t, takeEndpoint)

@@ -40,7 +40,7 @@ func TestRotation(t *testing.T) {
 			wantRefusal(t, n2.Try(t, pass("trust")...), "lacks the new keys")
 			n2.Sh(t, follow)
 			n3.Sh(t, follow)
-			wantRefusal(t, n1.Try(t, pass("switch")...), "have not made the pass trust, and would be cut off: n4;")
+			wantRefusal(t, n1.Try(t, pass("switch")...), "have not completed step 1 (trust), and would be cut off: n4;")
 			wantText(t, n2.Run(t, "kubeinit", "certs", "rotate-ca", "status"), "none    n4")
 			n4.Run(t, pass("trust")...)
 		}},

@@ -52,7 +52,7 @@ func TestDayTwoSafety(t *testing.T) {
 			// The cluster has no IPv6 pod range, and only the controller that divides the ranges minds this.
 			apply := config{cluster: settings + "controllerManager: {extraArgs: [{name: node-cidr-mask-size-ipv6, value: '64'}]}", proxy: base.proxy}.applyCommand(t, n1)
 			p := n1.Start(t, apply...)
-			awaitText(t, p, "put the earlier settings of kube-controller-manager back")
+			awaitText(t, p, "restore the previous settings of kube-controller-manager")
 			p.Signal(syscall.SIGHUP)
 			wantSame(t, "the exit code", 130, p.Wait().ExitCode)
 			wantSame(t, "the manifest", manifest, n1.ReadFile(t, "/etc/kubernetes/manifests/kube-controller-manager.yaml"))

@@ -107,7 +107,7 @@ func fetch(ctx context.Context, url string, read func(body io.Reader) error) err
 	}
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return fmt.Errorf("%w (without a network, put the programs in a folder and name it in KUBEINIT_LAB_K8S_DIR)", err)
+		return fmt.Errorf("%w (without a network, put the binaries in a directory and name it in KUBEINIT_LAB_K8S_DIR)", err)
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {

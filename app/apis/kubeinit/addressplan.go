@@ -154,7 +154,7 @@ func (c *ClusterRuntimeConfig) NodeAddressWarnings(addresses []netip.Addr) (warn
 		subnets, _ := ParseSubnets(of[1])
 		for _, subnet := range subnets {
 			if i := slices.IndexFunc(addresses, subnet.Contains); i >= 0 {
-				warnings = append(warnings, fmt.Sprintf("this node's address %s lies in the %s range %s, so traffic for the nodes' network may go astray", addresses[i], of[0], subnet))
+				warnings = append(warnings, fmt.Sprintf("this node's address %s is in the %s range %s, so traffic for the nodes' network may be misrouted; choose a range that does not overlap that network", addresses[i], of[0], subnet))
 			}
 		}
 	}

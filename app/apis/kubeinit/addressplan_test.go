@@ -34,8 +34,8 @@ func TestAddressWarnings(t *testing.T) {
 		{"10.96.0.0/28", "", "10.96.0.10", "a range of 16 addresses has no low band"},
 		{"10.96.0.0/24", "", "10.96.0.53", "10.96.0.53 is outside the low band"},
 		{"10.96.0.0/12", "10.0.0.0/8", "10.96.0.10", "the pod range 10.0.0.0/8 overlaps"},
-		{"10.96.0.0/12", "192.0.0.0/16", "10.96.0.10", "192.0.2.7 lies in the pod range"},
-		{"192.0.2.0/24", "", "192.0.2.10", "192.0.2.7 lies in the service range"},
+		{"10.96.0.0/12", "192.0.0.0/16", "10.96.0.10", "192.0.2.7 is in the pod range"},
+		{"192.0.2.0/24", "", "192.0.2.10", "192.0.2.7 is in the service range"},
 	} {
 		cfg := fake.Config()
 		cfg.Cluster.Networking.ServiceSubnet, cfg.Cluster.Networking.PodSubnet, cfg.Kubelet["clusterDNS"] = c.services, c.pods, []any{c.dns}

@@ -25,12 +25,12 @@ const (
 )
 
 // ErrLost means that the Lease ran out while its holder was at work.
-var ErrLost = errors.New("another node has taken this node's turn; run the same command again")
+var ErrLost = errors.New("this node's Lease expired and another node acquired it; re-run the same command")
 
 // Lock is one node's claim on a Lease in kube-system.
 type Lock struct {
 	Lease, Node string
-	// Purpose completes "this node's turn to ...", and Activity "the holder is ...".
+	// Purpose completes "waiting for the Lease to ...", and Activity "the holder is ...".
 	Purpose, Activity string
 	Duration          time.Duration
 	// Annotations tell the next holder what this one was doing.
@@ -56,7 +56,7 @@ func (t Lock) stamp(lease *coordinationv1.Lease) {
 
 // Run runs work while this node holds the Lease. If work fails, the Lease is left to run out.
 func (t Lock) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work func(context.Context) error) error {
-	if err := h.Wait(ctx, "this node's turn to "+t.Purpose, longestQueue, t.acquire(cluster)); err != nil {
+	if err := h.Wait(ctx, "the Lease to "+t.Purpose, longestQueue, t.acquire(cluster)); err != nil {
 		return err
 	}
 	holding, release := context.WithCancelCause(ctx)
@@ -111,7 +111,7 @@ func (t Lock) acquire(cluster *kube.Cluster) await.Probe {
 		expired := lease.Spec.RenewTime
 		return cluster.Edit(event.Quiet(ctx), lease, func() error {
 			if !lease.Spec.RenewTime.Equal(expired) {
-				return errors.New("another node came first")
+				return errors.New("another node acquired the Lease first")
 			}
 			t.stamp(lease)
 			return nil

@@ -101,7 +101,7 @@ func VolumeAdvice(component, name, file string) string {
 		kubeinit.APIServer: "apiServer", kubeinit.ControllerManager: "controllerManager", kubeinit.Scheduler: "scheduler",
 	}[component]
 	if !hasVolumes {
-		return "Move it into the etcd folder of the certificates, or mount it with a patch."
+		return "Move it into the etcd subdirectory of the certificates directory, or mount it with a patch."
 	}
 	return fmt.Sprintf(`Add to the ClusterConfiguration:
   %s:

@@ -86,7 +86,7 @@ func (r Replacer) awaitAPIServers(ctx context.Context) error {
 			}
 			err := r.Host.Machine.Probe(ctx, "https://"+endpoint+"/readyz")
 			if status, ok := errors.AsType[*host.StatusError](err); errors.Is(err, syscall.ECONNREFUSED) || ok && status.Code >= http.StatusInternalServerError {
-				return fmt.Errorf("the one on %s is down, and what has stopped it may stop this one; mend that first, or clear it with `kubeinit node remove %[1]s`", pod.Spec.NodeName)
+				return fmt.Errorf("the API server on %s is down, and the same cause may stop this one; fix it first, or remove that node with `kubeinit node remove %[1]s`", pod.Spec.NodeName)
 			}
 		}
 		return nil

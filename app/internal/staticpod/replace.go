@@ -110,7 +110,7 @@ func (r Replacer) conclude(ctx context.Context, s subject, failure error) error 
 	if failure != nil {
 		restored, err := r.restore(ctx, s)
 		if err != nil {
-			return fmt.Errorf("%w\nPutting the earlier settings back has failed too: %w", failure, err)
+			return fmt.Errorf("%w\nRestoring the previous settings also failed: %w", failure, err)
 		}
 		if restored {
 			failure = &rolledBack{Component: s.name, Cause: failure}
@@ -137,7 +137,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	if err != nil || maps.Equal(tried, old.Settings) && slices.Contains(kubeinit.StaticPods(), s.name) {
 		return false, err
 	}
-	event.Act(ctx, "put the earlier settings of %s back", s.name)
+	event.Act(ctx, "restore the previous settings of %s", s.name)
 	if err := s.write(uninterrupted, old.Settings); err != nil {
 		return true, err
 	}
@@ -146,7 +146,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	}
 	if err = s.start(ctx); err != nil && s.name == kubeinit.Etcd && ctx.Err() == nil {
 		// A newer etcd that has run may have left data that only it can read.
-		event.Act(ctx, "go on with the new settings of %s", s.name)
+		event.Act(ctx, "continue with the new settings of %s", s.name)
 		return true, errors.Join(err, s.write(uninterrupted, tried))
 	}
 	return true, err

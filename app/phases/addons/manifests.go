@@ -107,7 +107,7 @@ func (b Bundle) faults(check func(kube.Manifest) error) error {
 func checkFields(m kube.Manifest) error {
 	switch {
 	case m.GetKind() == "Kustomization" && m.GetName() == "":
-		return errors.New("a kustomization is built only when its own folder is named")
+		return errors.New("a kustomization is built only when its own directory is named")
 	case m.GetAPIVersion() == "" || m.GetName() == "":
 		return errors.New("an object needs an apiVersion and a metadata.name")
 	}
@@ -135,7 +135,7 @@ func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 		}
 		if old, ends := typed.(interface{ APILifecycleRemoved() (int, int) }); ends {
 			if _, minor := old.APILifecycleRemoved(); minor <= k.Minor() {
-				return fmt.Errorf("%s is gone since Kubernetes 1.%d", m.GetAPIVersion(), minor)
+				return fmt.Errorf("%s was removed in Kubernetes 1.%d", m.GetAPIVersion(), minor)
 			}
 		}
 		if young, starts := typed.(interface{ APILifecycleIntroduced() (int, int) }); starts {
@@ -152,7 +152,7 @@ func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 	})
 }
 
-var errNoNamespace = errors.New("its namespace does not exist, and none of the manifests makes it")
+var errNoNamespace = errors.New("its namespace does not exist, and none of the manifests creates it")
 
 func errUnknownKind(m kube.Manifest) error {
 	return fmt.Errorf("the cluster has no kind %s in %s, and none of the manifests defines it", m.GetKind(), m.GetAPIVersion())

@@ -131,7 +131,7 @@ func (o *owners) objection(node, name string) string {
 	other := slices.IndexFunc(o.nodes[name], func(claimant string) bool { return claimant != node })
 	label := strings.ReplaceAll(name, ":", "_")
 	vouched := o.controlPlanes[node] || o.vouched[node+"/"+label]
-	cure := fmt.Sprintf("; if it is this node's, `kubectl label node %s %s%s=` says so", node, vouchPrefix, label)
+	cure := fmt.Sprintf("; if it belongs to this node, run `kubectl label node %s %s%s=`", node, vouchPrefix, label)
 	switch {
 	case !address.IsValid() && len(validation.IsDNS1123Subdomain(name)) > 0, name == "localhost", address.IsValid() && !address.IsGlobalUnicast():
 		return "cannot be one host's"

@@ -108,23 +108,23 @@ func TestRefusals(t *testing.T) {
 		return entries
 	}
 	for name, test := range map[string]struct{ content, want string }{
-		"no archive":       {"hello", "cut short or altered"},
+		"no archive":       {"hello", "truncated or altered"},
 		"another file":     {strings.Repeat("hello", 10), "not an archive that"},
 		"another tar":      {pack(t, formatOne()[1:], nil), "not an archive that"},
 		"too new":          {pack(t, changed(0, `{"version": 2, "port": "https"}`), nil), "it has format 2"},
-		"an altered file":  {pack(t, formatOne(), func(e []entry) []entry { e[2].data = "another"; return e }), "cut short or altered"},
-		"a missing file":   {pack(t, formatOne(), func(e []entry) []entry { return slices.Delete(e, 2, 3) }), "cut short or altered"},
-		"no checksums":     {pack(t, formatOne(), func(e []entry) []entry { return e[:len(e)-1] }), "cut short or altered"},
-		"a later entry":    {pack(t, formatOne(), func(e []entry) []entry { return append(e, entry{name: "files/x"}) }), "cut short or altered"},
-		"a bad snapshot":   {pack(t, changed(6, "x"+snapshotOf("a database")), nil), "cut short or altered"},
-		"no snapshot":      {pack(t, formatOne()[:6], nil), "cut short or altered"},
-		"a way up":         {with(entry{name: "files/etc/hook/../cron.d/x"}), "a place of its own"},
-		"an absolute name": {with(entry{name: "/etc/cron.d/x"}), "a place of its own"},
-		"a link":           {with(entry{name: "files/etc/hook/link", link: true}), "not a plain file"},
-		"a repeat":         {with(formatOne()[2]), "a place of its own"},
-		"a deeper patch":   {with(entry{name: "patches/a/b"}), "has no place"},
+		"an altered file":  {pack(t, formatOne(), func(e []entry) []entry { e[2].data = "another"; return e }), "truncated or altered"},
+		"a missing file":   {pack(t, formatOne(), func(e []entry) []entry { return slices.Delete(e, 2, 3) }), "truncated or altered"},
+		"no checksums":     {pack(t, formatOne(), func(e []entry) []entry { return e[:len(e)-1] }), "truncated or altered"},
+		"a later entry":    {pack(t, formatOne(), func(e []entry) []entry { return append(e, entry{name: "files/x"}) }), "truncated or altered"},
+		"a bad snapshot":   {pack(t, changed(6, "x"+snapshotOf("a database")), nil), "truncated or altered"},
+		"no snapshot":      {pack(t, formatOne()[:6], nil), "truncated or altered"},
+		"a way up":         {with(entry{name: "files/etc/hook/../cron.d/x"}), "a valid, unique path"},
+		"an absolute name": {with(entry{name: "/etc/cron.d/x"}), "a valid, unique path"},
+		"a link":           {with(entry{name: "files/etc/hook/link", link: true}), "not a regular file"},
+		"a repeat":         {with(formatOne()[2]), "a valid, unique path"},
+		"a deeper patch":   {with(entry{name: "patches/a/b"}), "does not belong in a backup"},
 		"an unnamed file":  {with(entry{name: "files/etc/cron.d/x"}), "/etc/cron.d/x, which its configuration does not name"},
-		"a large file":     {pack(t, changed(2, strings.Repeat("x", maxFileSize+1)), nil), "past the limits"},
+		"a large file":     {pack(t, changed(2, strings.Repeat("x", maxFileSize+1)), nil), "exceeds the limits"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := verify(t, test.content)

@@ -110,7 +110,7 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 		*list = append(*list, host.File{Path: name, Data: data, Mode: mode})
 		// A tenth is left for the index and the checksums.
 		if total += len(data); len(data) > maxFileSize || total > maxTotal*9/10 || len(a.Files)+len(a.Patches) > maxEntries*9/10 {
-			return fmt.Errorf("%s is past the limits of a backup: %d MiB for a file, and %d MiB for all", from, maxFileSize>>20, maxTotal>>20)
+			return fmt.Errorf("%s exceeds the limits of a backup: %d MiB for a file, and %d MiB for all", from, maxFileSize>>20, maxTotal>>20)
 		}
 		return err
 	}

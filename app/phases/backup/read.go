@@ -29,7 +29,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-var errDamaged = errors.New("it is cut short or altered")
+var errDamaged = errors.New("it is truncated or altered")
 
 // Source is an archive on the host.
 type Source struct {
@@ -125,9 +125,9 @@ func (r *reader) next() error {
 	case first != (name == indexEntry):
 		return errors.New("it is not an archive that `kubeinit backup create` made")
 	case header.Typeflag != tar.TypeReg || !fs.ValidPath(name) || slices.Contains(r.names, name):
-		return fmt.Errorf("its entry %q is not a plain file with a place of its own", name)
+		return fmt.Errorf("its entry %q is not a regular file with a valid, unique path", name)
 	case len(r.names) == maxEntries || name != snapshotEntry && header.Size > min(maxFileSize, r.left):
-		return fmt.Errorf("its entry %q is past the limits of %d entries, %d MiB for each and %d MiB for all", name, maxEntries, maxFileSize>>20, maxTotal>>20)
+		return fmt.Errorf("its entry %q exceeds the limits of %d entries, %d MiB for each and %d MiB for all", name, maxEntries, maxFileSize>>20, maxTotal>>20)
 	}
 	sum := sha256.New()
 	if name == snapshotEntry {
@@ -183,7 +183,7 @@ func (r *reader) keep(header *tar.Header, content io.Reader) error {
 	case name == sumsEntry:
 		return errDamaged
 	default:
-		return fmt.Errorf("its entry %q has no place in a backup", name)
+		return fmt.Errorf("its entry %q does not belong in a backup", name)
 	}
 	return nil
 }

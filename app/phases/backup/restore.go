@@ -63,7 +63,7 @@ func CheckDataDir(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) preflight
 		}
 		pod, err := etcd.Pod(cfg, etcd.Options{Patches: set})
 		if dir := path.Clean(cfg.Cluster.Etcd.Local.DataDir); err == nil && (podmanifest.HostPath(pod, podmanifest.Flag(pod, "data-dir")) != dir || podmanifest.Flag(pod, "wal-dir") != "") {
-			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that place a link to this one", dir)
+			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that path a symlink to this directory", dir)
 		}
 		return err
 	}}
@@ -102,7 +102,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 		return err
 	}
 	if h.Exists(dir) {
-		event.Act(ctx, "keep this node's present files in %s", dir)
+		event.Act(ctx, "save this node's current files in %s", dir)
 	}
 	for _, file := range removed {
 		if err := h.Remove(event.Quiet(ctx), file); err != nil {
@@ -160,7 +160,7 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		if err := h.Files.Rename(member, aside); err != nil {
 			return err
 		}
-		event.Act(ctx, "move etcd's present data to %s", aside)
+		event.Act(ctx, "move etcd's current data to %s", aside)
 	}
 	if err := h.Files.Rename(path.Join(restoration.Dir, "member"), member); err != nil {
 		return err

@@ -67,7 +67,7 @@ func (c Cert) ensureCA(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterR
 	}
 	for _, leaf := range Table() {
 		if signed := cfg.CertPath(leaf.File + ".crt"); leaf.Issuer == c.Name && h.Exists(signed) {
-			return fmt.Errorf("the CA %s.crt is missing, but %s, which it signed, is here; restore the CA, or run reset to start anew", base, signed)
+			return fmt.Errorf("the CA %s.crt is missing, but %s, which it signed, is here; restore the CA, or run `kubeinit reset` to start over", base, signed)
 		}
 	}
 	if err := refuseBesideEtcdData(h, cfg, base+".crt"); err != nil {
@@ -104,7 +104,7 @@ func (c Cert) keepCA(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 func refuseBesideEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, missing string) error {
 	if local := cfg.Cluster.Etcd.Local; local != nil && h.Exists(path.Join(local.DataDir, "member")) {
 		return fmt.Errorf("%s is missing, but %s holds a cluster's data, which a new one would lock out; "+
-			"restore it from a backup or another control plane, or remove that data to start anew", missing, local.DataDir)
+			"restore it from a backup or another control plane, or remove that data to start over", missing, local.DataDir)
 	}
 	return nil
 }

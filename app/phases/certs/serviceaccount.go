@@ -23,7 +23,7 @@ func EnsureServiceAccountKey(ctx context.Context, h *host.Host, cfg *kubeinit.Cl
 		return err
 	}
 	if keyPEM == nil && publicPEM != nil {
-		return fmt.Errorf("%s is missing, but %s is here; restore the key, or run reset to start anew", keyPath, publicPath)
+		return fmt.Errorf("%s is missing, but %s is here; restore the key, or run `kubeinit reset` to start over", keyPath, publicPath)
 	}
 	if keyPEM == nil {
 		if err := refuseBesideEtcdData(h, cfg, keyPath); err != nil {

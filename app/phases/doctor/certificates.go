@@ -46,7 +46,7 @@ func (n *Node) checkKeyPermissions(ctx context.Context) error {
 		exposed = append(exposed, change.Text)
 	}
 	if len(exposed) > 0 {
-		return preflight.Warning(fmt.Errorf("others have access to %s; `kubeinit apply` or `chmod 600` takes that away", some(exposed)))
+		return preflight.Warning(fmt.Errorf("others have access to %s; `kubeinit apply` or `chmod 600` fixes that", some(exposed)))
 	}
 	return err
 }

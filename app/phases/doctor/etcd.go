@@ -56,7 +56,7 @@ func (n *Node) examineEtcd(ctx context.Context) []Finding {
 			"correct the one that is wrong, as with `etcdctl member update`",
 			strings.Join(members[0].PeerURLs, ","), local.PeerURL))
 	case etcdutil.WithPeerURL(members, local.PeerURL) == nil:
-		err = errors.New("this node has been removed from etcd; run reset, then join again")
+		err = errors.New("this node has been removed from etcd; run `kubeinit reset`, then join again")
 	case voters == 2:
 		err = preflight.Warning(errors.New(etcd.TwoVoters))
 	}
@@ -89,11 +89,11 @@ func (n *Node) examineMember(ctx context.Context, membership etcdutil.Membership
 	case member.Learner && isLocal:
 		err = preflight.Warning(fmt.Errorf("a learner at %s; run this host's join again to finish it", urls))
 	case member.Learner:
-		err = preflight.Warning(fmt.Errorf("a learner at %s; if its join was abandoned, `kubeinit node remove %s` clears it", urls, member))
+		err = preflight.Warning(fmt.Errorf("a learner at %s; if its join was abandoned, run `kubeinit node remove %s`", urls, member))
 	case err != nil && isLocal:
 		err = mayPass(fmt.Errorf("%w; this is this host's own member, whose log is in %s/kube-system_etcd-*", err, podLogsDir))
 	case err != nil:
-		err = fmt.Errorf("%w; run `kubeinit doctor` on its host. Only if that host is gone for good, `kubeinit node remove %s` clears it", err, member)
+		err = fmt.Errorf("%w; run `kubeinit doctor` on its host. Run `kubeinit node remove %s` only if that host is permanently gone", err, member)
 	}
 	return finding(name, urls, err)
 }
@@ -141,7 +141,7 @@ func (n *Node) checkMemberNodes(ctx context.Context, members []etcdutil.Member, 
 				"finish this host's init or join, or run `systemctl restart kubelet`", member))
 		default:
 			problems = append(problems, fmt.Errorf("etcd member %s at %s counts toward the quorum and has no Node; on its host, run the same join again, "+
-				"or `kubeinit reset` to leave. If that host is gone for good, `kubeinit node remove %[1]s` clears it",
+				"or `kubeinit reset` to leave. If that host is permanently gone, run `kubeinit node remove %[1]s`",
 				member, strings.Join(member.PeerURLs, ",")))
 		}
 	}

@@ -43,7 +43,7 @@ func (n *Node) addressCheck() preflight.Check {
 	return preflight.Check{Name: check.Name, Run: func(ctx context.Context) error {
 		err := check.Run(ctx)
 		if preflight.Failed(err) && n.state.Stage == nodestate.Established && address.IsValid() && !n.host.Machine.HasAddress(address) {
-			return fmt.Errorf("%s is no longer an address of this host; if that is meant, run `kubeinit node readdress`", address)
+			return fmt.Errorf("%s is no longer an address of this host; if that is intended, run `kubeinit node readdress`", address)
 		}
 		return err
 	}}

@@ -94,7 +94,7 @@ func (j Joiner) checkPlace(members []etcdutil.Member) error {
 	name, dataDir := j.Config.Node.Name, j.Config.Cluster.Etcd.Local.DataDir
 	own, hasData := etcdutil.WithPeerURL(members, PeerURL(j.Config)), HasData(j.Host, dataDir)
 	if local, _ := ReadLocal(j.Host); local != nil && local.PeerURL != PeerURL(j.Config) && etcdutil.WithPeerURL(etcdutil.Voters(members), local.PeerURL) != nil {
-		return fmt.Errorf("this host's etcd already votes as %s, which cannot become %s; give the earlier address, or run reset", local.PeerURL, PeerURL(j.Config))
+		return fmt.Errorf("this host's etcd already votes as %s, which cannot become %s; give the earlier address, or run `kubeinit reset`", local.PeerURL, PeerURL(j.Config))
 	}
 	for _, member := range members {
 		isOwn := own != nil && member.ID == own.ID
@@ -104,7 +104,7 @@ func (j Joiner) checkPlace(members []etcdutil.Member) error {
 		}
 	}
 	if own == nil && hasData && !j.Resuming {
-		return fmt.Errorf("%s holds the data of a member that the cluster no longer has; run reset, then join again", dataDir)
+		return fmt.Errorf("%s holds the data of a member that the cluster no longer has; run `kubeinit reset`, then join again", dataDir)
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func CheckQuorumWithout(ctx context.Context, membership etcdutil.Membership, mem
 		return nil
 	}
 	return fmt.Errorf("without %s, etcd would lose its quorum: of the %d voters that would remain, %s cannot be reached; "+
-		"bring that back, or clear it with `kubeinit node remove %s`", leaving, len(remaining), strings.Join(down, " and "), down[0])
+		"bring it back, or remove it with `kubeinit node remove %s`", leaving, len(remaining), strings.Join(down, " and "), down[0])
 }
 
 // RemoveMember takes a member out of the cluster, unless it is the last voter.
@@ -114,6 +114,6 @@ func CheckQuorumDuringRestart(ctx context.Context, membership etcdutil.Membershi
 	if len(down) == 0 || len(voters)-1-len(down) > len(voters)/2 {
 		return nil
 	}
-	return fmt.Errorf("a restart of this member would cost etcd its quorum, since %s cannot be reached; bring that back, or clear it with `kubeinit node remove %s`",
+	return fmt.Errorf("a restart of this member would cost etcd its quorum, since %s cannot be reached; bring it back, or remove it with `kubeinit node remove %s`",
 		strings.Join(down, " and "), down[0])
 }

@@ -124,7 +124,7 @@ func (w *Watch) componentProbe(component string) await.Probe {
 		// The answer may have come from the pod of an earlier manifest.
 		containers, err := w.containers(ctx, component, manifest)
 		if err == nil && (len(containers) == 0 || !containers[0].Running) {
-			return fmt.Errorf("%s does not run with its present manifest yet", component)
+			return fmt.Errorf("%s does not run with its current manifest yet", component)
 		}
 		return err
 	}
@@ -164,7 +164,7 @@ func (w *Watch) Endpoint(ctx context.Context, timeout time.Duration) error {
 	}
 	return w.host.Wait(ctx, "controlPlaneEndpoint "+w.cfg.Endpoint(), timeout, func(ctx context.Context) error {
 		if err := ignoreUnauthorized(w.host.Machine.Probe(ctx, "https://"+w.cfg.Endpoint()+"/readyz")); err != nil {
-			return fmt.Errorf("%w; it must lead to the API server at %s", err, w.cfg.LocalEndpoint())
+			return fmt.Errorf("%w; it must reach the API server at %s", err, w.cfg.LocalEndpoint())
 		}
 		return nil
 	})

@@ -141,7 +141,7 @@ func (f File) Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 func (f File) checkName(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, user *clientcmdapi.AuthInfo) error {
 	have, want := commonName(user), f.identity(cfg).Subject.CommonName
 	if f.Name == kubeletName && have != "" && have != want && h.Exists(cfg.KubeletClientCertPath()) {
-		return fmt.Errorf("this host's kubelet is already %s, not %s; give the same node name as before, or run reset to rename it", have, want)
+		return fmt.Errorf("this host's kubelet is already %s, not %s; give the same node name as before, or run `kubeinit reset` to rename it", have, want)
 	}
 	return nil
 }

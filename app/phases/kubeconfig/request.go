@@ -39,7 +39,7 @@ func (f File) EnsureRequest(ctx context.Context, h *host.Host, cfg *kubeinit.Clu
 	_, user := kube.Current(present)
 	key, err := pki.ParseKey(user.ClientKeyData)
 	if err != nil {
-		return fmt.Errorf("%s holds no client key, and is not replaced; move it away, or choose another folder", path)
+		return fmt.Errorf("%s holds no client key, and is not replaced; move it away, or choose another directory", path)
 	}
 	return certs.WriteRequest(ctx, h, path+".csr", id, key)
 }

@@ -68,7 +68,7 @@ func PrepareBootstrap(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRu
 	}
 	if !pki.SharesCert(present, cluster.CertificateAuthorityData) {
 		if key := strings.TrimSuffix(caPath, ".crt") + ".key"; present != nil && h.Exists(key) {
-			return fmt.Errorf("%s is another cluster's CA, with its key, and is never replaced; run reset first", caPath)
+			return fmt.Errorf("%s is another cluster's CA, with its key, and is never replaced; run `kubeinit reset` first", caPath)
 		}
 		ca := host.File{Path: caPath, Data: cluster.CertificateAuthorityData, Mode: 0o644, Secret: true, Reason: "it is another cluster's"}
 		if err := h.EnsureFile(ctx, ca); err != nil {

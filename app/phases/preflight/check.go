@@ -79,7 +79,7 @@ func Run(ctx context.Context, ignored []string, checks ...Check) error {
 	if len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("these checks have failed:\n%s\nTo go on regardless, add --ignore-preflight-errors=%s",
+	return fmt.Errorf("these checks have failed:\n%s\nTo continue anyway, add --ignore-preflight-errors=%s",
 		strings.Join(lines, "\n"), strings.Join(slices.Compact(names), ","))
 }
 

@@ -69,7 +69,7 @@ func Host(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Do
 	for _, program := range programs {
 		checks = append(checks, Check{Name: "FileExisting-" + program, Run: func(context.Context) error {
 			if !h.Machine.HasProgram(program) {
-				return fmt.Errorf("the program %s is not on PATH; install it", program)
+				return fmt.Errorf("the binary %s is not on PATH; install it", program)
 			}
 			return nil
 		}})

@@ -98,7 +98,7 @@ func checkCgroupDriver(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterR
 		return fmt.Errorf("the kubelet's cgroupDriver is %s and %s uses systemd, so no pod can start; set cgroupDriver: systemd in the KubeletConfiguration",
 			driver, info.Name)
 	}
-	err = fmt.Errorf("the kubelet's cgroupDriver is %s and %s uses %s, so pods are liable to be restarted at random; "+
+	err = fmt.Errorf("the kubelet's cgroupDriver is %s and %s uses %s, so pods may be restarted at random; "+
 		"set SystemdCgroup = true in the runc options of /etc/containerd/config.toml and run `systemctl restart containerd`, or set cgroupDriver: %[3]s",
 		driver, info.Name, theirs)
 	// Pods do start, so a node that already runs like this may still be changed and upgraded.

@@ -37,19 +37,19 @@ func ExistingNode(problem error) Check {
 func RoleConflict(state nodestate.State, command string, controlPlane bool) error {
 	switch {
 	case state.Command == nodestate.Reset:
-		return errors.New("a reset of this host was interrupted; run reset again first")
+		return errors.New("a reset of this host was interrupted; run `kubeinit reset` again first")
 	case state.Command != command && (state.Command == nodestate.Restore || state.Command == nodestate.Readdress && command != nodestate.Restore):
 		return fmt.Errorf("`kubeinit %s` has not finished on this host; run it again first", state.Command)
 	case command == nodestate.Restore && state.Stage == nodestate.Established && !state.ControlPlane && state.Joined:
-		return errors.New("this host is a worker; to make it a control plane, run reset first")
+		return errors.New("this host is a worker; to make it a control plane, run `kubeinit reset` first")
 	case command == nodestate.Init && state.Joined:
-		return errors.New("this host has joined a cluster, and init would make it a second one; run reset first")
+		return errors.New("this host has joined a cluster, and init would make it a second one; run `kubeinit reset` first")
 	case command == nodestate.Join && state.Command == nodestate.Init:
-		return errors.New("an init of this host was interrupted; finish it, or run reset first")
+		return errors.New("an init of this host was interrupted; finish it, or run `kubeinit reset` first")
 	case command == nodestate.Join && state.Stage == nodestate.Established && controlPlane && !state.ControlPlane:
-		return errors.New("this host is a worker; to make it a control plane, run reset first")
+		return errors.New("this host is a worker; to make it a control plane, run `kubeinit reset` first")
 	case command == nodestate.Join && !controlPlane && state.ControlPlane:
-		return errors.New("this host is a control plane; add --control-plane, or run reset first to make it a worker")
+		return errors.New("this host is a control plane; add --control-plane, or run `kubeinit reset` first to make it a worker")
 	}
 	return nil
 }
@@ -83,12 +83,12 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 	}
 	if !etcd.HasData(h, local.DataDir) {
 		if state.Stage == nodestate.Established {
-			return fmt.Errorf("this control plane's etcd folder, %s, is empty, and going on would start a second, empty cluster; "+
-				"mount or restore the data, or run reset", local.DataDir)
+			return fmt.Errorf("this control plane's etcd data directory, %s, is empty, and continuing would start a second, empty cluster; "+
+				"mount or restore the data, or run `kubeinit reset`", local.DataDir)
 		}
 		return nil
 	}
-	const cure = "; give the earlier value, or run reset to start anew"
+	const cure = "; give the earlier value, or run `kubeinit reset` to start over"
 	if dir := cfg.Cluster.Etcd.Local.DataDir; dir != local.DataDir && !etcd.HasData(h, dir) {
 		return fmt.Errorf("etcd keeps its data in %s, not %s"+cure, local.DataDir, dir)
 	}
@@ -138,7 +138,7 @@ func NodeName(h *host.Host, cluster *kube.Cluster, name string) Check {
 		same := info.MachineID != "" && info.MachineID == strings.TrimSpace(string(machine)) && info.BootID == strings.TrimSpace(string(boot))
 		if IsReady(node) && !same {
 			return fmt.Errorf("the cluster already has a Ready Node called %s; give this host another name with --node-name, "+
-				"or, if that Node is an earlier life of this host, run `kubectl delete node %[1]s`", name)
+				"or, if that Node is left over from this host, run `kubectl delete node %[1]s`", name)
 		}
 		return nil
 	}}

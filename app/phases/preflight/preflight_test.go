@@ -34,7 +34,7 @@ func TestRun(t *testing.T) {
 		failing("Swap", Warning(errors.New("swap"))), failing("CRI", event.ErrUnknown),
 	}
 	for _, c := range []struct{ ignored, err, warned string }{
-		{"", "\t[ERROR A]: a\n\t[ERROR B]: b\nTo go on regardless, add --ignore-preflight-errors=A,B", "swap\n"},
+		{"", "\t[ERROR A]: a\n\t[ERROR B]: b\nTo continue anyway, add --ignore-preflight-errors=A,B", "swap\n"},
 		{"swap, old", "--ignore-preflight-errors=A", "b\nswap\n"},
 		{"ALL", "", "a\nb\nswap\n"},
 	} {
@@ -146,7 +146,7 @@ func TestRoleConflict(t *testing.T) {
 		{worker, nodestate.Join, true, "is a worker"},
 		{first, nodestate.Join, false, "is a control plane"},
 		{nodestate.State{Command: nodestate.Init}, nodestate.Join, false, "an init of this host was interrupted"},
-		{nodestate.State{Command: nodestate.Reset}, nodestate.Init, true, "run reset again"},
+		{nodestate.State{Command: nodestate.Reset}, nodestate.Init, true, "run `kubeinit reset` again"},
 	} {
 		expect.Error(t, RoleConflict(c.state, c.command, c.controlPlane), c.want)
 	}

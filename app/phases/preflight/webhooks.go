@@ -128,7 +128,7 @@ func (f podFiles) loadWebhook(name string) error {
 	}
 	cluster, user := kube.Current(kubeconfig)
 	if cluster.Server == "" {
-		return fmt.Errorf("%s: its current context leads to no cluster with a server", name)
+		return fmt.Errorf("%s: its current context does not name a cluster with a server", name)
 	}
 	return within(name, f.loadClient(path.Dir(name), cluster, user))
 }
@@ -234,7 +234,7 @@ func (f podFiles) loadAdmissionUsers(name string) error {
 	var faults []error
 	for _, match := range slices.Sorted(maps.Keys(kubeconfig.AuthInfos)) {
 		user := kubeconfig.AuthInfos[match]
-		err := errors.New("an admission webhook takes no auth-provider")
+		err := errors.New("an admission webhook does not support auth-provider")
 		if user.AuthProvider == nil {
 			err = f.loadClient(path.Dir(name), &clientcmdapi.Cluster{Server: "https://webhook"}, user)
 		}

@@ -27,7 +27,7 @@ func TestWebhooks(t *testing.T) {
 		"no file":                 {audit, "", "", "/srv/hooks/file does not exist on this host"},
 		"no YAML":                 {audit, "users: {token: hunter2", "", "is not a kubeconfig"},
 		"no context":              {token, "{clusters: [{name: a, cluster: {" + server + "}}]}", "", "its current-context must name"},
-		"no server":               {token, kubeconfig("", ""), "", "no cluster with a server"},
+		"no server":               {token, kubeconfig("", ""), "", "does not name a cluster with a server"},
 		"a CA outside the pod":    {token, kubeconfig(server+", certificate-authority: /opt/My CA.pem", ""), "", "name: webhook-opt-my-ca-pem\n      hostPath: \"/opt/My CA.pem\""},
 		"a CA that is none":       {token, kubeconfig(server+", certificate-authority: other", ""), "hunter2", "unable to load root certificates"},
 		"a CA twice":              {token, kubeconfig(server+", certificate-authority: ca.crt, certificate-authority-data: YQ==", ""), "", "either certificate-authority or"},
@@ -36,7 +36,7 @@ func TestWebhooks(t *testing.T) {
 		"an authorizer":           {authorizers, "{authorizers: [{type: Node}, {name: hook, webhook: {connectionInfo: {kubeConfigFile: /etc/hooks/other}}}]}", kubeconfig("", ""), "authorizer hook: "},
 		"admission needs users":   {plugins, admitsWithOtherConfig, "{users: [{name: '*', user: {token: hunter2}}]}", ""},
 		"an admission user":       {plugins, admitsWithOtherConfig, "{users: [{name: '*.svc', user: {client-certificate: lost, client-key: lost}}]}", "user *.svc: client-certificate"},
-		"an auth-provider":        {plugins, admitsWithOtherConfig, "{users: [{name: '*', user: {auth-provider: {name: oidc}}}]}", "takes no auth-provider"},
+		"an auth-provider":        {plugins, admitsWithOtherConfig, "{users: [{name: '*', user: {auth-provider: {name: oidc}}}]}", "does not support auth-provider"},
 		"a plugin's own file":     {plugins, "{plugins: [{name: MutatingAdmissionWebhook, path: other}]}", "kubeConfigFile: relative", "relative must be an absolute path"},
 		"a plugin with no client": {plugins, "{plugins: [{name: PodSecurity, configuration: {defaults: {enforce: baseline}}}]}", "", ""},
 	} {

@@ -80,7 +80,7 @@ func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunti
 	if err := h.KeepCopies(aside, kept...); err != nil {
 		return err
 	}
-	event.Act(ctx, "keep this node's present files in %s", aside)
+	event.Act(ctx, "save this node's current files in %s", aside)
 	for _, leaf := range leaves {
 		names := []string{m.To.String()}
 		if endpoint, _, _ := net.SplitHostPort(m.ToEndpoint); leaf.Name == "apiserver" {

@@ -104,7 +104,7 @@ func (j Job) Ensure(ctx context.Context, h *host.Host) error {
 	}
 	// Even a settled timer is restarted: a run that was killed may have written the units, and not had systemd read them.
 	if err := h.Services.Enable(ctx, j.Name+".timer"); err != nil {
-		return errors.Join(fmt.Errorf("systemd does not take the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err),
+		return errors.Join(fmt.Errorf("systemd does not accept the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err),
 			j.putBack(event.Quiet(ctx), h, earlier, unit.Enabled))
 	}
 	if !settled {

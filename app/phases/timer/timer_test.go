@@ -176,7 +176,7 @@ func TestARefusedScheduleLeavesADisabledTimerDisabled(t *testing.T) {
 		}
 		return nil
 	}
-	expect.Error(t, job.Ensure(t.Context(), h.Host), "systemd does not take the timer")
+	expect.Error(t, job.Ensure(t.Context(), h.Host), "systemd does not accept the timer")
 	expect.Equal(t, statusOf(t, h).Enabled, false)
 }
 

@@ -115,7 +115,7 @@ func (r Running) Ready(except string) preflight.Check {
 	return preflight.Check{Name: "ControlPlaneNodesReady", Run: func(context.Context) error {
 		for _, node := range r.Nodes {
 			if marknode.IsControlPlane(&node) && node.Name != except && !preflight.IsReady(&node) {
-				return fmt.Errorf("the control plane %s is not Ready; bring it back, or clear it with `kubeinit node remove %[1]s`", node.Name)
+				return fmt.Errorf("the control plane %s is not Ready; bring it back, or remove it with `kubeinit node remove %[1]s`", node.Name)
 			}
 		}
 		return nil

@@ -155,11 +155,11 @@ func (c *client) AddLearner(ctx context.Context, peerURL string) (result []Membe
 			return err
 		})
 		if i := slices.IndexFunc(members, func(m Member) bool { return m.Learner }); i >= 0 && errors.Is(err, rpctypes.ErrTooManyLearners) {
-			return fmt.Errorf("it takes one learner at a time, and has %s at %s; if that join was abandoned, `kubeinit node remove %[1]s` clears it",
+			return fmt.Errorf("it takes one learner at a time, and has %s at %s; if that join was abandoned, run `kubeinit node remove %[1]s`",
 				members[i], strings.Join(members[i].PeerURLs, ","))
 		}
 		if errors.Is(err, rpctypes.ErrUnhealthy) {
-			return errors.New("it adds a member only after 5 s of contact with all the others; if one is dead, `kubeinit node remove` clears it")
+			return errors.New("it adds a member only after 5 s of contact with all the others; if one is dead, remove it with `kubeinit node remove`")
 		}
 		return err
 	})

@@ -97,7 +97,7 @@ func (c *cri) NewStream(ctx context.Context, desc *grpc.StreamDesc, method strin
 type noCRIError struct{ socket string }
 
 func (e noCRIError) Error() string {
-	return fmt.Sprintf("the program at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", e.socket)
+	return fmt.Sprintf("the process at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", e.socket)
 }
 
 func (noCRIError) Unwrap() error { return errors.ErrUnsupported }

@@ -157,7 +157,7 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	case err != nil:
 		return err
 	case mode.IsDir():
-		return fmt.Errorf("%s is a folder where a file was expected", path)
+		return fmt.Errorf("%s is a directory where a file was expected", path)
 	}
 	if err := h.Files.RemoveAll(path); err != nil {
 		return err
@@ -178,7 +178,7 @@ func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 		return err
 	}
 	if resolved == filepath.Dir(resolved) {
-		return fmt.Errorf("%s is the root folder, and is never emptied", dir)
+		return fmt.Errorf("%s is the root directory, and is never emptied", dir)
 	}
 	if err := h.emptyAround(resolved, mounts); err != nil {
 		return err

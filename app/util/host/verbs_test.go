@@ -82,7 +82,7 @@ func (unknownMounts) Mounts(string) ([]string, error) { return nil, errors.New("
 func TestEmptyDirRefuses(t *testing.T) {
 	h := fake.NewHost()
 	h.Disk.Put("/k/data", "precious")
-	expect.Error(t, h.EmptyDir(t.Context(), "/k/.."), "root folder")
+	expect.Error(t, h.EmptyDir(t.Context(), "/k/.."), "root directory")
 	h.Files = unknownMounts{h.Disk}
 	expect.Error(t, h.EmptyDir(t.Context(), "/k"), "no /proc")
 	expect.Equal(t, h.Disk.Text("/k/data"), "precious")
@@ -98,6 +98,6 @@ func TestVerbsPassOverWhatIsAbsent(t *testing.T) {
 func TestRemoveRefusesAFolder(t *testing.T) {
 	h := fake.NewHost()
 	h.Disk.Put("/admin.conf/data", "precious")
-	expect.Error(t, h.Remove(t.Context(), "/admin.conf"), "is a folder")
+	expect.Error(t, h.Remove(t.Context(), "/admin.conf"), "is a directory")
 	expect.Equal(t, h.Disk.Text("/admin.conf/data"), "precious")
 }

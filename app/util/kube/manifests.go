@@ -54,7 +54,7 @@ func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
 	for i, info := range infos {
 		object, isObject := info.Object.(*unstructured.Unstructured)
 		if !isObject {
-			return nil, fmt.Errorf("%s holds something that is no object", info.Source)
+			return nil, fmt.Errorf("%s holds something that is not a Kubernetes object", info.Source)
 		}
 		manifests[i] = Manifest{object, info.Source}
 	}

@@ -173,7 +173,7 @@ func (ca *CA) Check(certPEM, keyPEM []byte, want Identity, now time.Time) error 
 	for _, usage := range want.Usages {
 		options.KeyUsages = []x509.ExtKeyUsage{usage}
 		if _, err := cert.Verify(options); err != nil {
-			return fmt.Errorf("the CA does not vouch for the certificate: %w", err)
+			return fmt.Errorf("the certificate cannot be verified against the CA: %w", err)
 		}
 	}
 	var missing []string

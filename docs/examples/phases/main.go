@@ -18,7 +18,7 @@ import (
 
 func main() {
 	if len(os.Args) != 2 || !filepath.IsAbs(os.Args[1]) {
-		log.Fatal("usage: phases ABSOLUTE-FOLDER")
+		log.Fatal("usage: phases ABSOLUTE-DIRECTORY")
 	}
 	ctx := event.WithSink(context.Background(), func(e event.Event) {
 		if e.Kind.IsChange() {

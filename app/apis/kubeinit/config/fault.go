@@ -52,7 +52,7 @@ func (faults Faults) Error() string {
 	if len(faults) == 1 {
 		return faults[0].String()
 	}
-	lines := []string{fmt.Sprintf("the configuration has %d faults:", len(faults))}
+	lines := []string{fmt.Sprintf("the configuration has %d errors:", len(faults))}
 	for _, fault := range faults[:min(len(faults), maxFaultsShown)] {
 		lines = append(lines, "  "+fault.String())
 	}

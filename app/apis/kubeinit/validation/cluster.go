@@ -60,7 +60,7 @@ func (c *checker) version(cluster *v1beta4.ClusterConfiguration) {
 	case k.Minor() < release.OldestMinor:
 		c.fail("kubernetesVersion", "%s is older than 1.%d, the oldest that is supported", k, release.OldestMinor)
 	case k.Minor() > release.NewestMinor:
-		c.warn("kubernetesVersion", "%s is newer than this program; it is set up like 1.%d", k, release.NewestMinor)
+		c.warn("kubernetesVersion", "%s is newer than this binary; it is set up like 1.%d", k, release.NewestMinor)
 	}
 	if err == nil && pki.Algorithm(cluster.EncryptionAlgorithm) == pki.ECDSAP384 && !k.KnowsECDSAP384() {
 		c.warn("encryptionAlgorithm", "the kubeadm of Kubernetes %s does not know %s, and will refuse this cluster", k, pki.ECDSAP384)

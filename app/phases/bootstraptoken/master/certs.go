@@ -28,7 +28,7 @@ const UploadLifetime = 2 * time.Hour
 const (
 	certsSecret = "kubeadm-certs"
 	ownerLabel  = "kubeinit/owns"
-	uploadAgain = "`kubeinit token create --control-plane` on a control plane uploads it afresh and prints a new join command"
+	uploadAgain = "`kubeinit token create --control-plane` on a control plane uploads it again and prints a new join command"
 )
 
 // UploadCerts encrypts the files that all control planes share, and stores them for UploadLifetime
@@ -41,7 +41,7 @@ func UploadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 		case err != nil:
 			return err
 		case len(plain) == 0 && !file.Optional:
-			return fmt.Errorf("%s is missing or empty, and further control planes need it", file.Path)
+			return fmt.Errorf("%s is missing or empty, and additional control planes need it", file.Path)
 		case len(plain) == 0:
 			// kubeadm's join expects every key, and passes over empty values.
 			secret.Data[file.Key] = []byte{}
@@ -151,7 +151,7 @@ func DownloadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg
 		case strings.HasPrefix(file.Key, "external-etcd"):
 			// Each control plane may have an etcd client certificate of its own.
 		case !bytes.Equal(bytes.TrimSpace(present), bytes.TrimSpace(data)) && !pki.SharesCert(present, data):
-			return fmt.Errorf("%s differs from the cluster's, and is never replaced; move it away, or run reset", file.Path)
+			return fmt.Errorf("%s differs from the cluster's, and is never replaced; move it away, or run `kubeinit reset`", file.Path)
 		}
 	}
 	for _, file := range missing {

@@ -29,8 +29,8 @@ func (s *State) CheckReady(nodes []corev1.Node) preflight.Check {
 	return preflight.Check{Name: "NodesBehind", Run: func(context.Context) error {
 		controlPlanes, workers := s.Behind(nodes, s.Pass)
 		if behind := slices.Concat(controlPlanes, workers); len(behind) > 0 {
-			return fmt.Errorf("these nodes have not made the pass %s, and would be cut off: %s; run `kubeinit certs rotate-ca %[1]s` on each, or clear a dead one with `kubeinit node remove`",
-				s.Pass, strings.Join(behind, ", "))
+			return fmt.Errorf("these nodes have not completed %s, and would be cut off: %s; run `kubeinit certs rotate-ca %s` on each, or remove a dead one with `kubeinit node remove`",
+				s.Pass.step(), strings.Join(behind, ", "), s.Pass)
 		}
 		return nil
 	}}
@@ -50,7 +50,7 @@ func (s *State) CheckTokens(cluster *kube.Cluster) preflight.Check {
 			}
 		}
 		if len(old) > 0 {
-			return fmt.Errorf("these Secrets hold tokens that the old key has signed; make each anew, and give its users the new token: %s", strings.Join(old, ", "))
+			return fmt.Errorf("these Secrets hold tokens that the old key has signed; recreate each one, and give its users the new token: %s", strings.Join(old, ", "))
 		}
 		return err
 	}}
@@ -100,7 +100,7 @@ func (n Node) forgetOld(ctx context.Context) error {
 	if err != nil || !n.has(clusterCA) {
 		return err
 	}
-	err = n.Host.Wait(ctx, "pods to be given the new CA alone", publishPatience, func(ctx context.Context) error {
+	err = n.Host.Wait(ctx, "pods to be given only the new CA", publishPatience, func(ctx context.Context) error {
 		root := &corev1.ConfigMap{ObjectMeta: kube.System("kube-root-ca.crt")}
 		if _, err := n.Cluster.Get(ctx, root); err != nil || pki.SharesCert([]byte(root.Data["ca.crt"]), []byte(n.Replacements[clusterCA].Old)) {
 			return cmp.Or(err, errors.New("the controller manager has not published that yet"))

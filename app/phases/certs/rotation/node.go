@@ -114,7 +114,7 @@ func (n Node) writeBundle(ctx context.Context, h *host.Host, authority, path str
 	if err != nil {
 		return err
 	}
-	file := certs.File(path, n.Replacements[authority].arrange(present, pass), "for the pass "+pass.String())
+	file := certs.File(path, n.Replacements[authority].arrange(present, pass), "for "+pass.step())
 	if authority == serviceAccounts {
 		file.Mode = 0o600
 	}

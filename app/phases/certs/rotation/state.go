@@ -39,6 +39,9 @@ func passNames() []string { return []string{"none", "trust", "switch", "drop"} }
 
 func (p Pass) String() string { return passNames()[p] }
 
+// step names a step in messages, such as "step 1 (trust)".
+func (p Pass) step() string { return fmt.Sprintf("step %d (%s)", int(p), p) }
+
 // MarshalText makes a pass its name in JSON.
 func (p Pass) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
@@ -48,7 +51,7 @@ func (p *Pass) UnmarshalText(text []byte) error {
 		*p = Pass(i)
 		return nil
 	}
-	return fmt.Errorf("there is no pass %q", text)
+	return fmt.Errorf("there is no rotation step %q", text)
 }
 
 const (
@@ -137,7 +140,7 @@ func (s *State) update(ctx context.Context, cluster *kube.Cluster, change func(*
 
 // Advance begins the next pass.
 func (s *State) Advance(ctx context.Context, cluster *kube.Cluster, pass Pass) error {
-	event.Act(ctx, "begin the pass %s in the cluster", pass)
+	event.Act(ctx, "begin %s in the cluster", pass.step())
 	return s.update(ctx, cluster, func(s *State) { s.Pass = max(s.Pass, pass) })
 }
 

@@ -32,7 +32,7 @@ func main() {
 	case len(args) > 1 && args[0] == "exec":
 		err = execInside(args[1:])
 	default:
-		err = errors.New("only the lab runs this program")
+		err = errors.New("only the lab runs this binary")
 	}
 	// On success each of them has replaced or ended the process.
 	fmt.Fprintln(os.Stderr, "lab:", err)
