@@ -1,4 +1,4 @@
-# The .deb and the .rpm. hack/dist runs nfpm in the folder of a tarball's files.
+# The .deb and the .rpm. hack/dist runs nfpm in the directory of a tarball's files.
 # They own no file of the kubeadm or kubelet packages, and depend on neither: kubelets come from many sources.
 name: kubeinit
 arch: ${GOARCH}

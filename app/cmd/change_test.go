@@ -96,7 +96,7 @@ func TestChangesAreMadeOnceAndPlannedInMemory(t *testing.T) {
 			if first := s.run(h); len(first.changes()) == 0 {
 				t.Fatalf("the first run reports no change:\n%s", first.stderr)
 			}
-			// A restore is asked for anew each time.
+			// A restore is asked for again each time.
 			if s.name != "restore" {
 				expect.Equal(t, s.run(h).changes(), nil)
 			}

@@ -90,7 +90,7 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 	for n := (stride + 1) / 2; n <= requests && !t.Failed(); n += stride {
 		h := s.host(t)
 		first, _, failed := in.run(s, h, n)
-		// A reset goes on past a cluster that does not answer, and says what is left to do.
+		// A reset continues past a cluster that does not answer, and says what is left to do.
 		if s.name == "reset" && first.code == 0 && strings.Contains(first.stderr, "kubeinit node remove") {
 			continue
 		}

@@ -253,7 +253,7 @@ func TestARotationKeepsAnotherClustersCAAndDropsTheOriginalEverywhere(t *testing
 			h.do("certs rotate-ca drop --yes")
 			expect.Contains(t, h.Disk.Text(bundle), foreign)
 			expect.Equal(t, h.check("Rotation"), "ok: ")
-			// A worker that had not made the last pass when the state was lost still trusts the original.
+			// A worker that had not completed the last step when the state was lost still trusts the original.
 			latest, err := rotation.Load(t.Context(), h.cluster.api)
 			expect.NoError(t, err)
 			expect.Contains(t, latest.Replacements["ca"].Old, original)

@@ -294,7 +294,7 @@ func TestReleasedRotationIsFinished(t *testing.T) {
 	})
 }
 
-// A further control plane gets the new keys from the Secret that the release has uploaded.
+// An additional control plane gets the new keys from the Secret that the release has uploaded.
 func TestReleasedRotationKeysAreDownloaded(t *testing.T) {
 	withReleased(t, "rotation.txtar", freshHost, func(t *testing.T, first *simulatedHost) {
 		state, err := rotation.Load(t.Context(), first.cluster.api)

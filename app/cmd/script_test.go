@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 }
 
 // TestScripts runs on the developer's own machine, perhaps as root. So a script writes only in its
-// folder, and gives init, join and reset only input that they refuse, with --dry-run as a second guard.
+// directory, and gives init, join and reset only input that they refuse, with --dry-run as a second guard.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 filepath.Join("testdata", "script"),

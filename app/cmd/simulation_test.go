@@ -124,7 +124,7 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 // parsedPods holds manifests by their text: parsing them in each round would be much of the tests' time.
 var parsedPods sync.Map
 
-// parsePod returns a pod without a name for what is no manifest. The result must not be changed.
+// parsePod returns a pod without a name for what is not a manifest. The result must not be changed.
 func parsePod(text string) *corev1.Pod {
 	if pod, known := parsedPods.Load(text); known {
 		return pod.(*corev1.Pod)
@@ -352,7 +352,7 @@ var (
 func (h *simulatedHost) meaning() map[string]string {
 	state := map[string]string{}
 	for path, file := range h.Disk.Snapshot() {
-		// A run that goes on may set more aside.
+		// A run that resumes may save more files.
 		if !file.Mode.IsDir() && !instant.MatchString(path) {
 			state[path] = fmt.Sprint(file.Mode, file.UID, file.GID, " ") + instant.ReplaceAllString(describeFile(file.Data), "INSTANT")
 		}
@@ -368,7 +368,7 @@ func (h *simulatedHost) meaning() map[string]string {
 		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(instant.ReplaceAllString(encoded.ReplaceAllString(certificate.ReplaceAllString(string(text), "PEM"), "ENCODED"), "INSTANT"), "bootstrap-token"))
 		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
 	}
-	// A turn that could not be given up runs out.
+	// A Lease that could not be released expires.
 	delete(state, "Lease kube-system/kubeinit-restart")
 	for _, member := range h.cluster.etcd.List() {
 		state["etcd member "+member.Name] = fmt.Sprint(member.PeerURLs, member.Learner)

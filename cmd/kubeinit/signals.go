@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 )
 
-// exitBrokenPipe is what a shell reports for a program that SIGPIPE has ended.
+// exitBrokenPipe is what a shell reports for a process that SIGPIPE has ended.
 const exitBrokenPipe = 141
 
 // interruptible returns a context that ends on Ctrl-C, on SIGTERM and when the terminal closes.
@@ -21,7 +21,7 @@ func interruptible() (context.Context, context.CancelFunc) {
 	context.AfterFunc(ctx, stop)
 	// This makes a write to a closed pipe an error. The signal itself may be about any socket.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	// Under nohup the run is meant to go on.
+	// Under nohup the run is meant to continue.
 	if signal.Ignored(syscall.SIGHUP) {
 		return ctx, stop
 	}

@@ -56,7 +56,7 @@ func dnsResolves(m *lab.Machine) func(context.Context) bool {
 	}
 }
 
-// startsScript prints when each program first logged, and when the kubelet registered.
+// startsScript prints when each component first logged, and when the kubelet registered.
 const startsScript = `journal() { journalctl --quiet --output=short-iso-precise "$@" | head -n 1 | cut -d' ' -f1 | sed -E 's/([0-9]{2})$/:\1/'; }
 echo "$(journal _COMM=kubelet --grep 'Kubelet version') kubelet starts"
 echo "$(journal _COMM=kubelet --grep 'Successfully registered node') ` + nodeRegistered + `"

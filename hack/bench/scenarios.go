@@ -52,7 +52,7 @@ const (
 // keyRounds is how often one run makes the keys: the time of a search for primes varies widely.
 const keyRounds = 5
 
-// prepareHosts gives both tools the same start: programs in the page cache, and hosts at rest.
+// prepareHosts gives both tools the same start: binaries in the page cache, and hosts at rest.
 func prepareHosts(ctx context.Context, tool string, hosts []*lab.Machine) error {
 	if err := hosts[0].Put(ctx, configPath, strings.NewReader(clusterConfig)); err != nil {
 		return err

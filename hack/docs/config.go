@@ -44,7 +44,7 @@ func configReference() string {
 	return page.String()
 }
 
-// defaultsOf returns a document with nothing but its defaults, whose faults do not matter.
+// defaultsOf returns a document with nothing but its defaults, whose errors do not matter.
 func defaultsOf(kind string) kubeinit.Document {
 	file := &config.File{}
 	_, _ = file.Check(false, kind)

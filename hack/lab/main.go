@@ -95,7 +95,7 @@ func run(ctx context.Context, o options, command string, args []string) error {
 
 func logf(format string, args ...any) { fmt.Fprintf(os.Stderr, "lab: "+format+"\n", args...) }
 
-// open opens the set, with kubeinit built afresh.
+// open opens the set, with kubeinit rebuilt.
 func open(ctx context.Context, o options) (*lab.Cache, *lab.Set, error) {
 	cache, err := lab.Prepare(ctx, lab.KubernetesVersion, logf)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Command manuals writes kubeinit's man pages and shell completions into a folder.
+// Command manuals writes kubeinit's man pages and shell completions into a directory.
 package main
 
 import (

@@ -170,7 +170,7 @@ func TestCallerKubespray(t *testing.T) {
 	n1, n2 := callerHosts(t)
 	const admin = "/etc/kubernetes/admin.conf"
 	c := config{cluster: quickKeys + "controlPlaneEndpoint: 192.0.2.11:6443\ncertificatesDir: /etc/kubernetes/ssl"}
-	// A retry passes over the checks that kubeadm's own leftovers would fail.
+	// A retry skips the checks that kubeadm's own leftovers would fail.
 	retry := "--ignore-preflight-errors=FileAvailable--etc-kubernetes-manifests-kube-controller-manager.yaml,FileAvailable--etc-kubernetes-manifests-kube-scheduler.yaml," +
 		"FileAvailable--etc-kubernetes-manifests-kube-apiserver.yaml,Port-10250"
 	command := c.initCommand(t, n1, "kubeadm", "--skip-phases=addon/coredns", "--upload-certs")

@@ -46,7 +46,7 @@ func storedConfig(t *testing.T, h *lab.Host) string {
 	return h.Run(t, "kubectl", "-n", "kube-system", "get", "configmap", "kubeadm-config", "kubelet-config", "kube-proxy", "-o", "jsonpath={.items[*].data}")
 }
 
-// pidOf tells one start of a program from another.
+// pidOf tells one start of a component from another.
 func pidOf(t *testing.T, h *lab.Host, program string) string {
 	t.Helper()
 	return h.Run(t, "pgrep", "-f", "^(/usr/(local/)?bin/)?"+program+" ")

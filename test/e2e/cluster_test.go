@@ -19,7 +19,7 @@ import (
 
 const (
 	configPath = "/root/cluster.yaml"
-	// patience bounds a wait for what must happen. It is no measure of speed.
+	// patience bounds a wait for what must happen. It is not a measure of speed.
 	patience = 3 * time.Minute
 )
 

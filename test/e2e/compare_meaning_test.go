@@ -40,7 +40,7 @@ func orFatal(t *testing.T, err error) {
 	}
 }
 
-// describeFiles returns the owner, mode and meaning of the files in some folders, by path.
+// describeFiles returns the owner, mode and meaning of the files in some directories, by path.
 func describeFiles(t *testing.T, h *lab.Host, folders string) map[string]any {
 	t.Helper()
 	archive := tar.NewReader(strings.NewReader(h.Sh(t, "tar -c --ignore-failed-read "+folders)))

@@ -19,7 +19,7 @@ import (
 // comparison is one input to the phases that write a control plane's files.
 type comparison struct {
 	name string
-	// init and cluster are YAML at the top level of those documents; more holds further documents.
+	// init and cluster are YAML at the top level of those documents; more holds additional documents.
 	init, cluster, more string
 	apiVersion          string
 	// before is a script that runs first, in the shell of the phases.

@@ -10,7 +10,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// TestExternalCA makes a cluster whose CA keys are never in its folders.
+// TestExternalCA makes a cluster whose CA keys are never in its directories.
 func TestExternalCA(t *testing.T) {
 	lab.Full(t)
 	h := lab.New(t).Host(t, 1)

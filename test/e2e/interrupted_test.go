@@ -45,7 +45,7 @@ func (d smallDisk) harass(t *testing.T, span time.Duration, command ...string) {
 	wantRefusal(t, d.Try(t, command...), "no space left on device")
 	d.free(t)
 
-	// Each run goes on from where the one before has stopped, so together they reach all the stages.
+	// Each run resumes where the one before has stopped, so together they reach all the stages.
 	instants := newKiller(t).instants(3, span/2)
 	killAt(t, d.Host, instants[0], command...)
 	p := d.Start(t, command...)
@@ -114,7 +114,7 @@ etcd: {local: {extraArgs: [{name: log-level, value: warn}]}}`}
 			wantText(t, storedConfig(t, n1), "event-ttl", "maxPods: 77")
 		}},
 		step{"upgrade", func(t *testing.T) {
-			// The next patch release is the same programs under another tag.
+			// The next patch release is the same binaries under another tag.
 			const next = "v1.34.99"
 			n1.Sh(t, "for name in apiserver controller-manager scheduler proxy; do ctr --namespace k8s.io images tag "+
 				"registry.k8s.io/kube-$name:"+lab.KubernetesVersion+" registry.k8s.io/kube-$name:"+next+"; done")

@@ -171,7 +171,7 @@ func testLabPower(t *testing.T, h *lab.Host) {
 	}
 }
 
-// holdHostVariable makes the test program boot a host and wait to be killed.
+// holdHostVariable makes the test binary boot a host and wait to be killed.
 const holdHostVariable = "KUBEINIT_TEST_HOLD_HOST"
 
 func holdHost() {
@@ -234,7 +234,7 @@ type labTraces struct {
 }
 
 // findLabTraces takes the arguments of a host's Command, which start with the
-// shim in the set's folder, "enter", and the PID of the host's init.
+// shim in the set's directory, "enter", and the PID of the host's init.
 func findLabTraces(t *testing.T, args []string) labTraces {
 	t.Helper()
 	set := filepath.Dir(filepath.Dir(args[0]))

@@ -80,7 +80,7 @@ func serveTokenWebhook(t *testing.T, h *lab.Host) {
   clusters: [{name: webhook, cluster: {server: "%s/review", certificate-authority: /srv/webhook-ca.crt}}]}`, server.URL))
 }
 
-// writeAddons writes a pod network as a kustomization, and a folder whose files are in the wrong order.
+// writeAddons writes a pod network as a kustomization, and a directory whose files are in the wrong order.
 func writeAddons(t *testing.T, h *lab.Host) {
 	for path, content := range map[string]string{
 		"network/kustomization.yaml": "{namespace: network, resources: [network.yaml], configMapGenerator: [{name: cni, files: [10-lab.conflist]}]}",

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// eachKubeadm runs a subtest for each kubeadm that kubeinit is compared with, on one host. It passes the program's path there.
+// eachKubeadm runs a subtest for each kubeadm that kubeinit is compared with, on one host. It passes the binary's path there.
 func eachKubeadm(t *testing.T, h *lab.Host, test func(t *testing.T, kubeadm, version string)) {
 	t.Run(lab.KubernetesVersion, func(t *testing.T) { test(t, "kubeadm", lab.KubernetesVersion) })
 	for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {

@@ -53,7 +53,7 @@ func keepServing(t *testing.T, controlPlane, node *lab.Host) (stop func()) {
 	}
 }
 
-// installCurrent puts one of the current release's programs in /usr/bin.
+// installCurrent puts one of the current release's binaries in /usr/bin.
 func installCurrent(t *testing.T, h *lab.Host, name string) {
 	t.Helper()
 	putFile(t, h, filepath.Join(lab.Programs(t, lab.KubernetesVersion), name), "/root/"+name)

@@ -32,14 +32,14 @@ type Cache struct {
 	version string
 	pause   string // The sandbox image.
 
-	// Folders of finished steps.
+	// Directories of finished steps.
 	debian, kubernetes, etcd, shim, store string
 	images                                map[string]string // Archives by reference.
 
 	kubeinit string // Set by BuildKubeinit.
 }
 
-// CacheDir returns the folder that holds all that the lab builds and runs.
+// CacheDir returns the directory that holds all that the lab builds and runs.
 func CacheDir() (string, error) {
 	if dir := os.Getenv("KUBEINIT_LAB_CACHE"); dir != "" {
 		return filepath.Abs(dir)
@@ -64,7 +64,7 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 		return nil, err
 	}
 	syscall.Umask(0o022)
-	// Other users must not reach the hosts' keys and set-uid programs.
+	// Other users must not reach the hosts' keys and set-uid binaries.
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -107,9 +107,9 @@ func (c *Cache) String() string {
 	return fmt.Sprintf("Kubernetes %s on cgroup v%d", c.version, cgroup.Version())
 }
 
-// step returns the folder that build made from these inputs, calling it first
-// if need be. The folder gets its name only once it is whole. Folder names carry
-// the inputs' hash, so one step's folder serves as another's input.
+// step returns the directory that build made from these inputs, calling it first
+// if need be. The directory gets its name only once it is whole. Directory names carry
+// the inputs' hash, so one step's directory serves as another's input.
 func (c *Cache) step(ctx context.Context, name string, inputs []string, build func(dir string) error) (string, error) {
 	dir := filepath.Join(c.dir, "steps", name+"-"+digest(inputs...))
 	if exists(dir) {

@@ -20,7 +20,7 @@ import (
 const searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Command returns a command that runs as root in the host's namespaces and
-// cgroups, in its root folder. Append to Env to add variables.
+// cgroups, in its root directory. Append to Env to add variables.
 //
 // The Cmd's own process is a shim. It passes on SIGINT, SIGTERM, SIGQUIT, SIGUSR1
 // and SIGUSR2; killing it, or ending ctx, kills the real one. A command that a
@@ -48,7 +48,7 @@ func (m *Machine) command(ctx context.Context, report bool, argv []string) *exec
 	return cmd
 }
 
-// Exec runs a command to its end. A non-zero exit code is no error.
+// Exec runs a command to its end. A non-zero exit code is not an error.
 func (m *Machine) Exec(ctx context.Context, args ...string) (Result, error) {
 	p, err := m.Spawn(ctx, args...)
 	if err != nil {

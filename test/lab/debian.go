@@ -63,7 +63,7 @@ func debianMirror(ctx context.Context) string {
 	return "http://deb.debian.org/debian"
 }
 
-// debianTool returns a command that runs a program of the Debian root, so that
+// debianTool returns a command that runs a binary of the Debian root, so that
 // the machine need not have it. The path must be absolute.
 func (c *Cache) debianTool(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)

@@ -31,7 +31,7 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	return errors.Join(createFile(to, f, mode), f.Close())
 }
 
-// install puts a program in place in one step, so that a running copy is not
+// install puts a binary in place in one step, so that a running copy is not
 // disturbed. It does nothing if the one in place is a copy of this very file.
 func install(from, to string) error {
 	want, err := os.Stat(from)

@@ -37,7 +37,7 @@ func BuildProgram(ctx context.Context, pkg, output string) error {
 	return goBuild(ctx, root, pkg, output)
 }
 
-// buildGo builds pkg, whose sources all lie in the checkout's folder tree, as
+// buildGo builds pkg, whose sources are all in the checkout's directory tree, as
 // usr/bin/NAME of a step.
 func (c *Cache) buildGo(ctx context.Context, name, tree, pkg string) (string, error) {
 	root, err := sourceDir()
@@ -50,12 +50,12 @@ func (c *Cache) buildGo(ctx context.Context, name, tree, pkg string) (string, er
 		return "", err
 	}
 	return c.step(ctx, name, []string{runtime.Version(), fmt.Sprint(sources)}, func(dir string) error {
-		return goBuild(ctx, tree, pkg, program(dir, name))
+		return goBuild(ctx, tree, pkg, binaryPath(dir, name))
 	})
 }
 
-// program returns the path of a program in a step's folder.
-func program(step, name string) string { return filepath.Join(step, "usr/bin", name) }
+// binaryPath returns the path of a binary in a step's directory.
+func binaryPath(step, name string) string { return filepath.Join(step, "usr/bin", name) }
 
 // BuildKubeinit builds kubeinit from the checkout, for the sets made or opened
 // afterwards. KUBEINIT_LAB_BINARY names a ready-made one to use instead.

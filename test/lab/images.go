@@ -46,7 +46,7 @@ func (c *Cache) ImageArchive(ref string) (string, error) {
 	return path, nil
 }
 
-// buildImages assembles stand-ins for the official images from the programs.
+// buildImages assembles stand-ins for the official images from the binaries.
 func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause string) error {
 	type recipe struct {
 		ref, step, name, path string
@@ -61,7 +61,7 @@ func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause 
 	}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
 		r := recipe{ref: "registry.k8s.io/" + name + ":" + c.version, step: c.kubernetes, name: name, path: "/usr/local/bin/" + name}
-		// conda-forge's programs look static, but need the dynamic loader.
+		// conda-forge's binaries look static, but need the dynamic loader.
 		r.extras = func(ctx context.Context, l *layer) error { return c.addLibraries(ctx, l, "/bin/true") }
 		if name == "kube-proxy" {
 			r.extras = c.addNetfilterTools
@@ -75,7 +75,7 @@ func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause 
 			inputs = append(inputs, filepath.Base(c.debian))
 		}
 		dir, err := c.step(ctx, "image-"+r.name, inputs, func(dir string) error {
-			l := &layer{files: map[string]string{r.path: program(r.step, r.name)}, links: map[string]string{}}
+			l := &layer{files: map[string]string{r.path: binaryPath(r.step, r.name)}, links: map[string]string{}}
 			if r.extras != nil {
 				if err := r.extras(ctx, l); err != nil {
 					return err
@@ -128,15 +128,15 @@ func (c *Cache) addNetfilterTools(ctx context.Context, l *layer) error {
 
 var lddLine = regexp.MustCompile(`(/\S+) \(0x`)
 
-// addLibraries adds the loader and libraries that programs of the Debian root need.
-func (c *Cache) addLibraries(ctx context.Context, l *layer, programs ...string) error {
-	out, err := runTool(c.debianTool(ctx, "/usr/bin/ldd", programs...))
+// addLibraries adds the loader and libraries that binaries of the Debian root need.
+func (c *Cache) addLibraries(ctx context.Context, l *layer, binaries ...string) error {
+	out, err := runTool(c.debianTool(ctx, "/usr/bin/ldd", binaries...))
 	if err != nil {
 		return err
 	}
 	for _, match := range lddLine.FindAllStringSubmatch(out, -1) {
 		source := c.debian + match[1]
-		// An absolute link must not lead to the machine's own library.
+		// An absolute link must not resolve to the machine's own library.
 		if target, err := os.Readlink(source); err == nil && filepath.IsAbs(target) {
 			source = c.debian + target
 		}

@@ -19,36 +19,36 @@ import (
 
 const releaseSite = "https://dl.k8s.io/release"
 
-var kubernetesPrograms = []string{
+var kubernetesBinaries = []string{
 	"kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy",
 }
 
-// Programs returns a folder with kubeadm and the other programs of any
+// Programs returns a directory with kubeadm and the other binaries of any
 // Kubernetes version, fetching them on first use.
 func (c *Cache) Programs(ctx context.Context, version string) (string, error) {
 	dir, err := c.fetchKubernetes(ctx, version)
-	return program(dir, ""), err
+	return binaryPath(dir, ""), err
 }
 
-// fetchKubernetes makes the layer that holds the Kubernetes programs.
+// fetchKubernetes makes the layer that holds the Kubernetes binaries.
 func (c *Cache) fetchKubernetes(ctx context.Context, version string) (string, error) {
 	name := "kubernetes-" + version
-	if folder := os.Getenv("KUBEINIT_LAB_K8S_DIR"); folder != "" {
-		if sub := filepath.Join(folder, version); exists(sub) || version != KubernetesVersion {
-			folder = sub
+	if source := os.Getenv("KUBEINIT_LAB_K8S_DIR"); source != "" {
+		if sub := filepath.Join(source, version); exists(sub) || version != KubernetesVersion {
+			source = sub
 		}
 		var inputs []string
-		for _, p := range kubernetesPrograms {
-			info, err := os.Stat(filepath.Join(folder, p))
+		for _, p := range kubernetesBinaries {
+			info, err := os.Stat(filepath.Join(source, p))
 			if err != nil {
-				return "", fmt.Errorf("KUBEINIT_LAB_K8S_DIR must hold %s: %w", strings.Join(kubernetesPrograms, ", "), err)
+				return "", fmt.Errorf("KUBEINIT_LAB_K8S_DIR must hold %s: %w", strings.Join(kubernetesBinaries, ", "), err)
 			}
 			inputs = append(inputs, fmt.Sprint(p, info.Size(), info.ModTime().UnixNano()))
 		}
-		return c.step(ctx, name, inputs, func(dir string) error { return copyPrograms(folder, dir) })
+		return c.step(ctx, name, inputs, func(dir string) error { return copyBinaries(source, dir) })
 	}
-	// Either source gives the same release, so the source is no part of the key.
-	return c.step(ctx, name, kubernetesPrograms, func(dir string) error {
+	// Either source gives the same release, so the source is not part of the key.
+	return c.step(ctx, name, kubernetesBinaries, func(dir string) error {
 		if _, err := exec.LookPath("micromamba"); err == nil {
 			return fromConda(ctx, version, dir)
 		}
@@ -62,22 +62,22 @@ func fromConda(ctx context.Context, version, dir string) error {
 		"kubernetes-server"+exactly, "kubernetes-node"+exactly, "kubernetes-client"+exactly)); err != nil {
 		return err
 	}
-	return errors.Join(copyPrograms(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
+	return errors.Join(copyBinaries(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
 }
 
-func copyPrograms(from, dir string) error {
-	for _, p := range kubernetesPrograms {
-		if err := copyFile(filepath.Join(from, p), program(dir, p), 0o755); err != nil {
+func copyBinaries(from, dir string) error {
+	for _, p := range kubernetesBinaries {
+		if err := copyFile(filepath.Join(from, p), binaryPath(dir, p), 0o755); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// fromRelease downloads the official programs and checks each against the
+// fromRelease downloads the official binaries and checks each against the
 // checksum published beside it.
 func fromRelease(ctx context.Context, site, version, dir string) error {
-	for _, p := range kubernetesPrograms {
+	for _, p := range kubernetesBinaries {
 		url := fmt.Sprintf("%s/%s/bin/linux/%s/%s", site, version, runtime.GOARCH, p)
 		var published []byte
 		if err := fetch(ctx, url+".sha256", func(body io.Reader) (err error) {
@@ -88,7 +88,7 @@ func fromRelease(ctx context.Context, site, version, dir string) error {
 		}
 		hash := sha256.New()
 		if err := fetch(ctx, url, func(body io.Reader) error {
-			return createFile(program(dir, p), io.TeeReader(body, hash), 0o755)
+			return createFile(binaryPath(dir, p), io.TeeReader(body, hash), 0o755)
 		}); err != nil {
 			return err
 		}

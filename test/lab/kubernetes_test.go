@@ -18,15 +18,15 @@ import (
 func TestFromRelease(t *testing.T) {
 	for _, tc := range []struct{ name, tampered, missing, wantErr string }{
 		{name: "intact"},
-		{name: "tampered program", tampered: "kubelet", wantErr: "kubelet has checksum"},
+		{name: "tampered binary", tampered: "kubelet", wantErr: "kubelet has checksum"},
 		{name: "no checksum", missing: "kubectl.sha256", wantErr: "kubectl.sha256: 404"},
-		{name: "no program", missing: "kube-proxy", wantErr: "kube-proxy: 404"},
+		{name: "no binary", missing: "kube-proxy", wantErr: "kube-proxy: 404"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				dir, file := path.Split(r.URL.Path)
 				name, isChecksum := strings.CutSuffix(file, ".sha256")
-				body := "program " + name
+				body := "binary " + name
 				switch {
 				case dir != "/v1.34.3/bin/linux/"+runtime.GOARCH+"/" || file == tc.missing:
 					w.WriteHeader(http.StatusNotFound)
@@ -47,37 +47,37 @@ func TestFromRelease(t *testing.T) {
 				return
 			}
 			must(t, err)
-			wantPrograms(t, program(dir, ""))
+			wantBinaries(t, binaryPath(dir, ""))
 		})
 	}
 }
 
-func TestProgramsFromFolder(t *testing.T) {
-	folder := t.TempDir()
-	t.Setenv("KUBEINIT_LAB_K8S_DIR", folder)
+func TestProgramsFromDirectory(t *testing.T) {
+	source := t.TempDir()
+	t.Setenv("KUBEINIT_LAB_K8S_DIR", source)
 	c := &Cache{dir: t.TempDir(), logf: t.Logf}
 	if _, err := c.Programs(t.Context(), KubernetesVersion); err == nil || !strings.Contains(err.Error(), "must hold kubeadm") {
-		t.Errorf("empty folder: got %v", err)
+		t.Errorf("empty directory: got %v", err)
 	}
-	for _, p := range kubernetesPrograms {
-		must(t, os.WriteFile(filepath.Join(folder, p), []byte("program "+p), 0o644))
+	for _, p := range kubernetesBinaries {
+		must(t, os.WriteFile(filepath.Join(source, p), []byte("binary "+p), 0o644))
 	}
 	dir, err := c.Programs(t.Context(), KubernetesVersion)
 	must(t, err)
-	wantPrograms(t, dir)
+	wantBinaries(t, dir)
 	if _, err := c.Programs(t.Context(), "v1.33.4"); err == nil {
-		t.Error("the default version's programs were taken for another's")
+		t.Error("the default version's binaries were taken for another's")
 	}
 }
 
-func wantPrograms(t *testing.T, dir string) {
+func wantBinaries(t *testing.T, dir string) {
 	t.Helper()
-	for _, p := range kubernetesPrograms {
+	for _, p := range kubernetesBinaries {
 		content, err := os.ReadFile(filepath.Join(dir, p))
 		must(t, err)
 		info, err := os.Stat(filepath.Join(dir, p))
 		must(t, err)
-		if string(content) != "program "+p || info.Mode()&0o100 == 0 {
+		if string(content) != "binary "+p || info.Mode()&0o100 == 0 {
 			t.Errorf("%s holds %q, with mode %s", p, content, info.Mode())
 		}
 	}

@@ -25,8 +25,8 @@ func (m *Machine) saveJournal() {
 
 var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
 
-// SaveLogs copies every host's journal and pod logs to a new folder, below
-// KUBEINIT_LAB_LOGS or else the cache. It returns their last lines and the folder.
+// SaveLogs copies every host's journal and pod logs to a new directory, below
+// KUBEINIT_LAB_LOGS or else the cache. It returns their last lines and the directory.
 func (s *Set) SaveLogs(name string) (tails, dir string, err error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -142,7 +142,7 @@ func (m *Machine) awaitBoot(ctx context.Context) error {
 			cancel()
 			return errors.New("its init has ended")
 		}
-		// Until the root has been switched, this path leads to the machine's files.
+		// Until the root has been switched, this path reaches the machine's files.
 		root := fmt.Sprintf("/proc/%d/root", pid1.PID)
 		if !exists(root+wire.BinDir+"/"+wire.Shim) || !exists(root+"/run/systemd/private") {
 			return errors.New("systemd has not started")

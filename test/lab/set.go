@@ -113,7 +113,7 @@ func (c *Cache) openSet(ctx context.Context, name string, keep bool, opts []Opti
 	for n := 1; n <= maxHosts; n++ {
 		s.machines = append(s.machines, newMachine(s, n))
 	}
-	if err := install(program(c.shim, "shim"), filepath.Join(s.binDir(), wire.Shim)); err != nil {
+	if err := install(binaryPath(c.shim, "shim"), filepath.Join(s.binDir(), wire.Shim)); err != nil {
 		return nil, err
 	}
 	if c.kubeinit != "" {
@@ -242,7 +242,7 @@ func (c *Cache) Sweep() error {
 	return nil
 }
 
-// destroySet works from the folder alone. It keeps that unless all else has
+// destroySet works from the directory alone. It keeps that unless all else has
 // gone, so that a later run can try again. Mounts need no care: they exist only
 // in the hosts' namespaces.
 func destroySet(dir string) error {

@@ -133,11 +133,11 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 			if !services.Range.Contains(server) || services.Low.contains(server) {
 				continue
 			}
-			cure := "a range of 16 addresses has no low band, so give a larger one"
+			fix := "a range of 16 addresses has no low band, so give a larger one"
 			if services.Low != nil {
-				cure = "the low band is " + services.Low.String()
+				fix = "the low band is " + services.Low.String()
 			}
-			warnings = append(warnings, fmt.Sprintf("the DNS address %s is outside the low band of %s, so another Service may be given it; %s", server, services.Range, cure))
+			warnings = append(warnings, fmt.Sprintf("the DNS address %s is outside the low band of %s, so another Service may be given it; %s", server, services.Range, fix))
 		}
 		for _, pods := range plan.Pods {
 			if pods.Range.Overlaps(services.Range) {
@@ -148,7 +148,7 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 	return warnings
 }
 
-// NodeAddressWarnings names each of a node's addresses that lies in one of the cluster's ranges.
+// NodeAddressWarnings names each of a node's addresses that is in one of the cluster's ranges.
 func (c *ClusterRuntimeConfig) NodeAddressWarnings(addresses []netip.Addr) (warnings []string) {
 	for _, of := range [][2]string{{"pod", c.Cluster.Networking.PodSubnet}, {"service", c.Cluster.Networking.ServiceSubnet}} {
 		subnets, _ := ParseSubnets(of[1])

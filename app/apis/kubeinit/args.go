@@ -34,7 +34,7 @@ func Flags(defaults map[string]string, extra []v1beta4.Arg) []string {
 	return flags
 }
 
-// ParseFlags is the inverse of Flags. It passes over words that are not of the form --name=value.
+// ParseFlags is the inverse of Flags. It skips words that are not of the form --name=value.
 func ParseFlags(words []string) []v1beta4.Arg {
 	var args []v1beta4.Arg
 	for _, word := range words {

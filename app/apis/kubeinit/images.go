@@ -7,9 +7,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// KubernetesImage returns the image of one of Kubernetes' own programs, such as kube-proxy.
-func (c *ClusterRuntimeConfig) KubernetesImage(program string) string {
-	return c.Cluster.ImageRepository + "/" + program + ":" + c.Release().ImageTag()
+// KubernetesImage returns the image of one of Kubernetes' own components, such as kube-proxy.
+func (c *ClusterRuntimeConfig) KubernetesImage(component string) string {
+	return c.Cluster.ImageRepository + "/" + component + ":" + c.Release().ImageTag()
 }
 
 // EtcdTag returns the tag of the local etcd's image.
@@ -22,7 +22,7 @@ func (c *ClusterRuntimeConfig) EtcdImage() string {
 	return cmp.Or(c.Cluster.Etcd.Local.ImageRepository, c.Cluster.ImageRepository) + "/etcd:" + c.EtcdTag()
 }
 
-// CoreDNSImage returns CoreDNS's image. Only the default registry keeps it in a folder of its own.
+// CoreDNSImage returns CoreDNS's image. Only the default registry keeps it in a directory of its own.
 func (c *ClusterRuntimeConfig) CoreDNSImage() string {
 	repository := cmp.Or(c.Cluster.DNS.ImageRepository, c.Cluster.ImageRepository)
 	if repository == v1beta4.DefaultImageRepository {

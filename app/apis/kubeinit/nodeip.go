@@ -34,7 +34,7 @@ func ParseNodeIPs(text string) ([]netip.Addr, error) {
 // NodeIPs returns the addresses that the kubelet is given, which may be none.
 func (c *ClusterRuntimeConfig) NodeIPs() ([]netip.Addr, error) {
 	text, _ := ArgValue(c.Node.KubeletExtraArgs, NodeIPFlag)
-	// Templates leave one family's half empty, which the kubelet passes over.
+	// Templates leave one family's half empty, which the kubelet skips.
 	if text = strings.Trim(text, ", \n"); text != "" {
 		return ParseNodeIPs(text)
 	}

@@ -6,7 +6,7 @@ import "path"
 const (
 	KubernetesDir = "/etc/kubernetes"
 	ManifestsDir  = KubernetesDir + "/manifests"
-	// TmpDir holds what an upgrade or a recovery has set aside.
+	// TmpDir holds what an upgrade or a recovery has moved out of the way.
 	TmpDir = KubernetesDir + "/tmp"
 
 	AdminKubeconfig             = KubernetesDir + "/admin.conf"
@@ -22,7 +22,7 @@ const (
 	KubeletFlagsFile    = KubeletDir + "/kubeadm-flags.env"
 )
 
-// The static pods of a control plane, by the names of their manifests, containers and programs.
+// The static pods of a control plane, by the names of their manifests, containers and binaries.
 const (
 	Etcd              = "etcd"
 	APIServer         = "kube-apiserver"
@@ -36,7 +36,7 @@ func StaticPods() []string { return []string{Etcd, APIServer, ControllerManager,
 // ManifestPath returns the manifest of a static pod.
 func ManifestPath(component string) string { return path.Join(ManifestsDir, component+".yaml") }
 
-// CertPath returns a file in the certificates folder, such as etcd/ca.crt.
+// CertPath returns a file in the certificates directory, such as etcd/ca.crt.
 func (c *ClusterRuntimeConfig) CertPath(name string) string {
 	return path.Join(c.Cluster.CertificatesDir, name)
 }

@@ -48,7 +48,7 @@ func (f Fault) check(op Op, subject string) error {
 	return f(op, subject)
 }
 
-// File is a file or a folder of a Disk.
+// File is a file or a directory of a Disk.
 type File struct {
 	Data     string
 	Mode     fs.FileMode
@@ -87,14 +87,14 @@ func (d *Disk) Text(name string) string {
 	return d.files[name].Data
 }
 
-// Snapshot returns every file and folder by its path.
+// Snapshot returns every file and directory by its path.
 func (d *Disk) Snapshot() map[string]File {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return maps.Clone(d.files)
 }
 
-// Mount makes a folder a mount point. What it holds goes with it when it is unmounted.
+// Mount makes a directory a mount point. What it holds goes with it when it is unmounted.
 func (d *Disk) Mount(dir string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -294,7 +294,7 @@ func (d *Disk) Mounts(under string) ([]string, error) {
 	return slices.DeleteFunc(slices.Clone(d.mounts), func(mount string) bool { return mount != under && !below(mount, under) }), nil
 }
 
-// Unmount fails while something else is mounted below the folder.
+// Unmount fails while something else is mounted below the directory.
 func (d *Disk) Unmount(dir string, _ []string) error {
 	return d.do(Unmount, dir, func(dir string, _ File, _ bool) error {
 		if slices.ContainsFunc(d.mounts, func(mount string) bool { return below(mount, dir) }) {

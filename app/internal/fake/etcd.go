@@ -33,7 +33,7 @@ type Etcd struct {
 	lastID  uint64
 }
 
-// Dial is an etcd.Dialer that leads to e from anywhere.
+// Dial is an etcd.Dialer that reaches e from anywhere.
 func (e *Etcd) Dial([]string, *tls.Config, time.Duration) etcd.Membership { return e }
 
 // AddVoter adds a started voter at an IPv4 address.

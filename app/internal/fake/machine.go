@@ -19,7 +19,7 @@ type Machine struct {
 	Cores           int
 	Root            bool
 	Env             []string
-	MissingPrograms []string
+	MissingBinaries []string
 	// Kubelet is the kubelet's version, or "" if it is not installed.
 	Kubelet string
 	// Fail is given each health URL, as a Read.
@@ -71,7 +71,7 @@ func (m *Machine) Privileged() bool { return m.Root }
 func (m *Machine) Environ() []string { return m.Env }
 
 // HasProgram implements host.Machine.
-func (m *Machine) HasProgram(name string) bool { return !slices.Contains(m.MissingPrograms, name) }
+func (m *Machine) HasProgram(name string) bool { return !slices.Contains(m.MissingBinaries, name) }
 
 // KubeletVersion implements host.Machine.
 func (m *Machine) KubeletVersion(context.Context) (string, error) {

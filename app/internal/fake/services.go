@@ -12,7 +12,7 @@ import (
 type Services struct {
 	// Fail is given units: Status is a Read, Restart a Write and Stop a Remove.
 	Fail Fault
-	// OnRestart, if set, plays the program that has just been started.
+	// OnRestart, if set, plays the service that has just been started.
 	OnRestart func(unit string)
 
 	mu       sync.Mutex

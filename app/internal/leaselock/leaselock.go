@@ -1,4 +1,4 @@
-// Package leaselock lets nodes do something one at a time, through a Lease that runs out if its holder dies.
+// Package leaselock lets nodes do something one at a time, through a Lease that expires if its holder dies.
 package leaselock
 
 import (
@@ -24,18 +24,18 @@ const (
 	longestQueue  = 30 * time.Minute
 )
 
-// ErrLost means that the Lease ran out while its holder was at work.
+// ErrLost means that the Lease expired while its holder was at work.
 var ErrLost = errors.New("this node's Lease expired and another node acquired it; re-run the same command")
 
 // Lock is one node's claim on a Lease in kube-system.
 type Lock struct {
 	Lease, Node string
-	// Purpose completes "waiting for the Lease to ...", and Activity "the holder is ...".
+	// Purpose completes "the Lease that lets this node ...", and Activity "the holder is ...".
 	Purpose, Activity string
 	Duration          time.Duration
 	// Annotations tell the next holder what this one was doing.
 	Annotations map[string]string
-	// Inherit, if set, is given those of a Lease that has run out, before that is taken.
+	// Inherit, if set, is given those of a Lease that has expired, before it is acquired.
 	Inherit func(ctx context.Context, annotations map[string]string) error
 }
 
@@ -54,9 +54,9 @@ func (t Lock) stamp(lease *coordinationv1.Lease) {
 	}
 }
 
-// Run runs work while this node holds the Lease. If work fails, the Lease is left to run out.
+// Run runs work while this node holds the Lease. If work fails, the Lease is left to expire.
 func (t Lock) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work func(context.Context) error) error {
-	if err := h.Wait(ctx, "the Lease to "+t.Purpose, longestQueue, t.acquire(cluster)); err != nil {
+	if err := h.Wait(ctx, "the Lease that lets this node "+t.Purpose, longestQueue, t.acquire(cluster)); err != nil {
 		return err
 	}
 	holding, release := context.WithCancelCause(ctx)

@@ -48,15 +48,15 @@ func claim(node string) Lock {
 	return Lock{Lease: "work", Node: node, Purpose: "work", Activity: "working", Duration: leaseDuration}
 }
 
-func (c *contest) run(turn Lock, work func(context.Context) error) error {
-	return turn.Run(c.t.Context(), fake.NewHost().Host, c.cluster, work)
+func (c *contest) run(lock Lock, work func(context.Context) error) error {
+	return lock.Run(c.t.Context(), fake.NewHost().Host, c.cluster, work)
 }
 
 // waited returns how long a node waits for the Lease.
-func (c *contest) waited(turn Lock) (waited time.Duration) {
+func (c *contest) waited(lock Lock) (waited time.Duration) {
 	c.t.Helper()
 	start := time.Now()
-	expect.NoError(c.t, c.run(turn, func(context.Context) error {
+	expect.NoError(c.t, c.run(lock, func(context.Context) error {
 		waited = time.Since(start)
 		return nil
 	}))
@@ -64,9 +64,9 @@ func (c *contest) waited(turn Lock) (waited time.Duration) {
 }
 
 // abandon leaves the Lease as a holder that has failed does.
-func (c *contest) abandon(turn Lock) {
+func (c *contest) abandon(lock Lock) {
 	c.t.Helper()
-	expect.Error(c.t, c.run(turn, func(context.Context) error { return errInjected }), errInjected.Error())
+	expect.Error(c.t, c.run(lock, func(context.Context) error { return errInjected }), errInjected.Error())
 }
 
 func (c *contest) holder() string {

@@ -110,7 +110,7 @@ func Meaning(pod *corev1.Pod) string {
 	return string(data)
 }
 
-// EtcdDataDir returns the host folder in which an etcd manifest keeps its data, or "". pod may be nil.
+// EtcdDataDir returns the host directory in which an etcd manifest keeps its data, or "". pod may be nil.
 func EtcdDataDir(pod *corev1.Pod) string {
 	if pod == nil {
 		return ""

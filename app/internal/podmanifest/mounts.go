@@ -73,13 +73,13 @@ func mountOf(pod *corev1.Pod, file string) (found *corev1.VolumeMount, below str
 	return found, below
 }
 
-// IsMounted reports whether a path in a pod lies in one of its mounts.
+// IsMounted reports whether a path in a pod is in one of its mounts.
 func IsMounted(pod *corev1.Pod, file string) bool {
 	mount, _ := mountOf(pod, file)
 	return mount != nil
 }
 
-// HostPath returns where a path in a pod lies on the host, or "" if it comes from no hostPath volume.
+// HostPath returns where a path in a pod is on the host, or "" if it comes from no hostPath volume.
 func HostPath(pod *corev1.Pod, file string) string {
 	mount, below := mountOf(pod, file)
 	for _, volume := range pod.Spec.Volumes {

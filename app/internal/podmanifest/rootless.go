@@ -71,7 +71,7 @@ func dropCapabilities(container *corev1.Container) {
 	security := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
 	capabilities := &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
 	if container.Name == kubeinit.APIServer {
-		// The program has this as a file capability, for a port such as 443, and cannot start without it.
+		// The binary has this as a file capability, for a port such as 443, and cannot start without it.
 		capabilities.Add = []corev1.Capability{"NET_BIND_SERVICE"}
 	} else {
 		security.AllowPrivilegeEscalation = cmp.Or(security.AllowPrivilegeEscalation, new(false))
@@ -80,7 +80,7 @@ func dropCapabilities(container *corev1.Container) {
 	container.SecurityContext = security
 }
 
-// handOver passes over a file that is absent, as the key of an external CA is. A read-only file stays so.
+// handOver skips a file that is absent, as the key of an external CA is. A read-only file stays so.
 func handOver(ctx context.Context, h *host.Host, path string, access host.Access) error {
 	present, err := h.Files.Access(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -94,7 +94,7 @@ func handOver(ctx context.Context, h *host.Host, path string, access host.Access
 }
 
 // HandOverTree leaves a directory that is already the user's unread: the user could plant links in it.
-// The directory itself changes hands last, so that an interrupted run goes on.
+// The directory itself changes hands last, so that an interrupted run resumes.
 func HandOverTree(ctx context.Context, h *host.Host, root string, owner host.Access) error {
 	present, err := h.Files.Access(root)
 	if err != nil || present.UID == owner.UID {

@@ -90,7 +90,7 @@ func (r Replacer) awaitKubeletCaches(ctx context.Context) error {
 	})
 }
 
-// tryKubeProxy has this node's pod, if it has one, made anew.
+// tryKubeProxy has this node's pod, if it has one, recreated.
 func (r Replacer) tryKubeProxy(ctx context.Context) error {
 	cfg := *r.Config
 	var err error

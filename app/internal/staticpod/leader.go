@@ -18,7 +18,7 @@ const steadyLead = 10 * time.Second
 
 // awaitSteadyLeader waits until some controller manager has led for a while, with this node's still
 // healthy. A controller manager reads most of its settings only once it leads. Where another node
-// leads, the fault shows on the last control plane to be changed, which then keeps the settings that work.
+// leads, the error shows on the last control plane to be changed, which then keeps the settings that work.
 func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 	const component = kubeinit.ControllerManager
 	manifest, err := podmanifest.Read(r.Host, component)

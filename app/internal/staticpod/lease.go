@@ -24,12 +24,12 @@ const (
 	restartLease = "kubeinit-restart"
 	// restartLeaseDuration outlasts a restart during which its holder cannot reach any API server.
 	restartLeaseDuration = time.Minute
-	// quorumPatience lets a member that has just been restarted elsewhere come back.
-	quorumPatience = 20 * time.Second
+	// quorumTimeout lets a member that has just been restarted elsewhere come back.
+	quorumTimeout = 20 * time.Second
 )
 
-// inTurn restarts a pod while no other control plane does. One that is down already need not wait.
-func (r Replacer) inTurn(ctx context.Context, component string, restart func() error) error {
+// withLease restarts a pod while no other control plane does. One that is down already need not wait.
+func (r Replacer) withLease(ctx context.Context, component string, restart func() error) error {
 	container, err := r.watch().Running(ctx, component)
 	// A damaged manifest runs nothing. Any other error leaves open whether the pod is up.
 	if _, damaged := podmanifest.Read(r.Host, component); err != nil && damaged == nil {
@@ -40,10 +40,10 @@ func (r Replacer) inTurn(ctx context.Context, component string, restart func() e
 	}
 	var began bool
 	var outcome error
-	// The restart does not end with the turn: a rollback must not be cut short.
-	err = r.turn(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
+	// The restart continues if the Lease is lost: a rollback must not be cut short.
+	err = r.restartLock(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
 		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
-			return nil //nolint:nilerr // Nothing was restarted, so the turn is given up.
+			return nil //nolint:nilerr // Nothing was restarted, so the Lease is released.
 		}
 		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*rolledBack)) {
 			return outcome
@@ -51,13 +51,13 @@ func (r Replacer) inTurn(ctx context.Context, component string, restart func() e
 		return nil
 	})
 	if began {
-		// A Lease that could not be given up runs out.
+		// A Lease that could not be released expires.
 		return outcome
 	}
 	return err
 }
 
-func (r Replacer) turn(component string) leaselock.Lock {
+func (r Replacer) restartLock(component string) leaselock.Lock {
 	return leaselock.Lock{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
 }
 
@@ -72,7 +72,7 @@ func (r Replacer) awaitOthers(ctx context.Context, component string) error {
 	return nil
 }
 
-// awaitAPIServers passes over a host that is silent: no change has done that, and it may be gone for good.
+// awaitAPIServers skips a host that is silent: no change has done that, and it may be permanently gone.
 func (r Replacer) awaitAPIServers(ctx context.Context) error {
 	pods, err := kube.List[corev1.Pod](ctx, r.Cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + kubeinit.APIServer})
 	if err != nil {
@@ -102,7 +102,7 @@ func (r Replacer) awaitQuorum(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.Host.Wait(ctx, "the other etcd members", quorumPatience, func(ctx context.Context) error {
+	return r.Host.Wait(ctx, "the other etcd members", quorumTimeout, func(ctx context.Context) error {
 		return etcd.CheckQuorumDuringRestart(ctx, membership, local.PeerURL)
 	})
 }

@@ -23,7 +23,7 @@ func (r Replacer) Pod(ctx context.Context, component string, change Change) erro
 	before, _ := r.Host.Read(manifest)
 	apply := func(ctx context.Context) error { return change(ctx, r.Host) }
 	if after, _ := plan.Read(manifest); !bytes.Equal(before, after) {
-		return r.inTurn(ctx, component, func() error { return r.attempt(ctx, r.pod(component), apply) })
+		return r.withLease(ctx, component, func() error { return r.attempt(ctx, r.pod(component), apply) })
 	}
 	if err := apply(ctx); err != nil {
 		return err
@@ -37,14 +37,14 @@ func (r Replacer) Refresh(ctx context.Context, component string) error {
 	if file == "" {
 		return err
 	}
-	return r.inTurn(ctx, component, func() error {
+	return r.withLease(ctx, component, func() error {
 		event.Emit(ctx, event.Event{Kind: event.Acted, Text: "restart " + component, Reason: file + " has changed since it started"})
 		// With the saved file, the next run finishes a restart that is interrupted while the pod is down.
 		s := r.pod(component)
 		if err := r.save(ctx, s); err != nil {
 			return err
 		}
-		return r.conclude(ctx, s, r.startPod(ctx, component))
+		return r.finishOrRollBack(ctx, s, r.startPod(ctx, component))
 	})
 }
 
@@ -65,7 +65,7 @@ func (r Replacer) HasWork(ctx context.Context) bool {
 	})
 }
 
-// RefreshAll is Refresh for each static pod in turn.
+// RefreshAll is Refresh for each static pod, one at a time.
 func (r Replacer) RefreshAll(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		if err := r.Refresh(ctx, component); err != nil {
@@ -75,7 +75,7 @@ func (r Replacer) RefreshAll(ctx context.Context) error {
 	return nil
 }
 
-// StopOutdated stops, without taking turns or waiting, each static pod whose files have changed. It is for a cluster that is down.
+// StopOutdated stops, without acquiring the Lease or waiting, each static pod whose files have changed. It is for a cluster that is down.
 func (r Replacer) StopOutdated(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		file, err := r.outdatedBy(ctx, component)
@@ -137,7 +137,7 @@ func (r Replacer) heldFiles(component string) []string {
 	return slices.DeleteFunc(podmanifest.HeldFiles(manifest), func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
 }
 
-// newest passes over a file from the future, which no restart would catch up with.
+// newest skips a file from the future, which no restart would catch up with.
 func (r Replacer) newest(paths []string) (newest string, at time.Time) {
 	for _, path := range paths {
 		if modified, _ := r.Host.Files.ModTime(path); modified.After(at) && !modified.After(time.Now()) {

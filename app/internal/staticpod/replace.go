@@ -28,7 +28,7 @@ const savedVersion = 1
 type Replacer struct {
 	Host   *host.Host
 	Config *kubeinit.ClusterRuntimeConfig
-	// Cluster holds the Lease on which control planes take turns. It is nil where the cluster is down.
+	// Cluster holds the Lease that a control plane acquires before a restart. It is nil where the cluster is down.
 	Cluster *kube.Cluster
 	Dial    etcdutil.Dialer
 	// Timeout bounds the wait for one component.
@@ -83,7 +83,7 @@ func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Co
 		return err
 	}
 	event.Act(ctx, "restart %s", s.name)
-	return r.conclude(ctx, s, s.start(ctx))
+	return r.finishOrRollBack(ctx, s, s.start(ctx))
 }
 
 func (r Replacer) save(ctx context.Context, s subject) error {
@@ -101,8 +101,8 @@ func (r Replacer) save(ctx context.Context, s subject) error {
 	return r.Host.Files.WriteFile(savedPath(s.name), data, 0o600)
 }
 
-// conclude keeps the present settings, or after a failure puts the saved ones back.
-func (r Replacer) conclude(ctx context.Context, s subject, failure error) error {
+// finishOrRollBack keeps the present settings, or after a failure puts the saved ones back.
+func (r Replacer) finishOrRollBack(ctx context.Context, s subject, failure error) error {
 	// After an interruption nothing is known of the change, unless the component has already failed.
 	if ctx.Err() != nil && !errors.As(failure, new(*health.Failure)) {
 		return context.Cause(ctx)
@@ -152,7 +152,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	return true, err
 }
 
-// Settle concludes the changes that an interrupted run left in the air. It needs the cluster only
+// Settle finishes or rolls back the changes that an interrupted run left unfinished. It needs the cluster only
 // for kube-proxy, which comes last. A change that it has to undo draws a warning.
 func (r Replacer) Settle(ctx context.Context) error {
 	subjects := []subject{r.kubelet()}
@@ -167,7 +167,7 @@ func (r Replacer) Settle(ctx context.Context) error {
 			continue
 		}
 		event.Act(ctx, "finish the interrupted change to %s", s.name)
-		err := r.conclude(ctx, s, r.resume(ctx, s))
+		err := r.finishOrRollBack(ctx, s, r.resume(ctx, s))
 		// The command that follows may be the one that fixes the component.
 		if ctx.Err() == nil && (errors.As(err, new(*rolledBack)) || errors.As(err, new(*nothingToRollBack))) {
 			event.Warn(ctx, "%v", err)
@@ -176,10 +176,10 @@ func (r Replacer) Settle(ctx context.Context) error {
 		}
 	}
 	if r.Cluster != nil && r.Config.IsControlPlane() {
-		// A turn that a killed run has held runs out by itself, if this fails.
+		// A Lease that a killed run held expires by itself, if this fails.
 		asked, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		_ = r.turn("").End(event.Silent(asked), r.Cluster)
+		_ = r.restartLock("").End(event.Silent(asked), r.Cluster)
 	}
 	return nil
 }

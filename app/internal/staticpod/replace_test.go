@@ -117,7 +117,7 @@ func TestAnInterruptionDoesNotCutARollbackShort(t *testing.T) {
 		expect.NoError(t, manifest(kubeinit.Scheduler, "broken")(t.Context(), b.Host.Host))
 		ctx, interrupt := context.WithCancel(t.Context())
 		interrupt()
-		expect.Error(t, b.Replacer.conclude(ctx, s, &health.Failure{Component: kubeinit.Scheduler}), "cannot start")
+		expect.Error(t, b.Replacer.finishOrRollBack(ctx, s, &health.Failure{Component: kubeinit.Scheduler}), "cannot start")
 		expect.Contains(t, b.state(), "first ")
 	})
 }

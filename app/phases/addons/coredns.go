@@ -65,7 +65,7 @@ func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
 // whatever operators and autoscalers have changed in its Deployment, except for the image and what patches set.
 //
 // started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
-// rules at most once a second, and would spend a turn on their endpoints before those are ready.
+// rules at most once a second, and would spend one update on their endpoints before those are ready.
 func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set, started func(context.Context) error) error {
 	installed, err := cluster.Get(ctx, &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)})
 	if err != nil && !errors.Is(err, event.ErrUnknown) {
@@ -99,7 +99,7 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	return cluster.Ensure(ctx, dnsService(cfg))
 }
 
-// ensureKeepingEdits leaves an existing Corefile alone, and keeps the rules that were added to the role for further plugins.
+// ensureKeepingEdits leaves an existing Corefile alone, and keeps the rules that were added to the role for additional plugins.
 func ensureKeepingEdits(ctx context.Context, cluster *kube.Cluster, object kube.Object) error {
 	live := object.DeepCopyObject().(kube.Object)
 	found, err := cluster.Get(ctx, live)

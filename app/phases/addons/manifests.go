@@ -28,8 +28,8 @@ const (
 	namespaceKind  = "Namespace"
 	definitionKind = "CustomResourceDefinition.apiextensions.k8s.io"
 	apiServiceKind = "APIService.apiregistration.k8s.io"
-	// accountPatience is how long a new namespace may take to get its default service account.
-	accountPatience = 30 * time.Second
+	// accountTimeout is how long a new namespace may take to get its default service account.
+	accountTimeout = 30 * time.Second
 )
 
 // Bundle is the user's own manifests, in the order in which they are applied. The zero value is empty.
@@ -54,7 +54,7 @@ func NewBundle(manifests []kube.Manifest) (Bundle, error) {
 		}
 	}
 	slices.SortStableFunc(b.manifests, func(x, y kube.Manifest) int { return b.rank(x) - b.rank(y) })
-	return b, b.faults(checkFields)
+	return b, b.checkEach(checkFields)
 }
 
 // IsEmpty reports whether the bundle holds nothing.
@@ -93,14 +93,14 @@ func (b Bundle) rank(m kube.Manifest) int {
 	return 3
 }
 
-func (b Bundle) faults(check func(kube.Manifest) error) error {
-	var faults []error
+func (b Bundle) checkEach(check func(kube.Manifest) error) error {
+	var errs []error
 	for _, m := range b.manifests {
 		if err := check(m); err != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", m, err))
+			errs = append(errs, fmt.Errorf("%s: %w", m, err))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // checkFields holds an object of a built-in kind to its type.
@@ -126,7 +126,7 @@ func checkFields(m kube.Manifest) error {
 // CheckForNewCluster reports the kinds and namespaces that neither a new cluster of this release nor the bundle has.
 func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 	namespaces := append([]string{"", metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}, b.namespaces...)
-	return b.faults(func(m kube.Manifest) error {
+	return b.checkEach(func(m kube.Manifest) error {
 		_, defined := b.defined[m.GroupVersionKind()]
 		typed, unknown := scheme.Scheme.New(m.GroupVersionKind())
 		extension := (kindOf(m) == definitionKind || kindOf(m) == apiServiceKind) && m.GroupVersionKind().Version == "v1"
@@ -166,8 +166,8 @@ func (b Bundle) Apply(ctx context.Context, cluster *kube.Cluster) error {
 		return err
 	}
 	var objects []*unstructured.Unstructured
-	err = b.faults(func(m kube.Manifest) error {
-		// Another world may apply the same bundle.
+	err = b.checkEach(func(m kube.Manifest) error {
+		// A dry run and a real run may apply the same bundle.
 		m.Unstructured = m.DeepCopy()
 		objects = append(objects, m.Unstructured)
 		if err := b.rehearse(ctx, cluster, m); !errors.Is(err, event.ErrUnknown) {
@@ -181,7 +181,7 @@ func (b Bundle) Apply(ctx context.Context, cluster *kube.Cluster) error {
 	for _, object := range objects {
 		err := cluster.Apply(ctx, object)
 		if lacksAccount(err) {
-			err = await.Until(ctx, "a service account", accountPatience, func(ctx context.Context) error {
+			err = await.Until(ctx, "a service account", accountTimeout, func(ctx context.Context) error {
 				if err := cluster.Apply(ctx, object); !lacksAccount(err) {
 					return await.Stop(err)
 				}

@@ -1,4 +1,4 @@
-// Package agent installs `kubeinit agent`, and is that program: a load balancer for one node, and
+// Package agent installs `kubeinit agent`, and implements it: a load balancer for one node, and
 // on control planes the approver of kubelets' serving certificates. docs/agent.md describes its files.
 package agent
 

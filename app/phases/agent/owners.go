@@ -131,7 +131,7 @@ func (o *owners) objection(node, name string) string {
 	other := slices.IndexFunc(o.nodes[name], func(claimant string) bool { return claimant != node })
 	label := strings.ReplaceAll(name, ":", "_")
 	vouched := o.controlPlanes[node] || o.vouched[node+"/"+label]
-	cure := fmt.Sprintf("; if it belongs to this node, run `kubectl label node %s %s%s=`", node, vouchPrefix, label)
+	fix := fmt.Sprintf("; if it belongs to this node, run `kubectl label node %s %s%s=`", node, vouchPrefix, label)
 	switch {
 	case !address.IsValid() && len(validation.IsDNS1123Subdomain(name)) > 0, name == "localhost", address.IsValid() && !address.IsGlobalUnicast():
 		return "cannot be one host's"
@@ -141,9 +141,9 @@ func (o *owners) objection(node, name string) string {
 	case o.isService(name) && (name != node || parent != ""):
 		return "belongs to a Service"
 	case o.external[name] && !vouched:
-		return "belongs to a Service" + cure
+		return "belongs to a Service" + fix
 	case other >= 0 && !vouched:
-		return "is also claimed by the node " + o.nodes[name][other] + cure
+		return "is also claimed by the node " + o.nodes[name][other] + fix
 	case !slices.Contains(o.nodes[name], node):
 		return "is not among the Node's addresses"
 	}

@@ -36,7 +36,7 @@ type pool struct {
 
 type server struct {
 	address string
-	// lastResort marks the cluster's endpoint, which may itself lead to a server that has failed.
+	// lastResort marks the cluster's endpoint, which may itself reach a server that has failed.
 	lastResort bool
 	stop       context.CancelFunc
 

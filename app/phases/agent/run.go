@@ -35,7 +35,7 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// agent is the running program.
+// agent is the running process.
 type agent struct {
 	host *host.Host
 	log  *log.Logger
@@ -91,7 +91,7 @@ func (a *agent) configure(ctx context.Context) (Config, error) {
 	if err := a.loadCredentials(config); err != nil {
 		return config, err
 	}
-	// A damaged list is learnt anew through the endpoint, if there is one.
+	// A damaged list is learnt again through the endpoint, if there is one.
 	servers, err := Servers(a.host)
 	if err != nil && config.Endpoint == "" {
 		return config, err

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Await waits until the node's load balancer, if it has one, leads to an API server.
+// Await waits until the node's load balancer, if it has one, reaches an API server.
 func Await(ctx context.Context, h *host.Host, timeout time.Duration) error {
 	if config, err := ReadConfig(h); !config.LocalLoadBalancer {
 		return err

@@ -38,7 +38,7 @@ type Options struct {
 	Path string
 	// Recipients, if there are any, are the only ones who can read it.
 	Recipients []age.Recipient
-	// PatchesDir is this node's folder of patches, or "".
+	// PatchesDir is this node's directory of patches, or "".
 	PatchesDir string
 	// Environ holds the proxy settings of its components.
 	Environ []string
@@ -126,16 +126,16 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 
 // checkLeftOut says what a restore would lack. Without its encryption keys, a backup is of no use.
 func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) error {
-	const cure = "put that in the configuration or a patch, with `kubeinit apply`"
+	const fix = "put that in the configuration or a patch, with `kubeinit apply`"
 	for _, pod := range pods {
 		running, _ := podmanifest.Read(h, pod.Name)
 		if file := podmanifest.Flag(running, kubeinit.EncryptionFlag); file != "" && !slices.Contains(podmanifest.NamedFiles(pod), v1beta4.Arg{Name: kubeinit.EncryptionFlag, Value: podmanifest.HostPath(running, file)}) {
-			return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", kubeinit.EncryptionFlag, cure)
+			return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", kubeinit.EncryptionFlag, fix)
 		}
 		for _, arg := range podmanifest.Args(running) {
 			// Another release has other defaults, and a restore makes a cluster of its own.
 			if podmanifest.Image(running) == podmanifest.Image(pod) && !strings.HasPrefix(arg.Name, "initial-cluster") && !slices.Contains(podmanifest.Args(pod), arg) {
-				event.Warn(ctx, "%s's --%s is not as the stored configuration has it, and a restore would lose it; %s", pod.Name, arg.Name, cure)
+				event.Warn(ctx, "%s's --%s is not as the stored configuration has it, and a restore would lose it; %s", pod.Name, arg.Name, fix)
 			}
 		}
 		for _, file := range podmanifest.NamedFiles(pod) {
@@ -201,7 +201,7 @@ func pathsToSave(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev
 
 const namePrefix = "kubeinit-backup-"
 
-// NameIn returns a path in a folder for a backup made now.
+// NameIn returns a path in a directory for a backup made now.
 func NameIn(h *host.Host, dir, node string, encrypted bool) string {
 	name := namePrefix + node + "-" + h.Timestamp() + ".tar.gz"
 	if encrypted {

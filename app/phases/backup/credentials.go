@@ -26,7 +26,7 @@ func AlignCredentials(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRu
 		if err != nil {
 			return err
 		}
-		// What is damaged, or of none of these CAs, is issued anew from the configuration later.
+		// What is damaged, or of none of these CAs, is reissued from the configuration later.
 		trusted, _ := certutil.ParseCertsPEM(ca.PEM)
 		bySigner, _ := leaf.SignedBy(h, cfg, ca.Cert)
 		byAny := slices.ContainsFunc(trusted, func(other *x509.Certificate) bool {

@@ -113,7 +113,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 }
 
 // RestoreData makes the snapshot the data of a cluster whose one member is this node. Data that was
-// there is moved aside once the new is whole. restore is nil in a plan.
+// there is moved to another directory once the new data is complete. restore is nil in a plan.
 func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, source Source, restore etcdutil.Restorer) error {
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
@@ -156,11 +156,11 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		return fmt.Errorf("restore etcd's data: %w", err)
 	}
 	if h.Exists(member) {
-		aside := path.Join(dataDir, "replaced-member-"+h.Timestamp())
-		if err := h.Files.Rename(member, aside); err != nil {
+		movedTo := path.Join(dataDir, "replaced-member-"+h.Timestamp())
+		if err := h.Files.Rename(member, movedTo); err != nil {
 			return err
 		}
-		event.Act(ctx, "move etcd's current data to %s", aside)
+		event.Act(ctx, "move etcd's current data to %s", movedTo)
 	}
 	if err := h.Files.Rename(path.Join(restoration.Dir, "member"), member); err != nil {
 		return err
@@ -191,7 +191,7 @@ func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kube
 			return err
 		}
 	}
-	// With an external etcd the others may be alive, and are no danger.
+	// With an external etcd the others may be alive, and are not a danger.
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
 	}

@@ -15,7 +15,7 @@ type SharedFile struct {
 	Optional bool
 }
 
-// Shared lists the files that a further control plane cannot make for itself, each key before its certificate.
+// Shared lists the files that an additional control plane cannot make for itself, each key before its certificate.
 func Shared(cfg *kubeinit.ClusterRuntimeConfig) []SharedFile {
 	files := []SharedFile{{Key: "sa.key", Path: cfg.CertPath("sa.key")}, {Key: "sa.pub", Path: cfg.CertPath("sa.pub"), Optional: true}}
 	for _, c := range Table() {

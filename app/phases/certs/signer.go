@@ -24,8 +24,8 @@ import (
 const MinSignedLifetime = 10 * time.Minute
 
 const (
-	// signerPatience outlasts the election of a controller manager that has just been restarted.
-	signerPatience = time.Minute
+	// signerTimeout outlasts the election of a controller manager that has just been restarted.
+	signerTimeout = time.Minute
 )
 
 // Order describes a client certificate for the cluster's own signer to issue.
@@ -115,7 +115,7 @@ func (o Order) approveAndAwait(ctx context.Context, h *host.Host, cluster *kube.
 	if err != nil {
 		return nil, err
 	}
-	err = h.Wait(ctx, "the cluster to sign the certificate", signerPatience, func(ctx context.Context) error {
+	err = h.Wait(ctx, "the cluster to sign the certificate", signerTimeout, func(ctx context.Context) error {
 		if _, err := cluster.Get(ctx, request); err != nil || len(request.Status.Certificate) > 0 {
 			return await.Stop(err)
 		}

@@ -20,7 +20,7 @@ const KubeletClientUser = "kube-apiserver-kubelet-client"
 type Cert struct {
 	// Name is that of its phase, such as etcd-peer.
 	Name string
-	// File is the path of its pair in the certificates folder, without .crt or .key.
+	// File is the path of its pair in the certificates directory, without .crt or .key.
 	File string
 	// Issuer is the Name of its CA, and empty for a CA.
 	Issuer string

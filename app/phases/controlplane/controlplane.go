@@ -95,7 +95,7 @@ func probeHost(address string) string {
 	return address
 }
 
-// trustMounts are the cluster's certificates, and the host's CAs with the folders that their links point into.
+// trustMounts are the cluster's certificates, and the host's CAs with the directories that their links point into.
 func trustMounts(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) []v1beta4.HostPathMount {
 	mounts := []v1beta4.HostPathMount{readOnlyDir("k8s-certs", cfg.Cluster.CertificatesDir), readOnlyDir("ca-certs", "/etc/ssl/certs")}
 	for _, dir := range []string{"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates"} {
@@ -114,7 +114,7 @@ func kubeconfigMount(path string) v1beta4.HostPathMount {
 	return podmanifest.Mount("kubeconfig", path, corev1.HostPathFileOrCreate, true)
 }
 
-// externalEtcdMounts adds the folders of the external etcd's client files that no mount holds yet.
+// externalEtcdMounts adds the directories of the external etcd's client files that no mount holds yet.
 func externalEtcdMounts(mounts []v1beta4.HostPathMount, external *v1beta4.ExternalEtcd) []v1beta4.HostPathMount {
 	files := []string{external.CAFile, external.CertFile, external.KeyFile}
 	var dirs []string

@@ -107,7 +107,7 @@ func byToken(ctx context.Context, h *host.Host, settings *v1beta4.BootstrapToken
 	return &clientcmdapi.Cluster{Server: info.Server, CertificateAuthorityData: info.CA}, err
 }
 
-// classify stops on what time cannot cure, and explains what it may.
+// classify stops on what time cannot fix, and explains what it may.
 func classify(err error) error {
 	if _, wrong := errors.AsType[*clusterinfo.PinMismatchError](err); wrong {
 		return await.Stop(fmt.Errorf("%w; check the pin against `kubeinit token create --print-join-command` on a control plane", err))
@@ -181,7 +181,7 @@ func byFile(ctx context.Context, h *host.Host, location string, timeout time.Dur
 	return cluster, user, err
 }
 
-// ErrOtherCluster means that the settings lead to a cluster with another CA.
+// ErrOtherCluster means that the settings reach a cluster with another CA.
 var ErrOtherCluster = errors.New("this host is a node of another cluster")
 
 // CheckSameCluster returns ErrOtherCluster if the settings' cluster does not have this CA. It needs no

@@ -45,8 +45,8 @@ func answer(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 }
 
-// inTurn gives each answer once, and the last for ever.
-func inTurn(answers ...http.HandlerFunc) http.HandlerFunc {
+// inSequence gives each answer once, and the last for ever.
+func inSequence(answers ...http.HandlerFunc) http.HandlerFunc {
 	var asked atomic.Int32
 	return func(w http.ResponseWriter, r *http.Request) { answers[min(int(asked.Add(1)), len(answers))-1](w, r) }
 }
@@ -61,8 +61,8 @@ func TestDiscoverByToken(t *testing.T) {
 		want    string
 		waits   bool
 	}{
-		"a worker started before init":  {inTurn(answer(503), answer(403), answer(404), unsigned, signed), ca, 0, "", false},
-		"a signature about to be fresh": {inTurn(otherSecret, otherSecret, signed), ca, 0, "", false},
+		"a worker started before init":  {inSequence(answer(503), answer(403), answer(404), unsigned, signed), ca, 0, "", false},
+		"a signature about to be fresh": {inSequence(otherSecret, otherSecret, signed), ca, 0, "", false},
 		"wrong secret":                  {otherSecret, ca, 0, "the secret of token abcdef is wrong, or the server", false},
 		"wrong pin":                     {signed, other, 0, "its own is sha256:", false},
 		"another cluster's server":      {fake.ClusterInfo(t, other.PEM, fake.Token), other, 0, "no pinned CA", false},

@@ -30,12 +30,12 @@ func (n *Node) examineAgent(ctx context.Context) (findings []Finding) {
 			findings = append(findings, finding("KubeletVerification", "", preflight.Warning(errors.New(
 				"this API server does not verify kubelets yet; once every node has run `kubeinit apply`, run it here again"))))
 		}
-		const cure = "`kubectl get csr` shows the kubelet's request, and `kubectl describe csr` why one was denied"
+		const fix = "`kubectl get csr` shows the kubelet's request, and `kubectl describe csr` why one was denied"
 		serving, _ := n.host.Read(n.cfg.KubeletServerCertPath())
 		if serving == nil {
-			return append(findings, finding("KubeletServingCertificate", "", mayPass(errors.New("the kubelet has none; "+cure))))
+			return append(findings, finding("KubeletServingCertificate", "", mayPass(errors.New("the kubelet has none; "+fix))))
 		}
-		findings = append(findings, n.expiry("KubeletServingCertificate", serving, cure))
+		findings = append(findings, n.expiry("KubeletServingCertificate", serving, fix))
 	}
 	return findings
 }

@@ -31,7 +31,7 @@ func (n *Node) examineCertificates(ctx context.Context) []Finding {
 		}
 	}
 	for _, file := range kubeconfig.Table() {
-		// super-admin.conf is best kept elsewhere, so an absent file is no fault here.
+		// super-admin.conf is best kept elsewhere, so an absent file is not an error here.
 		if path := filepath.Join(kubeinit.KubernetesDir, file.Name+".conf"); n.host.Exists(path) {
 			findings = append(findings, n.examineKubeconfig(path))
 		}
@@ -131,11 +131,11 @@ func (n *Node) examineKubeconfig(path string) Finding {
 	if err := n.checkIssued(&pki.CA{PEM: cluster.CertificateAuthorityData}, user.ClientCertificateData, user.ClientKeyData); err != nil {
 		return finding(name, "", err)
 	}
-	cure := "run `kubeinit certs renew all`"
+	fix := "run `kubeinit certs renew all`"
 	if path == kubeinit.KubeletKubeconfig {
-		cure = "the kubelet should renew it by itself; `kubectl get csr` shows its request"
+		fix = "the kubelet should renew it by itself; `kubectl get csr` shows its request"
 	}
-	return n.expiry(name, user.ClientCertificateData, cure)
+	return n.expiry(name, user.ClientCertificateData, fix)
 }
 
 // checkIssued holds a certificate to its own usages: whether it suits the configuration is init's question.
@@ -147,14 +147,14 @@ func (n *Node) checkIssued(ca *pki.CA, certPEM, keyPEM []byte) error {
 	return ca.Check(certPEM, keyPEM, own, n.host.Machine.Now())
 }
 
-func (n *Node) expiry(name string, certPEM []byte, cure string) Finding {
+func (n *Node) expiry(name string, certPEM []byte, fix string) Finding {
 	chain, err := certutil.ParseCertsPEM(certPEM)
 	if err != nil {
 		return finding(name, "", err)
 	}
 	detail := "expires on " + chain[0].NotAfter.UTC().Format(time.DateOnly)
 	if chain[0].NotAfter.Sub(n.host.Machine.Now()) < expiryNotice {
-		err = preflight.Warning(fmt.Errorf("it %s; %s", detail, cure))
+		err = preflight.Warning(fmt.Errorf("it %s; %s", detail, fix))
 	}
 	return finding(name, detail, err)
 }

@@ -37,7 +37,7 @@ func (n *Node) examineHost(ctx context.Context) []Finding {
 	return append(probe(ctx, checks...), finding("Setup", "", setup))
 }
 
-// addressCheck gives a finished node its own cure: init's flags no longer help it.
+// addressCheck gives a finished node its own fix: init's flags no longer help it.
 func (n *Node) addressCheck() preflight.Check {
 	check, address := preflight.AdvertiseAddress(n.host, n.cfg), n.cfg.AdvertiseAddress()
 	return preflight.Check{Name: check.Name, Run: func(ctx context.Context) error {

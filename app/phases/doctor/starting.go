@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// How long checks that may pass by themselves are repeated. After a start on this node, the
+// How long checks that may clear up by themselves are repeated. After a start on this node, the
 // longer timeout covers the kubelet's first back-offs and a leader election.
 const (
 	shortTimeout  = 10 * time.Second
@@ -25,7 +25,7 @@ const (
 	retryInterval = time.Second
 )
 
-// These failures may pass by themselves. Examine returns neither status.
+// These failures may clear up by themselves. Examine returns neither status.
 const (
 	starting Status = "starting"
 	// exited is a component whose container has ended, and which the kubelet will start again.

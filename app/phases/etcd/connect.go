@@ -120,12 +120,12 @@ func Endpoints(ctx context.Context, cluster *kube.Cluster) ([]string, error) {
 }
 
 // Dial returns the cluster of this member, which is its first endpoint.
-func (l *Local) Dial(h *host.Host, dial etcdutil.Dialer, patience time.Duration) (etcdutil.Membership, error) {
+func (l *Local) Dial(h *host.Host, dial etcdutil.Dialer, timeout time.Duration) (etcdutil.Membership, error) {
 	credentials, err := l.TLS(h)
 	if err != nil {
 		return nil, err
 	}
-	return dial(l.Endpoints, credentials, patience), nil
+	return dial(l.Endpoints, credentials, timeout), nil
 }
 
 // Tag returns the tag of the member's image.

@@ -31,11 +31,11 @@ type Joiner struct {
 	Options Options
 	// Patience bounds each change of membership.
 	Patience time.Duration
-	// Resuming says that any data here is from an attempt of this same join, and may be set aside.
+	// Resuming says that any data here is from an attempt of this same join, and may be moved away.
 	Resuming bool
 }
 
-// Join does nothing if etcd is external. Run again, it goes on from wherever it was stopped.
+// Join does nothing if etcd is external. Run again, it resumes wherever it was stopped.
 func (j Joiner) Join(ctx context.Context) error {
 	cfg := j.Config
 	if cfg.Cluster.Etcd.Local == nil {
@@ -55,9 +55,9 @@ func (j Joiner) Join(ctx context.Context) error {
 		if err := EnsureLocal(ctx, j.Host, cfg, j.Options); err != nil {
 			return err
 		}
-		return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).End(ctx, j.Cluster)
+		return joinLock(cfg.Node.Name, PeerURL(cfg), membership).End(ctx, j.Cluster)
 	}
-	return joinTurn(cfg.Node.Name, PeerURL(cfg), membership).Run(ctx, j.Host, j.Cluster, func(ctx context.Context) error {
+	return joinLock(cfg.Node.Name, PeerURL(cfg), membership).Run(ctx, j.Host, j.Cluster, func(ctx context.Context) error {
 		return j.learnAndVote(ctx, membership)
 	})
 }
@@ -179,7 +179,7 @@ func (j Joiner) initialCluster(members []etcdutil.Member) string {
 	return strings.Join(peers, ",")
 }
 
-// clearEarlierAttempt stops a learner that the cluster has since removed, and sets its data aside.
+// clearEarlierAttempt stops a learner that the cluster has since removed, and moves its data to another directory.
 func (j Joiner) clearEarlierAttempt(ctx context.Context) error {
 	dataDir := j.Config.Cluster.Etcd.Local.DataDir
 	if !j.Host.Exists(kubeinit.ManifestPath(kubeinit.Etcd)) && !HasData(j.Host, dataDir) {
@@ -191,11 +191,11 @@ func (j Joiner) clearEarlierAttempt(ctx context.Context) error {
 	if !HasData(j.Host, dataDir) {
 		return nil
 	}
-	aside := path.Join(dataDir, "removed-member-"+j.Host.Timestamp())
-	if err := j.Host.Files.Rename(path.Join(dataDir, "member"), aside); err != nil {
+	movedTo := path.Join(dataDir, "removed-member-"+j.Host.Timestamp())
+	if err := j.Host.Files.Rename(path.Join(dataDir, "member"), movedTo); err != nil {
 		return err
 	}
-	event.Act(ctx, "move the data of an earlier attempt to %s", aside)
+	event.Act(ctx, "move the data of an earlier attempt to %s", movedTo)
 	return nil
 }
 

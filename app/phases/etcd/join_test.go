@@ -28,16 +28,16 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// world is a cluster with one control plane, for others to join.
-type world struct {
+// environment is a cluster with one control plane, for others to join.
+type environment struct {
 	t       *testing.T
 	cluster *kube.Cluster
 	store   *fake.Store
 	members *fake.Etcd
 }
 
-func newWorld(t *testing.T) world {
-	w := world{t: t, members: &fake.Etcd{}}
+func newEnvironment(t *testing.T) environment {
+	w := environment{t: t, members: &fake.Etcd{}}
 	w.cluster, w.store = fake.NewCluster()
 	w.members.AddVoter("first", "192.0.2.1")
 	expect.NoError(t, w.cluster.Create(t.Context(), &discoveryv1.EndpointSlice{
@@ -47,7 +47,7 @@ func newWorld(t *testing.T) world {
 }
 
 // roles lists the members, such as "first second? 3?", with a question mark on each learner.
-func (w world) roles() string {
+func (w environment) roles() string {
 	var roles []string
 	for _, member := range w.members.List() {
 		roles = append(roles, member.String()+map[bool]string{true: "?"}[member.Learner])
@@ -62,7 +62,7 @@ type node struct {
 	starts bool
 }
 
-func (w world) node(name, address string) *node {
+func (w environment) node(name, address string) *node {
 	h, cfg, ca := fake.NewHost(), fake.Config(), fake.NewCA(w.t)
 	cfg.Node.Name, cfg.LocalAPIEndpoint.AdvertiseAddress = name, address
 	key, err := pki.EncodeKey(ca.Key)
@@ -95,7 +95,7 @@ func (n *node) joinFor(ctx context.Context, d time.Duration) error {
 
 func TestJoinAndJoinAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		n := w.node("second", "192.0.2.2")
 		ctx, events := fake.Record(t.Context())
 		expect.NoError(t, n.Join(ctx))
@@ -111,9 +111,9 @@ func TestJoinAndJoinAgain(t *testing.T) {
 	})
 }
 
-func TestJoinersTakeTurns(t *testing.T) {
+func TestJoinersAcquireTheLeaseOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		ctx, events := fake.Record(t.Context())
 		var group sync.WaitGroup
 		results := make([]error, 3)
@@ -130,7 +130,7 @@ func TestJoinersTakeTurns(t *testing.T) {
 
 func TestALearnerIsRemovedOnlyOnceItsLeaseHasRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		stuck, next := w.node("stuck", "192.0.2.2"), w.node("next", "192.0.2.3")
 		stuck.starts = false
 		const killedAfter = 4*leaseDuration + time.Second
@@ -154,7 +154,7 @@ func TestALearnerIsRemovedOnlyOnceItsLeaseHasRunOut(t *testing.T) {
 
 func TestAnExpiredLeaseNeverCostsAVoter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		w.store.Fail = fake.FailOn(fake.Remove, "Lease kube-system/"+leaseName, errors.New("cut off"))
 		expect.Error(t, w.node("second", "192.0.2.2").Join(t.Context()), "cut off")
 		w.store.Fail = nil
@@ -165,7 +165,7 @@ func TestAnExpiredLeaseNeverCostsAVoter(t *testing.T) {
 
 func TestAnotherToolsLearnerStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		_, err := w.members.AddLearner(t.Context(), "https://192.0.2.9:2380")
 		expect.NoError(t, err)
 		expect.Error(t, w.node("second", "192.0.2.2").Join(t.Context()), "too many learner")
@@ -177,7 +177,7 @@ func TestAnotherToolsLearnerStays(t *testing.T) {
 func TestAJoinThatFailsAtAnyRequestIsFinishedByTheNext(t *testing.T) {
 	for failing, reached := int32(1), true; reached; failing++ {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t)
+			w := newEnvironment(t)
 			n := w.node("second", "192.0.2.2")
 			var requests atomic.Int32
 			fault := func(op fake.Op, _ string) error {
@@ -201,7 +201,7 @@ func TestAJoinThatFailsAtAnyRequestIsFinishedByTheNext(t *testing.T) {
 
 func TestJoinWithACorrectedAddressClearsItsOwnLearner(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		n := w.node("second", "192.0.2.99")
 		n.starts = false
 		expect.Error(t, n.joinFor(t.Context(), time.Second), "deadline exceeded")
@@ -221,7 +221,7 @@ func TestJoinRefusesAnotherMembersPlace(t *testing.T) {
 		{"second", "192.0.2.1", false, "`kubeinit node remove first`"},
 		{"second", "192.0.2.2", true, "a member that the cluster no longer has"},
 	} {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		n := w.node(c.name, c.address)
 		if c.hasData {
 			n.host.Disk.Put("/var/lib/etcd/member/wal", "log")
@@ -233,9 +233,9 @@ func TestJoinRefusesAnotherMembersPlace(t *testing.T) {
 	}
 }
 
-func TestAResumedJoinSetsOldDataAside(t *testing.T) {
+func TestAResumedJoinMovesOldDataAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := newWorld(t).node("second", "192.0.2.2")
+		n := newEnvironment(t).node("second", "192.0.2.2")
 		n.Resuming = true
 		n.host.Disk.Put("/var/lib/etcd/member/wal", "old log")
 		expect.NoError(t, n.Join(t.Context()))
@@ -244,7 +244,7 @@ func TestAResumedJoinSetsOldDataAside(t *testing.T) {
 }
 
 func TestAPlannedJoinChangesNothing(t *testing.T) {
-	w := newWorld(t)
+	w := newEnvironment(t)
 	n := w.node("second", "192.0.2.2")
 	files, objects := n.host.Disk.Snapshot(), w.store.Snapshot()
 	n.Host, n.Dial, n.Cluster = n.Host.Plan(), etcdutil.Plan(n.Dial), &kube.Cluster{Store: new(kube.Plan).Over(w.store)}
@@ -259,7 +259,7 @@ func TestAPlannedJoinChangesNothing(t *testing.T) {
 
 func TestAVoterKeepsItsAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		n := w.node("second", "192.0.2.2")
 		expect.NoError(t, n.Join(t.Context()))
 		n.Config.Node.Name, n.Config.LocalAPIEndpoint.AdvertiseAddress, n.Resuming = "renamed", "192.0.2.3", true
@@ -270,13 +270,13 @@ func TestAVoterKeepsItsAddress(t *testing.T) {
 
 func TestAJoinerWhoseLeaseIsGoneStops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
+		w := newEnvironment(t)
 		n := w.node("second", "192.0.2.2")
 		n.starts = false
 		result := make(chan error)
 		go func() { result <- n.Join(t.Context()) }()
 		synctest.Wait()
-		expect.NoError(t, joinTurn("second", "", w.members).End(t.Context(), w.cluster))
+		expect.NoError(t, joinLock("second", "", w.members).End(t.Context(), w.cluster))
 		expect.Error(t, <-result, leaselock.ErrLost.Error())
 	})
 }

@@ -15,9 +15,9 @@ const (
 	leaseDuration     = 15 * time.Second
 )
 
-// joinTurn is needed because etcd takes one learner at a time. The Lease names its holder's peer
+// joinLock is needed because etcd takes one learner at a time. The Lease names its holder's peer
 // URL, which lets the next joiner clear the learner of a join that died.
-func joinTurn(node, peerURL string, membership etcdutil.Membership) leaselock.Lock {
+func joinLock(node, peerURL string, membership etcdutil.Membership) leaselock.Lock {
 	return leaselock.Lock{
 		Lease: leaseName, Node: node, Purpose: "join etcd", Activity: "joining", Duration: leaseDuration,
 		Annotations: map[string]string{peerURLAnnotation: peerURL},

@@ -80,7 +80,7 @@ func Erase(ctx context.Context, h *host.Host, criSocket string) error {
 	record, _ := nodestate.ReadRecord(h)
 	dataDir := record.EtcdDataDir
 	if local != nil {
-		// Only the manifest names the folder, and it must go first, or etcd would start again.
+		// Only the manifest names the directory, and it must go first, or etcd would start again.
 		dataDir = local.DataDir
 		remember(dataDir)
 	}

@@ -43,7 +43,7 @@ func TestCheckQuorumWithout(t *testing.T) {
 }
 
 func TestRemoveMemberLeavesTheLastVoter(t *testing.T) {
-	w := newWorld(t)
+	w := newEnvironment(t)
 	w.members.AddVoter("second", "192.0.2.2")
 	w.members.AddVoter("third", "192.0.2.3")
 	ctx, events := fake.Record(t.Context())

@@ -71,7 +71,7 @@ func Pod(cfg *kubeinit.ClusterRuntimeConfig, options Options) (*corev1.Pod, erro
 	return pod(cfg, options, "")
 }
 
-// HasData reports whether an etcd member has ever run in a data folder.
+// HasData reports whether an etcd member has ever run in a data directory.
 func HasData(h *host.Host, dataDir string) bool {
 	return dataDir != "" && h.Exists(path.Join(dataDir, "member"))
 }

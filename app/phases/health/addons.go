@@ -16,8 +16,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// addonPatience is how long a run lingers over an addon that has neither come up nor crashed.
-const addonPatience = 20 * time.Second
+// addonTimeout is how long a run lingers over an addon that has neither come up nor crashed.
+const addonTimeout = 20 * time.Second
 
 // ErrNotHere means that an addon has no container on this node.
 var ErrNotHere = errors.New("it has not started on this node")
@@ -25,7 +25,7 @@ var ErrNotHere = errors.New("it has not started on this node")
 // Addon lingers until an addon runs on this node, and warns if it crashes or is slow: a cluster
 // with a broken addon is still a cluster.
 func (w *Watch) Addon(ctx context.Context, addon string) error {
-	err := w.host.Wait(ctx, addon, addonPatience, func(ctx context.Context) error {
+	err := w.host.Wait(ctx, addon, addonTimeout, func(ctx context.Context) error {
 		err := w.DiagnoseAddon(ctx, addon)
 		if _, crashed := errors.AsType[*Failure](err); crashed {
 			return await.Stop(err)

@@ -118,7 +118,7 @@ func tidy(line string) string {
 	return line
 }
 
-// explain finds, in the log of a program that has exited, the lines that say why.
+// explain finds, in the log of a component that has exited, the lines that say why.
 func explain(component string, log []string) (*Failure, verdict) {
 	const decisive = 3
 	lines := slices.DeleteFunc(slices.Clone(log), func(line string) bool { return !errorLine.MatchString(line) })
@@ -131,7 +131,7 @@ func explain(component string, log []string) (*Failure, verdict) {
 	}
 	lines = slices.Compact(lines)
 	withSettings := strings.NewReplacer("SETTINGS", settingsOf(component))
-	// What a program said last is what ended it.
+	// What a component said last is what ended it.
 	for _, line := range slices.Backward(lines) {
 		for _, cause := range causes {
 			if cause.pattern.MatchString(line) {
@@ -151,7 +151,7 @@ func explainContainer(component string, container host.Container) (*Failure, ver
 		log = []string{cmp.Or(container.Message, fmt.Sprintf("exit code %d", container.ExitCode))}
 	}
 	failure, verdict := explain(component, log)
-	// A program that was told to stop, or was killed, has not failed by itself.
+	// A component that was told to stop, or was killed, has not failed by itself.
 	if code := container.ExitCode; verdict == unexplained && (code == 0 || code == 137 || code == 143) {
 		verdict = passing
 	}

@@ -41,7 +41,7 @@ func NewWatch(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) *Watch {
 }
 
 // Until is Host.Wait for something that depends on the kubelet and on the given static pods, each
-// listed after those that it needs. It stops if one of them fails for good, and otherwise says
+// listed after those that it needs. It stops if one of them fails permanently, and otherwise says
 // which of them is not running.
 func (w *Watch) Until(ctx context.Context, what string, timeout time.Duration, probe await.Probe, components ...string) error {
 	looked := time.Now()

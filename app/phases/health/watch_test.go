@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-const patience = 4 * time.Minute
+const timeout = 4 * time.Minute
 
 // crashes has the API server exit once every ten seconds with a log, the given number of times, and then stay up.
 func crashes(times, code int, log ...string) func(context.Context, *fake.Host) {
@@ -71,7 +71,7 @@ func TestWaitStopsOnlyOnPermanentEvidence(t *testing.T) {
 				defer cancel()
 				go c.play(ctx, h)
 				time.Sleep(time.Second)
-				err := watch.Component(ctx, kubeinit.APIServer, patience)
+				err := watch.Component(ctx, kubeinit.APIServer, timeout)
 				expect.Error(t, err, c.want)
 				expect.Lacks(t, fmt.Sprint(err), "gave up")
 			})

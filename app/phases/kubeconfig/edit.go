@@ -50,7 +50,7 @@ func Endpoint(h *host.Host, path string) string {
 	return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
 }
 
-// Repoint moves those of the kubeconfigs that lead to one host:port to another.
+// Repoint moves those of the kubeconfigs that point to one host:port to another.
 func Repoint(ctx context.Context, h *host.Host, from, to string, paths ...string) error {
 	for _, path := range paths {
 		if Endpoint(h, path) != from {

@@ -137,7 +137,7 @@ func (f File) Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 	return Write(ctx, h, path, written, reason)
 }
 
-// checkName refuses to rename a kubelet that has already run: it would go on with the certificate in its own store.
+// checkName refuses to rename a kubelet that has already run: it would keep using the certificate in its own store.
 func (f File) checkName(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, user *clientcmdapi.AuthInfo) error {
 	have, want := commonName(user), f.identity(cfg).Subject.CommonName
 	if f.Name == kubeletName && have != "" && have != want && h.Exists(cfg.KubeletClientCertPath()) {

@@ -26,7 +26,7 @@ ExecStart=%s --bootstrap-kubeconfig=` + kubeinit.BootstrapKubeconfig + ` --kubec
 // NeedsDropIn reports whether a unit starts the kubelet with no argument at all, as the kubelet's package alone does.
 func NeedsDropIn(unit host.Unit) bool { return len(strings.Fields(unit.Command)) == 1 }
 
-// Restart starts the kubelet anew, with a drop-in if its unit needs one.
+// Restart restarts the kubelet, with a drop-in if its unit needs one.
 func Restart(ctx context.Context, h *host.Host) error {
 	unit, err := h.Services.Status(ctx, Unit)
 	if err != nil {

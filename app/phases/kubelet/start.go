@@ -52,7 +52,7 @@ func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 			return err
 		}
 	}
-	// The kubelet watches the manifests folder only if it exists.
+	// The kubelet watches the manifests directory only if it exists.
 	for _, dir := range []string{kubeinit.KubeletDir, kubeinit.ManifestsDir} {
 		if err := h.EnsureDir(dir, 0o700); err != nil {
 			return err

@@ -25,7 +25,7 @@ const (
 	PendingAgent        = "agent"
 )
 
-// PendingRemoval begins a part that goes on with CERTIFICATE=NAME: a name that has been taken out of
+// PendingRemoval begins a part that continues with CERTIFICATE=NAME: a name that has been taken out of
 // the configuration, and that a control plane has yet to take out of that certificate.
 const PendingRemoval = "remove-name:"
 

@@ -50,7 +50,7 @@ func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set
 	if published == "" || cfg.Agent.LocalLoadBalancer {
 		published = kubeconfig.Endpoint(h, kubeinit.AdminKubeconfig)
 	}
-	// An endpoint that is this node's own address cannot be told from none. Only with one can further control planes join.
+	// An endpoint that is this node's own address cannot be told from none. Only with one can additional control planes join.
 	if !cfg.Agent.LocalLoadBalancer || published != cfg.LocalEndpoint() {
 		cfg.Cluster.ControlPlaneEndpoint = published
 	}

@@ -48,7 +48,7 @@ type Record struct {
 
 // Recovery is what a recovery has read from files that it then replaces.
 type Recovery struct {
-	// Aside is the folder that holds the replaced files.
+	// Aside is the directory that holds the replaced files.
 	Aside string `json:"aside,omitempty"`
 	// Node and Address are what the node is to become.
 	Node    string `json:"node,omitempty"`
@@ -59,7 +59,7 @@ type Recovery struct {
 	Endpoint       string `json:"endpoint,omitempty"`
 	// Abandoned lists the targets that a readdress has given up for another, as ADDRESS=ENDPOINT with spaces between.
 	Abandoned string `json:"abandoned,omitempty"`
-	// Restored is the digest of the backup whose data is in etcd's folder.
+	// Restored is the digest of the backup whose data is in etcd's directory.
 	Restored string `json:"restored,omitempty"`
 }
 

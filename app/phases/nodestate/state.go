@@ -60,7 +60,7 @@ func Classify(h *host.Host) (State, error) {
 	return state, nil
 }
 
-// rotationOff finds the settings with which a kubelet keeps its embedded certificate for good.
+// rotationOff finds the settings with which a kubelet keeps its embedded certificate permanently.
 var rotationOff = regexp.MustCompile(`(?m)^rotateCertificates: false$|--rotate-certificates=false`)
 
 // hasOwnIdentity reports whether the kubelet has a certificate of its own. On the first control

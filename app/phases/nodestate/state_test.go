@@ -45,7 +45,7 @@ func TestClassify(t *testing.T) {
 		"kubeadm's interrupted join":                     {[]files{bootstrap}, State{Stage: Unfinished, Joined: true}},
 		"a first control plane":                          {[]files{controlPlane, rotating}, State{Stage: Established, ControlPlane: true}},
 		"one that has outlived its embedded certificate": {[]files{controlPlane, embedded, {current: "renewed"}}, State{Stage: Established, ControlPlane: true}},
-		"a further control plane":                        {[]files{controlPlane, rotating, joinedEtcd}, State{Stage: Established, ControlPlane: true, Joined: true}},
+		"an additional control plane":                    {[]files{controlPlane, rotating, joinedEtcd}, State{Stage: Established, ControlPlane: true, Joined: true}},
 		"a worker":                                       {[]files{rotating}, State{Stage: Established, Joined: true}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -22,10 +22,10 @@ func Agent(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) []Check {
 		}
 		return free.Run(ctx)
 	}}, {Name: "AgentProgram", Run: func(context.Context) error {
-		program, err := agent.Program(h)
-		if err != nil || strings.HasPrefix(program, "/usr/") || strings.HasPrefix(program, "/opt/") {
+		binary, err := agent.Program(h)
+		if err != nil || strings.HasPrefix(binary, "/usr/") || strings.HasPrefix(binary, "/opt/") {
 			return err
 		}
-		return fmt.Errorf("the agent would run %s as root at each boot; `install` it in /usr/local/bin, or elsewhere under /usr or /opt, and run that", program)
+		return fmt.Errorf("the agent would run %s as root at each boot; `install` it in /usr/local/bin, or elsewhere under /usr or /opt, and run that", binary)
 	}}}
 }

@@ -62,7 +62,7 @@ func Encryption(h *host.Host, apiServer *corev1.Pod) Check {
 	}}
 }
 
-// EtcdPlace checks that etcd's next pod finds its data, and its peers find it, where they are now. A lone member would come up healthy on an empty folder.
+// EtcdPlace checks that etcd's next pod finds its data, and its peers find it, where they are now. A lone member would come up healthy on an empty directory.
 func EtcdPlace(h *host.Host, pod *corev1.Pod) Check {
 	return Check{Name: "EtcdData", Run: func(context.Context) error {
 		present, err := podmanifest.Read(h, kubeinit.Etcd)
@@ -82,11 +82,11 @@ func EtcdPlace(h *host.Host, pod *corev1.Pod) Check {
 	}}
 }
 
-// EtcdUpgrade checks that every member can go on to the etcd behind an image tag.
+// EtcdUpgrade checks that every member can be upgraded to the etcd behind an image tag.
 func EtcdUpgrade(h *host.Host, dial etcdutil.Dialer, tag string) Check {
 	return Check{Name: "EtcdVersion", Run: func(ctx context.Context) error {
 		local, err := etcd.ReadLocal(h)
-		// A tag that is no version cannot be judged.
+		// A tag that is not a version cannot be judged.
 		target, _ := utilversion.ParseGeneric(tag)
 		if local == nil || local.Tag() == tag || target == nil {
 			return err
@@ -124,12 +124,12 @@ func checkEtcdStep(running string, target *utilversion.Version) error {
 		return fmt.Errorf("it runs %s, whose data %s cannot read", running, target)
 	}
 	least, advised := release.EtcdFloors(target.Minor())
-	cure := fmt.Sprintf("; first set etcd.local.imageTag to %s-0 or later with `kubeinit apply` on each control plane, and then remove that setting", advised)
+	fix := fmt.Sprintf("; first set etcd.local.imageTag to %s-0 or later with `kubeinit apply` on each control plane, and then remove that setting", advised)
 	switch {
 	case from.LessThan(utilversion.MustParseGeneric(least)):
-		return fmt.Errorf("it runs %s, and %s needs at least %s%s", running, target, least, cure)
+		return fmt.Errorf("it runs %s, and %s needs at least %s%s", running, target, least, fix)
 	case from.LessThan(utilversion.MustParseGeneric(advised)):
-		return Warning(fmt.Errorf("it runs %s, and etcd advises at least %s before %s%s", running, advised, target, cure))
+		return Warning(fmt.Errorf("it runs %s, and etcd advises at least %s before %s%s", running, advised, target, fix))
 	}
 	return nil
 }

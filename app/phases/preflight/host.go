@@ -62,14 +62,14 @@ func Host(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Do
 		{Name: "Swap", Run: func(context.Context) error { return checkSwap(h, cfg, settings) }},
 		{Name: "KubeletVersion", Run: func(ctx context.Context) error { return checkKubeletVersion(ctx, h, cfg) }},
 	}
-	programs := []string{"mount"}
+	binaries := []string{"mount"}
 	if cfg.Release().NeedsConntrackProgram() {
-		programs = append(programs, "conntrack")
+		binaries = append(binaries, "conntrack")
 	}
-	for _, program := range programs {
-		checks = append(checks, Check{Name: "FileExisting-" + program, Run: func(context.Context) error {
-			if !h.Machine.HasProgram(program) {
-				return fmt.Errorf("the binary %s is not on PATH; install it", program)
+	for _, binary := range binaries {
+		checks = append(checks, Check{Name: "FileExisting-" + binary, Run: func(context.Context) error {
+			if !h.Machine.HasProgram(binary) {
+				return fmt.Errorf("the binary %s is not on PATH; install it", binary)
 			}
 			return nil
 		}})

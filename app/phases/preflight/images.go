@@ -17,7 +17,7 @@ import (
 
 const (
 	pullAttempts = 3
-	// A pull has no time limit, because a slow link is no fault. It says that it is still going.
+	// A pull has no time limit, because a slow link is not an error. It says that it is still going.
 	firstPullReport = 3 * time.Second
 	pullReport      = 30 * time.Second
 )

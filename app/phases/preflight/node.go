@@ -54,7 +54,7 @@ func RoleConflict(state nodestate.State, command string, controlPlane bool) erro
 	return nil
 }
 
-// EtcdData returns the checks of a control plane's etcd folder.
+// EtcdData returns the checks of a control plane's etcd directory.
 func EtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodestate.State) []Check {
 	if !cfg.IsControlPlane() || cfg.Cluster.Etcd.Local == nil {
 		return nil
@@ -88,14 +88,14 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 		}
 		return nil
 	}
-	const cure = "; give the earlier value, or run `kubeinit reset` to start over"
+	const fix = "; give the earlier value, or run `kubeinit reset` to start over"
 	if dir := cfg.Cluster.Etcd.Local.DataDir; dir != local.DataDir && !etcd.HasData(h, dir) {
-		return fmt.Errorf("etcd keeps its data in %s, not %s"+cure, local.DataDir, dir)
+		return fmt.Errorf("etcd keeps its data in %s, not %s"+fix, local.DataDir, dir)
 	}
 	// A join that has not got past etcd may have only a learner, which it replaces itself.
 	learning := state.Command == nodestate.Join && !state.ControlPlane
 	if want := etcd.PeerURL(cfg); want != local.PeerURL && !learning {
-		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+cure, local.PeerURL, want)
+		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+fix, local.PeerURL, want)
 	}
 	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
 	want, overridden := kubeinit.ArgValue(cfg.Cluster.APIServer.ExtraArgs, "service-cluster-ip-range")
@@ -103,7 +103,7 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 		want = cfg.Cluster.Networking.ServiceSubnet
 	}
 	if have := podmanifest.Flag(apiServer, "service-cluster-ip-range"); have != "" && have != want {
-		return fmt.Errorf("etcd holds Services from the range %s, which cannot become %s"+cure, have, want)
+		return fmt.Errorf("etcd holds Services from the range %s, which cannot become %s"+fix, have, want)
 	}
 	return nil
 }
@@ -151,7 +151,7 @@ func IsReady(node *corev1.Node) bool {
 	})
 }
 
-// StableEndpoint checks that the cluster can take a further control plane.
+// StableEndpoint checks that the cluster can take an additional control plane.
 func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "ControlPlaneEndpoint", Run: func(context.Context) error {
 		if !cfg.TakesControlPlanes() {
@@ -161,7 +161,7 @@ func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	}}
 }
 
-// MissingSharedFiles says which of the files that a further control plane needs from the first are not on this host.
+// MissingSharedFiles says which of the files that an additional control plane needs from the first are not on this host.
 func MissingSharedFiles(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	var missing []string
 	for _, file := range certs.Shared(cfg) {

@@ -38,18 +38,18 @@ func Webhooks(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, apiServer *corev
 			"authorization-config":                     files.loadAuthorizers,
 			"admission-control-config-file":            files.loadAdmission,
 		}
-		var faults []error
+		var errs []error
 		for _, flag := range slices.Sorted(maps.Keys(loaders)) {
 			// Mounts reports a flag's own file, if that is not mounted.
 			if name := podmanifest.Flag(apiServer, flag); name != "" && (!path.IsAbs(name) || podmanifest.IsMounted(apiServer, name)) {
-				faults = append(faults, within("--"+flag, loaders[flag](name)))
+				errs = append(errs, within("--"+flag, loaders[flag](name)))
 			}
 		}
-		return errors.Join(faults...)
+		return errors.Join(errs...)
 	}}
 }
 
-// within says where a fault lies.
+// within says where an error is.
 func within(place string, err error) error {
 	if err == nil || errors.Is(err, errNotYet) {
 		return nil
@@ -135,7 +135,7 @@ func (f podFiles) loadWebhook(name string) error {
 
 // loadClient builds the rest.Config, with the files that it names read through the pod.
 func (f podFiles) loadClient(dir string, cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) error {
-	var faults []error
+	var errs []error
 	pending := false
 	embed := func(field string, reference *string, data *[]byte) {
 		if *reference == "" {
@@ -146,12 +146,12 @@ func (f podFiles) loadClient(dir string, cluster *clientcmdapi.Cluster, user *cl
 			name = path.Join(dir, name)
 		}
 		if len(*data) > 0 {
-			faults = append(faults, fmt.Errorf("give either %s or %[1]s-data", field))
+			errs = append(errs, fmt.Errorf("give either %s or %[1]s-data", field))
 			return
 		}
 		var err error
 		*data, err = f.read(name)
-		pending, faults = pending || errors.Is(err, errNotYet), append(faults, within(field, err))
+		pending, errs = pending || errors.Is(err, errNotYet), append(errs, within(field, err))
 	}
 	embed("certificate-authority", &cluster.CertificateAuthority, &cluster.CertificateAuthorityData)
 	embed("client-certificate", &user.ClientCertificate, &user.ClientCertificateData)
@@ -159,7 +159,7 @@ func (f podFiles) loadClient(dir string, cluster *clientcmdapi.Cluster, user *cl
 	if user.Token == "" {
 		embed("tokenFile", &user.TokenFile, new([]byte))
 	}
-	if err := errors.Join(faults...); err != nil || pending {
+	if err := errors.Join(errs...); err != nil || pending {
 		return err
 	}
 	config, err := clientcmd.NewDefaultClientConfig(*kube.NewKubeconfig("webhook", cluster, "webhook", user), nil).ClientConfig()
@@ -182,13 +182,13 @@ func (f podFiles) loadAuthorizers(name string) error {
 			}
 		}
 	}
-	faults := []error{f.decode(name, &file)}
+	errs := []error{f.decode(name, &file)}
 	for _, authorizer := range file.Authorizers {
 		if kubeconfig := authorizer.Webhook.ConnectionInfo.KubeConfigFile; kubeconfig != "" {
-			faults = append(faults, within("authorizer "+authorizer.Name, f.loadWebhook(kubeconfig)))
+			errs = append(errs, within("authorizer "+authorizer.Name, f.loadWebhook(kubeconfig)))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (f podFiles) loadAdmission(name string) error {
@@ -198,7 +198,7 @@ func (f podFiles) loadAdmission(name string) error {
 			Configuration json.RawMessage
 		}
 	}
-	faults := []error{f.decode(name, &file)}
+	errs := []error{f.decode(name, &file)}
 	for _, plugin := range file.Plugins {
 		var settings struct {
 			KubeConfigFile string
@@ -220,9 +220,9 @@ func (f podFiles) loadAdmission(name string) error {
 		case settings.ImagePolicy.KubeConfigFile != "":
 			err = f.loadWebhook(settings.ImagePolicy.KubeConfigFile)
 		}
-		faults = append(faults, within("plugin "+plugin.Name, err))
+		errs = append(errs, within("plugin "+plugin.Name, err))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // loadAdmissionUsers needs only users: each is the credential for the webhooks that its name matches.
@@ -231,14 +231,14 @@ func (f podFiles) loadAdmissionUsers(name string) error {
 	if err != nil {
 		return err
 	}
-	var faults []error
+	var errs []error
 	for _, match := range slices.Sorted(maps.Keys(kubeconfig.AuthInfos)) {
 		user := kubeconfig.AuthInfos[match]
 		err := errors.New("an admission webhook does not support auth-provider")
 		if user.AuthProvider == nil {
 			err = f.loadClient(path.Dir(name), &clientcmdapi.Cluster{Server: "https://webhook"}, user)
 		}
-		faults = append(faults, within(name+": user "+match, err))
+		errs = append(errs, within(name+": user "+match, err))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }

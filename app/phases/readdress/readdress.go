@@ -68,8 +68,8 @@ func (m Move) rewrite(text string) string {
 	})
 }
 
-// Host rewrites a control plane's files. What they were is kept in aside.
-func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, aside string) error {
+// Host rewrites a control plane's files. The originals are copied to backupDir.
+func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, backupDir string) error {
 	kept := append(kubeconfig.Paths(), kubeinit.ManifestsDir, kubeinit.KubeletFlagsFile, kubeinit.KubeletConfigFile)
 	leaves := slices.DeleteFunc(certs.Table(), func(c certs.Cert) bool {
 		return !c.Needed(cfg) || !slices.Contains([]string{"apiserver", "etcd-server", "etcd-peer"}, c.Name)
@@ -77,10 +77,10 @@ func (m Move) Host(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunti
 	for _, leaf := range leaves {
 		kept = append(kept, cfg.CertPath(leaf.File+".crt"))
 	}
-	if err := h.KeepCopies(aside, kept...); err != nil {
+	if err := h.KeepCopies(backupDir, kept...); err != nil {
 		return err
 	}
-	event.Act(ctx, "save this node's current files in %s", aside)
+	event.Act(ctx, "save this node's current files in %s", backupDir)
 	for _, leaf := range leaves {
 		names := []string{m.To.String()}
 		if endpoint, _, _ := net.SplitHostPort(m.ToEndpoint); leaf.Name == "apiserver" {
@@ -136,19 +136,19 @@ func (m Move) WarnOfOthers(ctx context.Context, h *host.Host) {
 }
 
 // Member tells etcd where this node's member is now. It asks that member, those that it joined, and any more.
-func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, patience time.Duration, more ...string) error {
+func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, timeout time.Duration, more ...string) error {
 	local, err := etcd.ReadLocal(h)
 	if local == nil || m.From == m.To {
 		return err
 	}
 	local.Endpoints = append(local.Endpoints, more...)
-	membership, err := local.Dial(h, dial, patience)
+	membership, err := local.Dial(h, dial, timeout)
 	if err != nil {
 		return err
 	}
 	former := Move{From: m.To, To: m.From}.rewrite(local.PeerURL)
-	// This is a wait so that a plan, whose etcd is not up, passes over it.
-	err = h.Wait(ctx, "etcd's members", patience, func(ctx context.Context) error {
+	// This is a wait so that a plan, whose etcd is not up, skips it.
+	err = h.Wait(ctx, "etcd's members", timeout, func(ctx context.Context) error {
 		members, err := membership.Members(ctx)
 		// Another control plane may have been given the former address since.
 		if member := etcdutil.WithPeerURL(members, former); member != nil && member.Name == local.Name {
@@ -163,7 +163,7 @@ func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, pa
 }
 
 // Cluster rewrites the ConfigMaps, and restarts kube-proxy if the endpoint has moved. It returns the
-// move as the cluster has made it: the endpoint is the stored one, wherever this node's admin.conf leads.
+// move as the cluster has made it: the endpoint is the stored one, wherever this node's admin.conf points.
 func (m Move) Cluster(ctx context.Context, cluster *kube.Cluster, local *kubeinit.ClusterRuntimeConfig, now time.Time) (Move, error) {
 	revision, err := uploadconfig.Read(ctx, cluster)
 	if err != nil {

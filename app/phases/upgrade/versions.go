@@ -1,4 +1,4 @@
-// Package upgrade knows what a cluster runs, and which releases it can go on to.
+// Package upgrade knows what a cluster runs, and which releases it can be upgraded to.
 package upgrade
 
 import (

@@ -30,7 +30,7 @@ var ErrNotStored = errors.New("is not in the cluster")
 
 var errDamaged = errors.New("is damaged")
 
-// Repairable reports whether an error is about a ConfigMap that is missing or damaged, and so may be stored anew.
+// Repairable reports whether an error is about a ConfigMap that is missing or damaged, and so may be stored again.
 func Repairable(err error) bool { return errors.Is(err, ErrNotStored) || errors.Is(err, errDamaged) }
 
 const howToRepair = "To store it again, run `kubeinit apply --config FILE` on a control plane, with the cluster's configuration file. " +

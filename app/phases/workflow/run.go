@@ -18,7 +18,7 @@ type Timing struct {
 
 // Run runs the selected phases, and returns the timings in the order of the tree. The first
 // failure cancels the phases that are running, and no other starts. Unless the selection is
-// strict, an error that matches event.ErrUnknown becomes an event, and the plan goes on.
+// strict, an error that matches event.ErrUnknown becomes an event, and the plan continues.
 func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Selection) ([]Timing, error) {
 	steps, err := order(phases, selection)
 	if err != nil {

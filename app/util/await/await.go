@@ -25,7 +25,7 @@ type stopError struct{ error }
 
 func (e stopError) Unwrap() error { return e.error }
 
-// Stop marks an error that waiting cannot cure. Stop(nil) is nil.
+// Stop marks an error that waiting cannot fix. Stop(nil) is nil.
 func Stop(err error) error {
 	if err == nil {
 		return nil

@@ -23,15 +23,15 @@ import (
 const callTimeout = 3 * time.Second
 
 // Dial is the Dialer of real clusters. Its result is for one goroutine at a time.
-func Dial(endpoints []string, config *tls.Config, patience time.Duration) Membership {
-	return &client{endpoints: slices.Clone(endpoints), given: endpoints, tls: config, patience: patience}
+func Dial(endpoints []string, config *tls.Config, timeout time.Duration) Membership {
+	return &client{endpoints: slices.Clone(endpoints), given: endpoints, tls: config, timeout: timeout}
 }
 
 type client struct {
 	// endpoints are the given ones and those learnt since.
 	endpoints, given []string
 	tls              *tls.Config
-	patience         time.Duration
+	timeout          time.Duration
 	// voter is the endpoint that last listed the members. Learners cannot.
 	voter string
 }
@@ -128,10 +128,10 @@ func (c *client) converge(ctx context.Context, what string, attempt func(context
 		}
 		return err
 	}
-	if c.patience == 0 {
+	if c.timeout == 0 {
 		return probe(ctx)
 	}
-	return await.Until(ctx, what, c.patience, probe)
+	return await.Until(ctx, what, c.timeout, probe)
 }
 
 func (c *client) Members(ctx context.Context) (found []Member, err error) {

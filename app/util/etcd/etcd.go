@@ -71,13 +71,13 @@ type Membership interface {
 }
 
 // Dialer returns the cluster behind some client URLs. A request that may succeed later is
-// repeated for as long as patience.
-type Dialer func(endpoints []string, config *tls.Config, patience time.Duration) Membership
+// repeated until the timeout.
+type Dialer func(endpoints []string, config *tls.Config, timeout time.Duration) Membership
 
 // Restoration says how to make the data of a cluster of one from a snapshot.
 type Restoration struct {
 	Snapshot string
-	// Dir must not exist. It is made, with the folder member in it.
+	// Dir must not exist. It is made, with the directory member in it.
 	Dir, Name, PeerURL string
 	// Token tells this cluster from the one that the snapshot is of.
 	Token string

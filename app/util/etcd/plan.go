@@ -9,7 +9,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Plan returns a Dialer whose clusters are read through dial, once and without patience, and never changed.
+// Plan returns a Dialer whose clusters are read through dial, once and without retries, and never changed.
 func Plan(dial Dialer) Dialer {
 	return func(endpoints []string, config *tls.Config, _ time.Duration) Membership {
 		return planned{dial(endpoints, config, 0)}

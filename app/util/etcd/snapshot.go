@@ -40,7 +40,7 @@ func (c *client) Snapshot(ctx context.Context, begin func(size int64) (io.Writer
 			if out == nil {
 				left = int64(part.RemainingBytes) + int64(len(part.Blob))
 				if out, unwritten = begin(left + sha256.Size); unwritten != nil {
-					return nil //nolint:nilerr // It is no fault of etcd, and is returned below.
+					return nil //nolint:nilerr // It is not etcd's error, and is returned below.
 				}
 			}
 			if _, unwritten = out.Write(part.Blob); unwritten != nil {

@@ -21,7 +21,7 @@ const (
 	Created Kind = iota + 1
 	Updated
 	Deleted
-	// Acted is a change that is no write, such as a restart. Its text starts with a verb in the plain form.
+	// Acted is a change that is not a write, such as a restart. Its text starts with a verb in the plain form.
 	Acted
 	// Kept is an object that was already as it should be.
 	Kept
@@ -57,7 +57,7 @@ type Event struct {
 	// Diff is a unified diff of a change to something that is not secret.
 	Diff string
 	// Setting marks a change to something that the configuration alone decides, unlike
-	// objects that a cluster's operators go on to change.
+	// objects that a cluster's operators change later.
 	Setting bool
 }
 
@@ -114,7 +114,7 @@ func Warn(ctx context.Context, format string, args ...any) {
 	Emit(ctx, Event{Kind: Warned, Text: fmt.Sprintf(format, args...)})
 }
 
-// Act reports a change that is no write.
+// Act reports a change that is not a write.
 func Act(ctx context.Context, format string, args ...any) {
 	Emit(ctx, Event{Kind: Acted, Text: fmt.Sprintf(format, args...)})
 }

@@ -123,7 +123,7 @@ func hideHeaders(yaml string) string {
 func hideValues(yaml string) string {
 	var shown []string
 	var previous string
-	// hiding is the indentation of a masked value's key, while the lines that follow go on with that value.
+	// hiding is the indentation of a masked value's key, while the lines that follow continue that value.
 	hiding := -1
 	for line := range strings.Lines(hideHeaders(yaml)) {
 		text := strings.TrimSpace(line)

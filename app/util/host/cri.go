@@ -205,7 +205,7 @@ func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration)
 	return err
 }
 
-// RemovePod outlasts the start of a container, during which containerd refuses. The start goes on when its kubelet is stopped.
+// RemovePod outlasts the start of a container, during which containerd refuses. The start continues when its kubelet is stopped.
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
 	return await.Until(ctx, "a container to finish starting", startPatience, func(context.Context) error {
 		err := c.removePod(ctx, podID)

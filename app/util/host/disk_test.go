@@ -13,14 +13,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// onDisk returns a host with the real file system and nothing else, and a folder for it to work in.
+// onDisk returns a host with the real file system and nothing else, and a directory for it to work in.
 func onDisk(t *testing.T) (*host.Host, string) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	expect.NoError(t, err)
 	return &host.Host{Files: host.Real().Files}, dir
 }
 
-// tree describes all that is below a folder, with links followed.
+// tree describes all that is below a directory, with links followed.
 func tree(t expect.T, h *host.Host, dir string) map[string]string {
 	t.Helper()
 	found := map[string]string{}
@@ -32,7 +32,7 @@ func tree(t expect.T, h *host.Host, dir string) map[string]string {
 		case err != nil:
 			found[name] = "dangling"
 		case mode.IsDir():
-			found[name] = "folder"
+			found[name] = "directory"
 			for below, what := range tree(t, h, path) {
 				found[name+"/"+below] = what
 			}
@@ -54,7 +54,7 @@ func TestWriteFileReplacesAtomically(t *testing.T) {
 
 	expect.NoError(t, h.Files.WriteFile(path, []byte("new"), 0o600))
 
-	expect.Equal(t, tree(t, h, dir), map[string]string{"pki": "folder", "pki/ca.key": "600 new", "reader": "644 old"})
+	expect.Equal(t, tree(t, h, dir), map[string]string{"pki": "directory", "pki/ca.key": "600 new", "reader": "644 old"})
 	expect.Equal(t, filepath.Base(host.TemporaryPath(path))[0], '.')
 }
 
@@ -72,7 +72,7 @@ func TestFailedRenameLeavesNoCopyOfTheData(t *testing.T) {
 	path := filepath.Join(dir, "ca.key")
 	expect.NoError(t, os.Mkdir(path, 0o700))
 	expect.Error(t, h.Files.WriteFile(path, []byte("secret"), 0o600), "write "+path)
-	expect.Equal(t, tree(t, h, dir), map[string]string{"ca.key": "folder"})
+	expect.Equal(t, tree(t, h, dir), map[string]string{"ca.key": "directory"})
 }
 
 func TestSymbolicLinks(t *testing.T) {
@@ -86,7 +86,7 @@ func TestSymbolicLinks(t *testing.T) {
 		h.Files.WriteFile(at("link"), []byte("new"), 0o600),
 		h.Remove(t.Context(), at("link")), h.Remove(t.Context(), at("dangling")), h.EmptyDir(t.Context(), at("emptied"))))
 
-	expect.Equal(t, tree(t, h, dir), map[string]string{"emptied": "folder", "kept": "folder", "kept/file": "600 new"})
+	expect.Equal(t, tree(t, h, dir), map[string]string{"emptied": "directory", "kept": "directory", "kept/file": "600 new"})
 }
 
 func TestARewrittenFileKeepsItsOwner(t *testing.T) {

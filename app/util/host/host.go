@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/await"
 )
 
-// Host is one machine. Real gives the one that the program runs on.
+// Host is one machine. Real gives the one that this process runs on.
 type Host struct {
 	Files    Files
 	Services Services
@@ -21,11 +21,11 @@ type Host struct {
 	Machine Machine
 	// Wait has the contract of await.Until.
 	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
-	// Run runs a program that changes the host. It is nil in a plan.
+	// Run runs a command that changes the host. It is nil in a plan.
 	Run func(ctx context.Context, program string, args ...string) error
 }
 
-// Real returns the machine that the program runs on.
+// Real returns the machine that this process runs on.
 func Real() *Host {
 	return &Host{
 		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until,
@@ -43,7 +43,7 @@ type Files interface {
 	Open(path string) (io.ReadCloser, error)
 	// ModTime follows symbolic links.
 	ModTime(path string) (time.Time, error)
-	// ReadDir returns the sorted names in a folder.
+	// ReadDir returns the sorted names in a directory.
 	ReadDir(path string) ([]string, error)
 	// Mode follows symbolic links.
 	Mode(path string) (fs.FileMode, error)
@@ -149,17 +149,17 @@ type Machine interface {
 	// DefaultAddress is the address of the interface with the default route. The family of
 	// preferred comes first, if it is valid.
 	DefaultAddress(preferred netip.Addr) (netip.Addr, error)
-	// HasAddress reports whether a program here can listen on the address.
+	// HasAddress reports whether a process here can listen on the address.
 	HasAddress(address netip.Addr) bool
 	// OwnsAddress reports whether one of the interfaces has it. With ip_nonlocal_bind, that is stricter.
 	OwnsAddress(address netip.Addr) bool
-	// PortHolder returns the program that listens on a TCP port, or nil if the port is free.
+	// PortHolder returns the process that listens on a TCP port, or nil if the port is free.
 	PortHolder(port int) *Process
 	CPUs() int
 	Privileged() bool
 	Environ() []string
 	HasProgram(name string) bool
-	// Executable is the path of this program, with symbolic links followed.
+	// Executable is the path of this binary, with symbolic links followed.
 	Executable() (string, error)
 	// KubeletVersion returns the version of the kubelet on PATH.
 	KubeletVersion(ctx context.Context) (string, error)

@@ -40,11 +40,11 @@ func owner(info os.FileInfo) (uid, gid int) {
 }
 
 func syncDir(dir string) error {
-	folder, err := os.Open(dir)
+	opened, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return errors.Join(opened.Sync(), opened.Close())
 }
 
 // Chroot makes dir the root of the whole process.
@@ -56,7 +56,7 @@ func Chroot(dir string) error {
 }
 
 // ShedMemory gives back what a long-lived process is not using: its free heap, and the read-only
-// pages of a large program, most of which it has needed only once. The kernel maps them again on use.
+// pages of a large binary, most of which it has needed only once. The kernel maps them again on use.
 func ShedMemory() {
 	debug.FreeOSMemory()
 	self, _ := os.Executable()

@@ -13,7 +13,7 @@ var errLinuxOnly = errors.New("this works on Linux only")
 func (disk) Mounts(string) ([]string, error) { return nil, errLinuxOnly }
 func (disk) Unmount(string, []string) error  { return errLinuxOnly }
 
-// Not every system can sync a folder, and none but Linux runs a node.
+// Not every system can sync a directory, and none but Linux runs a node.
 func syncDir(string) error { return nil }
 
 // Chroot makes dir the root of the whole process.

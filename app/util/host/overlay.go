@@ -18,7 +18,7 @@ type overlay struct {
 	base Files
 	mu   sync.Mutex
 	// entries are keyed by resolved paths. Each hides all that base has at and below its path: a
-	// folder gets one only if base has none there, or the plan has removed it.
+	// directory gets one only if base has none there, or the plan has removed it.
 	entries   map[string]entry
 	unmounted []string
 }
@@ -42,7 +42,7 @@ func (o *overlay) place(path string) string {
 	return filepath.Join(o.target(filepath.Dir(path)), filepath.Base(path))
 }
 
-// target returns the key of what a path leads to.
+// target returns the key of what a path resolves to.
 func (o *overlay) target(path string) string {
 	key := o.place(path)
 	if _, known := o.lookup(key); !known {
@@ -189,7 +189,7 @@ func (o *overlay) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// MkdirAll takes a folder that it may not look at to be there.
+// MkdirAll takes a directory that it may not look at to be there.
 func (o *overlay) MkdirAll(path string, mode fs.FileMode) error {
 	switch present, err := o.Mode(path); {
 	case err == nil && !present.IsDir(), errors.Is(err, syscall.ENOTDIR):

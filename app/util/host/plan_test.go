@@ -29,7 +29,7 @@ func TestPlanEndsLikeARealRunAndChangesNothing(t *testing.T) {
 	disk, scratch := onDisk(t)
 	disk.Files = unsynced{disk.Files}
 	ctx := t.Context()
-	// The link l leads to the folder t, which is emptied but never removed.
+	// l is a symlink to the directory t, which is emptied but never removed.
 	paths := rapid.StringMatching(`([ab]|[lt]/[ab])(/[ab]){0,2}`)
 	change := rapid.Custom(func(t *rapid.T) func(*host.Host, string) error {
 		verb, name, data := rapid.IntRange(0, 5).Draw(t, "verb"), paths.Draw(t, "path"), rapid.StringMatching(`[xy]?`).Draw(t, "data")
@@ -55,7 +55,7 @@ func TestPlanEndsLikeARealRunAndChangesNothing(t *testing.T) {
 		expect.NoError(t, errors.Join(err, os.Mkdir(filepath.Join(root, "t"), 0o700), os.Symlink("t", filepath.Join(root, "l"))))
 		for _, name := range rapid.SliceOfN(paths, 0, 6).Draw(t, "present") {
 			if path := filepath.Join(root, name); os.MkdirAll(filepath.Dir(path), 0o700) == nil {
-				_ = os.WriteFile(path, []byte("old"), 0o600) // A folder may have the name.
+				_ = os.WriteFile(path, []byte("old"), 0o600) // A directory may have the name.
 			}
 		}
 		changes := rapid.SliceOfN(change, 1, 8).Draw(t, "changes")

@@ -47,7 +47,7 @@ func (h *Host) Exists(path string) bool {
 	return err == nil
 }
 
-// List returns the names in a folder, or none if it is absent.
+// List returns the names in a directory, or none if it is absent.
 func (h *Host) List(dir string) ([]string, error) {
 	names, err := h.Files.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -94,7 +94,7 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	return nil
 }
 
-// EnsureDir makes a folder if it is absent. Missing parents are readable by all.
+// EnsureDir makes a directory if it is absent. Missing parents are readable by all.
 func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 	if h.Exists(path) {
 		return nil
@@ -108,8 +108,8 @@ func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 // Timestamp returns the time as part of a file's name, which it sorts by age.
 func (h *Host) Timestamp() string { return h.Machine.Now().UTC().Format("20060102T150405Z") }
 
-// KeepCopies copies files, and the files below folders, to the same paths below dir. It passes over
-// what is absent, and never replaces a copy, so a run that goes on keeps the earliest.
+// KeepCopies copies files, and the files below directories, to the same paths below dir. It skips
+// what is absent, and never replaces a copy, so a run that resumes keeps the earliest.
 func (h *Host) KeepCopies(dir string, paths ...string) error {
 	for _, path := range paths {
 		mode, err := h.Files.Mode(path)
@@ -150,7 +150,7 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	mode, err := h.Files.Mode(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		// A symbolic link whose target has gone shows only in its folder.
+		// A symbolic link whose target has gone shows only in its directory.
 		if names, _ := h.List(filepath.Dir(path)); !slices.Contains(names, filepath.Base(path)) {
 			return nil
 		}
@@ -166,7 +166,7 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	return nil
 }
 
-// EmptyDir deletes what a folder holds. It never deletes through a mount below the folder:
+// EmptyDir deletes what a directory holds. It never deletes through a mount below the directory:
 // it clears everything else and returns a *MountedError.
 func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 	names, err := h.List(dir)
@@ -211,7 +211,7 @@ func (h *Host) emptyAround(dir string, mounts []string) error {
 	return nil
 }
 
-// UnmountBelow unmounts everything below a folder, but not the folder itself. What stays mounted
+// UnmountBelow unmounts everything below a directory, but not the directory itself. What stays mounted
 // draws a warning here, and is stepped around by EmptyDir.
 func (h *Host) UnmountBelow(ctx context.Context, dir string, flags []string) error {
 	_, mounts, err := h.mountsBelow(dir)

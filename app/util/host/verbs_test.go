@@ -95,7 +95,7 @@ func TestVerbsPassOverWhatIsAbsent(t *testing.T) {
 	expect.Equal(t, events.Of(), nil)
 }
 
-func TestRemoveRefusesAFolder(t *testing.T) {
+func TestRemoveRefusesADirectory(t *testing.T) {
 	h := fake.NewHost()
 	h.Disk.Put("/admin.conf/data", "precious")
 	expect.Error(t, h.Remove(t.Context(), "/admin.conf"), "is a directory")

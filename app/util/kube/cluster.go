@@ -198,7 +198,7 @@ func (c *Cluster) EditSubresource(ctx context.Context, object Object, subresourc
 	return nil
 }
 
-// EditOnceMade is Edit for an object that another program makes, and that the caller has waited
+// EditOnceMade is Edit for an object that another component creates, and that the caller has waited
 // for. A plan has not waited, so it takes an absent object to be a blank one.
 func (c *Cluster) EditOnceMade(ctx context.Context, object Object, change func() error) error {
 	if plan, planning := c.Store.(*planned); planning {

@@ -28,7 +28,7 @@ const requestTimeout = 10 * time.Second
 type Loader func() (*clientcmdapi.Config, error)
 
 // Factory makes every client for one kubeconfig. Discovery is cached in memory alone, so that no
-// command leaves files in a home folder.
+// command leaves files in a home directory.
 type Factory struct {
 	load    Loader
 	clients func() (*clients, error)

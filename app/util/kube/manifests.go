@@ -27,7 +27,7 @@ type Manifest struct {
 // quotedInput is where the errors of the decoder and of kustomize repeat their input, which may be a Secret.
 var quotedInput = regexp.MustCompile(`(?s) in '.*'|(literal sources|patch from|trouble configuring builtin \w+)\b.*`)
 
-// ReadManifests returns the objects in a file, in the files below a folder, or built by a folder's
+// ReadManifests returns the objects in a file, in the files below a directory, or built by a directory's
 // kustomization. It asks no server.
 func (f *Factory) ReadManifests(path string) ([]Manifest, error) {
 	if strings.Contains(path, "://") {

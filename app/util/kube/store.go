@@ -59,12 +59,12 @@ type Store interface {
 }
 
 // Store returns the API server as a store. A request that may succeed later is repeated for as
-// long as patience; with none it is tried once.
-func (f *Factory) Store(patience time.Duration) Store { return server{f, patience} }
+// long as the timeout allows; with a zero timeout it is tried once.
+func (f *Factory) Store(timeout time.Duration) Store { return server{f, timeout} }
 
 type server struct {
-	factory  *Factory
-	patience time.Duration
+	factory *Factory
+	timeout time.Duration
 }
 
 func call[T any](ctx context.Context, s server, ref Ref, request func(context.Context, dynamic.ResourceInterface) (T, error)) (T, error) {
@@ -85,13 +85,13 @@ func call[T any](ctx context.Context, s server, ref Ref, request func(context.Co
 		result, err = request(ctx, c.dynamic.Resource(mapping.Resource).Namespace(ref.Namespace))
 		return err
 	}
-	if s.patience == 0 {
+	if s.timeout == 0 {
 		err = attempt(ctx)
 		return result, err
 	}
 	what := "the API server at " + c.config.Host
 	answered := await.Announce(ctx, what)
-	err = await.Until(ctx, what, s.patience, func(ctx context.Context) error {
+	err = await.Until(ctx, what, s.timeout, func(ctx context.Context) error {
 		err := attempt(ctx)
 		answered()
 		// Until it has loaded its roles, a server refuses everyone.
@@ -178,7 +178,7 @@ func (s server) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (b
 	return err == nil && mapping.Scope.Name() == meta.RESTScopeNameNamespace, err
 }
 
-// Try asks once: the server answers 500 to some faults of an object.
+// Try asks once: the server answers 500 to some errors in an object.
 func (s server) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
 	dryRun := []string{metav1.DryRunAll}
 	_, err := call(ctx, server{factory: s.factory}, refOf(object), func(ctx context.Context, r dynamic.ResourceInterface) (*unstructured.Unstructured, error) {

@@ -1,4 +1,4 @@
-// Package patches reads a folder of patch files in kubeadm's naming scheme, and applies them.
+// Package patches reads a directory of patch files in kubeadm's naming scheme, and applies them.
 package patches
 
 import (
@@ -39,7 +39,7 @@ const (
 
 var fileName = regexp.MustCompile(`^(` + targets + `)[^.+]*(?:\+([^.]*))?(?:\..*)?\.(?:yaml|json)$`)
 
-// Set is the patches of one folder, in the order of their file names. The zero value holds none.
+// Set is the patches of one directory, in the order of their file names. The zero value holds none.
 type Set struct{ patches []patch }
 
 type patch struct {
@@ -58,7 +58,7 @@ func Load(ctx context.Context, files host.Files, dir string) (Set, error) {
 	if err != nil {
 		return set, fmt.Errorf("read the patches: %w", err)
 	}
-	var faults []error
+	var errs []error
 	for _, name := range names {
 		path := filepath.Join(dir, name)
 		match := fileName.FindStringSubmatch(name)
@@ -70,10 +70,10 @@ func Load(ctx context.Context, files host.Files, dir string) (Set, error) {
 			continue
 		}
 		if err := set.read(files, patch{path: path, target: match[1], kind: cmp.Or(match[2], "strategic")}); err != nil {
-			faults = append(faults, fmt.Errorf("patch %s: %w", path, err))
+			errs = append(errs, fmt.Errorf("patch %s: %w", path, err))
 		}
 	}
-	return set, errors.Join(faults...)
+	return set, errors.Join(errs...)
 }
 
 func (s *Set) read(files host.Files, p patch) error {

@@ -60,7 +60,7 @@ func TestOrderAndTargets(t *testing.T) {
 	expect.Lacks(t, warnings, ".swp", "empty")
 }
 
-func TestFaultsNameTheFile(t *testing.T) {
+func TestErrorsNameTheFile(t *testing.T) {
 	for name, c := range map[string]struct{ text, want string }{
 		"etcd+jsn.yaml":   {"{}", `the type "jsn" is not one of`},
 		"etcd.json":       {"[]", "belongs in a file named +json"},

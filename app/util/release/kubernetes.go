@@ -108,7 +108,7 @@ func (k Kubernetes) images() imageRow {
 // SchedulerHasReadyz reports whether the scheduler is probed on /livez and /readyz, not /healthz.
 func (k Kubernetes) SchedulerHasReadyz() bool { return k.minor >= 32 }
 
-// NeedsConntrackProgram reports whether kube-proxy runs the host's conntrack program.
+// NeedsConntrackProgram reports whether kube-proxy runs the host's conntrack binary.
 func (k Kubernetes) NeedsConntrackProgram() bool { return k.minor < 32 }
 
 // CoreDNSCachesClusterNames reports whether the default Corefile caches the cluster's own domain too.
@@ -144,7 +144,7 @@ func (k Kubernetes) KubeletLacksFlag(name string) bool {
 // KubeletRefusesCgroupV1 reports whether failCgroupV1 defaults to true.
 func (k Kubernetes) KubeletRefusesCgroupV1() bool { return k.minor >= 35 }
 
-// MountsFlexVolumes reports whether the controller manager mounts the FlexVolume folder.
+// MountsFlexVolumes reports whether the controller manager mounts the FlexVolume directory.
 func (k Kubernetes) MountsFlexVolumes() bool { return k.minor < 36 }
 
 // ProxyNeedsExplicitMode reports whether kube-proxy warns when its mode is empty.
@@ -164,7 +164,7 @@ func (k Kubernetes) KubeletClientIsAdmin() bool {
 }
 
 // EtcdHasFeatureGates reports whether the etcd behind an image tag takes --feature-gates in place
-// of the --experimental flags. A tag that is no version is taken to be this release's default etcd.
+// of the --experimental flags. A tag that is not a version is taken to be this release's default etcd.
 func (k Kubernetes) EtcdHasFeatureGates(tag string) bool {
 	v, err := utilversion.ParseGeneric(tag)
 	if err != nil {
@@ -174,7 +174,7 @@ func (k Kubernetes) EtcdHasFeatureGates(tag string) bool {
 }
 
 // EtcdFloors returns the oldest release from which etcd can go to a minor of etcd 3 at all, and
-// the oldest that etcd's upgrade guide asks for. Those between have faults that strike some clusters.
+// the oldest that etcd's upgrade guide asks for. Those between have bugs that affect some clusters.
 func EtcdFloors(minor uint) (least, advised string) {
 	switch minor {
 	case 6:

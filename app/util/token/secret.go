@@ -45,14 +45,14 @@ func (g Grant) Expired(now time.Time) bool { return !g.Expires.IsZero() && !now.
 
 // Validate checks the usages and groups.
 func (g Grant) Validate() error {
-	faults := []error{bootstraputil.ValidateUsages(g.Usages)}
+	errs := []error{bootstraputil.ValidateUsages(g.Usages)}
 	for _, group := range g.Groups {
-		faults = append(faults, bootstraputil.ValidateBootstrapGroupName(group))
+		errs = append(errs, bootstraputil.ValidateBootstrapGroupName(group))
 	}
 	if len(g.Groups) > 0 && !slices.Contains(g.Usages, UsageAuthentication) {
-		faults = append(faults, errors.New("groups need the authentication usage"))
+		errs = append(errs, errors.New("groups need the authentication usage"))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // ToSecret returns the Secret through which the cluster knows the grant.

@@ -53,7 +53,7 @@ func ParseID(text string) (string, error) {
 	return t.id, nil
 }
 
-// IsZero reports whether t is no token at all.
+// IsZero reports whether t is empty.
 func (t Token) IsZero() bool { return t.id == "" }
 
 // ID returns the public half.

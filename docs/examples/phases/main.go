@@ -1,5 +1,5 @@
 // Command phases runs chosen phases from a ClusterRuntimeConfig: it makes a control plane's
-// certificates and admin.conf in the folder that it is given. Run again, it changes nothing.
+// certificates and admin.conf in the directory that it is given. Run again, it changes nothing.
 package main
 
 import (

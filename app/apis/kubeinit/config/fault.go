@@ -21,8 +21,8 @@ const (
 	severityError
 )
 
-// maxFaultsShown keeps a hostile file from flooding the terminal.
-const maxFaultsShown = 50
+// maxErrorsShown keeps a hostile file from flooding the terminal.
+const maxErrorsShown = 50
 
 // Fault is something wrong with a configuration, and where it was written.
 type Fault struct {
@@ -53,7 +53,7 @@ func (faults Faults) Error() string {
 		return faults[0].String()
 	}
 	lines := []string{fmt.Sprintf("the configuration has %d errors:", len(faults))}
-	for _, fault := range faults[:min(len(faults), maxFaultsShown)] {
+	for _, fault := range faults[:min(len(faults), maxErrorsShown)] {
 		lines = append(lines, "  "+fault.String())
 	}
 	return strings.Join(lines, "\n")
@@ -66,7 +66,7 @@ func (l *loader) report(severity severity, line int, field, format string, args 
 	})
 }
 
-// SetByFlag records that a flag replaced a field, so that a fault in it is laid at the flag's door.
+// SetByFlag records that a flag replaced a field, so that an error in it is reported against the flag.
 func (f *File) SetByFlag(kind, field, flag string) {
 	if f.flags == nil {
 		f.flags = map[location]string{}
@@ -74,16 +74,16 @@ func (f *File) SetByFlag(kind, field, flag string) {
 	f.flags[location{kind, field}] = flag
 }
 
-// Refuse adds a fault that only the caller can find. Check reports it with the others.
+// Refuse adds an error that only the caller can find. Check reports it with the others.
 func (f *File) Refuse(kind, field string, problem error) {
 	f.faults = append(f.faults, f.locate(validation.Fault{Kind: kind, Field: field, Message: problem.Error()}))
 }
 
 // Check sets the defaults of the documents of the given kinds and validates them. The error is
-// Faults, with every fault at once. Unknown fields are warnings, unless strict is set.
+// Faults, with every error at once. Unknown fields are warnings, unless strict is set.
 func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error) {
 	all := slices.Clone(f.faults)
-	// A value of the wrong type has been dropped; its absence is no second fault.
+	// A value of the wrong type has been dropped; its absence is not a second error.
 	dropped := map[location]bool{}
 	for _, fault := range f.faults {
 		if fault.severity == severityError && fault.Field != "" {
@@ -102,7 +102,7 @@ func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error)
 	for _, fault := range all {
 		if fault.severity == severityError || strict && fault.severity == severityUnknown {
 			faults = append(faults, fault)
-		} else if len(warnings) < maxFaultsShown {
+		} else if len(warnings) < maxErrorsShown {
 			warnings = append(warnings, fault)
 		}
 	}

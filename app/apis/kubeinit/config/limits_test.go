@@ -41,7 +41,7 @@ func TestHostileFilesAreRefusedInBoundedMemory(t *testing.T) {
 		"a long key over a long list":      {"? " + strings.Repeat("k", 500_000) + "\n: [" + strings.Repeat("1,", 20_000) + "]", "larger than the limit of 4 MiB"},
 		"deep nesting":                     {"a: " + strings.Repeat("[", 1000) + strings.Repeat("]", 1000), "nested deeper than the limit of 64"},
 		"nesting with no end":              {"a: " + strings.Repeat("[", 500_000), "exceeded max depth"},
-		"many faults":                      {"apiServer: {certSANs: [" + strings.Repeat("1,_,", 5000) + "]}", "the configuration has 10000 errors"},
+		"many errors":                      {"apiServer: {certSANs: [" + strings.Repeat("1,_,", 5000) + "]}", "the configuration has 10000 errors"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var before, after runtime.MemStats

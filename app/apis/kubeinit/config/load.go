@@ -1,4 +1,4 @@
-// Package config reads kubeadm configuration files, reports their faults by line, and completes
+// Package config reads kubeadm configuration files, reports their errors by line, and completes
 // them from a host into a ClusterRuntimeConfig.
 package config
 
@@ -101,7 +101,7 @@ func syntaxError(name string, data []byte, err error) error {
 	line, _ := strconv.Atoi(match[1])
 	lines, message := bytes.SplitAfter(data, []byte("\n")), match[2]
 	line = min(max(line, 1), len(lines))
-	// The parser names no line, or the one where the enclosing block starts. The fault is on the
+	// The parser names no line, or the one where the enclosing block starts. The error is on the
 	// first line from there with which the file fails in this way.
 	line += sort.Search(len(lines)-line, func(more int) bool {
 		failure := firstSyntaxError(bytes.Join(lines[:line+more], nil))

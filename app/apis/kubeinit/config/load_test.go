@@ -131,7 +131,7 @@ func TestMigrationKeepsAnyText(t *testing.T) {
 	})
 }
 
-func faultyFiles() map[string]string {
+func invalidFiles() map[string]string {
 	return map[string]string{
 		clusterHeader + "networking:\n  podSubnt: a":                                         "c.yaml:4: networking.podSubnt: unknown field; did you mean podSubnet?",
 		clusterHeader + "ClusterName: a":                                                     "c.yaml:3: ClusterName: unknown field; did you mean clusterName?",
@@ -160,14 +160,14 @@ func faultyFiles() map[string]string {
 	}
 }
 
-func TestFaultsPointIntoTheFile(t *testing.T) {
-	for text, want := range faultyFiles() {
+func TestErrorsPointIntoTheFile(t *testing.T) {
+	for text, want := range invalidFiles() {
 		_, err := migrate(text)
 		expect.Contains(t, fmt.Sprint(err), want)
 	}
 }
 
-func TestAValueOfTheWrongTypeIsOneFault(t *testing.T) {
+func TestAValueOfTheWrongTypeIsOneError(t *testing.T) {
 	_, err := migrate(joinHeader + "discovery: {file: {kubeConfigPath: [a]}}")
 	expect.Equal(t, fmt.Sprint(err), "c.yaml:3: discovery.file.kubeConfigPath: must be text, not a list or a mapping")
 }
@@ -187,7 +187,7 @@ func FuzzLoad(f *testing.F) {
 		joinHeader + "discovery: {file: {kubeConfigPath: /f}}\ncontrolPlane: {}", strings.Replace(joinHeader, "Join", "Upgrade", 1) + "diff: {contextLines: 3}"}) {
 		f.Add(text)
 	}
-	for text := range faultyFiles() {
+	for text := range invalidFiles() {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -14,7 +14,7 @@ import (
 )
 
 // walk turns a YAML node into the JSON value for a Go type, noting the line of each field. It
-// reports and drops what the type cannot hold, so that one pass finds every fault. A nil type takes anything.
+// reports and drops what the type cannot hold, so that one pass finds every error. A nil type takes anything.
 func (l *loader) walk(node *yaml.Node, t reflect.Type, field string, line, depth int) any {
 	node = resolveAlias(node)
 	// A long key is repeated in the path of all that it holds.
@@ -87,10 +87,10 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 	return fields
 }
 
-// unknownField looks for a hint only while faults are still shown: the search is slow.
+// unknownField looks for a hint only while errors are still shown: the search is slow.
 func (l *loader) unknownField(line int, path, name string, known map[string]reflect.Type) {
 	var hint string
-	if len(l.file.faults) < maxFaultsShown {
+	if len(l.file.faults) < maxErrorsShown {
 		hint = cmp.Or(belongsElsewhere(name, known), didYouMean(name, known))
 	}
 	l.report(severityUnknown, line, path, "unknown field%s", hint)
@@ -131,7 +131,7 @@ func (l *loader) pairs(node *yaml.Node, depth int) []pair {
 	return append(merged, own...)
 }
 
-// spend counts a node against the limits, and reports whether the walk may go on.
+// spend counts a node against the limits, and reports whether the walk may continue.
 func (l *loader) spend(node *yaml.Node, depth int) bool {
 	l.values++
 	l.text += len(node.Value)

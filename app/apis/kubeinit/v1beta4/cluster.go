@@ -33,7 +33,7 @@ type ClusterConfiguration struct {
 	// host's control plane, or else of its kubelet.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// ControlPlaneEndpoint is a stable host or host:port for the API servers, such as a load
-	// balancer. Further control planes need it, or --local-load-balancer.
+	// balancer. Additional control planes need it, or --local-load-balancer.
 	ControlPlaneEndpoint string `json:"controlPlaneEndpoint,omitempty"`
 	// APIServer customises kube-apiserver.
 	APIServer APIServer `json:"apiServer"`
@@ -45,7 +45,7 @@ type ClusterConfiguration struct {
 	DNS DNS `json:"dns"`
 	// Proxy customises kube-proxy.
 	Proxy Proxy `json:"proxy"`
-	// CertificatesDir is the folder of the certificates and keys.
+	// CertificatesDir is the directory of the certificates and keys.
 	CertificatesDir string `json:"certificatesDir,omitempty"`
 	// ImageRepository is the registry, with any path, of the cluster's own images.
 	ImageRepository string `json:"imageRepository,omitempty"`
@@ -84,7 +84,7 @@ type Component struct {
 // APIServer customises kube-apiserver.
 type APIServer struct {
 	Component `json:",inline"`
-	// CertSANs are further names and addresses for the serving certificate.
+	// CertSANs are additional names and addresses for the serving certificate.
 	CertSANs []string `json:"certSANs,omitempty"`
 }
 
@@ -142,15 +142,15 @@ type Etcd struct {
 // LocalEtcd customises etcd's static pod.
 type LocalEtcd struct {
 	ImageMeta `json:",inline"`
-	// DataDir is the folder of etcd's data.
+	// DataDir is the directory of etcd's data.
 	DataDir string `json:"dataDir"`
 	// ExtraArgs add flags, and replace default flags of the same name.
 	ExtraArgs []Arg `json:"extraArgs,omitempty"`
 	// ExtraEnvs add environment variables.
 	ExtraEnvs []corev1.EnvVar `json:"extraEnvs,omitempty"`
-	// ServerCertSANs are further names and addresses for the serving certificate.
+	// ServerCertSANs are additional names and addresses for the serving certificate.
 	ServerCertSANs []string `json:"serverCertSANs,omitempty"`
-	// PeerCertSANs are further names and addresses for the peer certificate.
+	// PeerCertSANs are additional names and addresses for the peer certificate.
 	PeerCertSANs []string `json:"peerCertSANs,omitempty"`
 }
 

@@ -64,7 +64,7 @@ type ResetConfiguration struct {
 
 	// CleanupTmpDir also empties /etc/kubernetes/tmp, which holds backups and replaced files, old keys among them.
 	CleanupTmpDir bool `json:"cleanupTmpDir,omitempty"`
-	// CertificatesDir is the folder of certificates to empty.
+	// CertificatesDir is the directory of certificates to empty.
 	CertificatesDir string `json:"certificatesDir,omitempty"`
 	// CRISocket is the container runtime whose pods are removed. It defaults to the node's own.
 	CRISocket string `json:"criSocket,omitempty"`
@@ -161,7 +161,7 @@ type FileDiscovery struct {
 	KubeConfigPath string `json:"kubeConfigPath"`
 }
 
-// Patches names a folder of patch files.
+// Patches names a directory of patch files.
 type Patches struct {
 	// Directory holds files named target[suffix][+strategic|merge|json].yaml or .json.
 	Directory string `json:"directory,omitempty"`

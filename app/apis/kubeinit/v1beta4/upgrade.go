@@ -57,7 +57,7 @@ type UpgradeNode struct {
 type UpgradeApply struct {
 	UpgradeTarget `json:",inline"`
 	UpgradeNode   `json:",inline"`
-	// ForceUpgrade goes on despite unmet requirements, without asking.
+	// ForceUpgrade continues despite unmet requirements, without asking.
 	ForceUpgrade *bool `json:"forceUpgrade,omitempty"`
 }
 

@@ -1,4 +1,4 @@
-// Package validation finds every fault in a defaulted configuration. No message quotes a secret.
+// Package validation finds every error in a defaulted configuration. No message quotes a secret.
 package validation
 
 import (
@@ -17,11 +17,11 @@ type Fault struct {
 	// Field is a path such as apiServer.extraArgs[2].name.
 	Field   string
 	Message string
-	// Warning marks a fault that does not stop a run.
+	// Warning marks an error that does not stop a run.
 	Warning bool
 }
 
-// checker gathers the faults of one document.
+// checker gathers the errors of one document.
 type checker struct {
 	kind   string
 	faults []Fault

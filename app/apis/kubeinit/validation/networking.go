@@ -45,7 +45,7 @@ func oneOfEachFamily(subnets []netip.Prefix) bool {
 
 func hostBits(subnet netip.Prefix) int { return subnet.Addr().BitLen() - subnet.Bits() }
 
-// subnets returns the ranges in a field, or none if it is at fault.
+// subnets returns the ranges in a field, or none if it is invalid.
 func (c *checker) subnets(field, text string) []netip.Prefix {
 	subnets, err := kubeinit.ParseSubnets(text)
 	if !c.check(field, err) {

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 )
 
-// verdicts checks documents, each against the start of its one fault, or against "" for none.
+// verdicts checks documents, each against the start of its one error, or against "" for none.
 func verdicts[T any, P interface {
 	*T
 	SetDefaults()

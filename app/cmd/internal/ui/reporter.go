@@ -76,7 +76,7 @@ func (r *Reporter) Report(e event.Event) {
 	}
 }
 
-// Error shows why the program fails.
+// Error shows why the command fails.
 func (r *Reporter) Error(message string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -43,7 +43,7 @@ func UploadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 		case len(plain) == 0 && !file.Optional:
 			return fmt.Errorf("%s is missing or empty, and additional control planes need it", file.Path)
 		case len(plain) == 0:
-			// kubeadm's join expects every key, and passes over empty values.
+			// kubeadm's join expects every key, and skips empty values.
 			secret.Data[file.Key] = []byte{}
 			continue
 		}

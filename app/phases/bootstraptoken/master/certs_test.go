@@ -41,7 +41,7 @@ func uploaded(t *testing.T, cluster *kube.Cluster) *corev1.Secret {
 	return secret
 }
 
-func TestCertsReachAFurtherControlPlane(t *testing.T) {
+func TestCertsReachAnAdditionalControlPlane(t *testing.T) {
 	first, second := firstControlPlane(), fake.NewHost()
 	expect.NoError(t, first.Files.RemoveAll(pkiDir+"ca.key"))
 	cluster, store := fake.NewCluster()

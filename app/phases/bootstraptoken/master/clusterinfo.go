@@ -1,5 +1,5 @@
 // Package master is the control plane's side of bootstrap tokens: cluster-info, and the encrypted
-// CA material that further control planes fetch.
+// CA material that additional control planes fetch.
 package master
 
 import (
@@ -50,7 +50,7 @@ func writeClusterInfo(ctx context.Context, cluster *kube.Cluster, info clusterin
 	})
 }
 
-// EditClusterInfo changes what joining nodes are told. The controller manager signs it anew.
+// EditClusterInfo changes what joining nodes are told. The controller manager signs it again.
 func EditClusterInfo(ctx context.Context, cluster *kube.Cluster, change func(*clusterinfo.Info)) error {
 	configMap := &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}
 	if found, err := cluster.Get(ctx, configMap); !found {

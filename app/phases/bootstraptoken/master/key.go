@@ -36,7 +36,7 @@ func ParseCertificateKey(text string) (CertificateKey, error) {
 	return CertificateKey{new(string(raw))}, nil
 }
 
-// IsZero reports whether k is no key at all.
+// IsZero reports whether k is empty.
 func (k CertificateKey) IsZero() bool { return k.raw == nil }
 
 func (k CertificateKey) bytes() []byte {

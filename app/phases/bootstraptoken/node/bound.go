@@ -137,7 +137,7 @@ func FetchCredential(ctx context.Context, asToken *kube.Cluster, id string) (*Cr
 	return &Credential{Node: string(secret.Data[nodeKey]), Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}, nil
 }
 
-// Spend deletes a bound token, as that token. One that is already gone is no error.
+// Spend deletes a bound token, as that token. One that is already gone is not an error.
 func Spend(ctx context.Context, asToken *kube.Cluster, id string) error {
 	_, err := Delete(ctx, asToken, id)
 	if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {

@@ -35,7 +35,7 @@ func TestEnsureAgain(t *testing.T) {
 		"a generated token is found":        {spec{}, spec{}, time.Hour, true, true, 24 * time.Hour},
 		"an expired generated one is not":   {spec{}, spec{}, 24 * time.Hour, false, false, 48 * time.Hour},
 		"a given token keeps its expiry":    {spec{Token: fake.Token}, spec{Token: fake.Token}, time.Hour, true, true, 24 * time.Hour},
-		"an expired given one is made anew": {spec{Token: fake.Token}, spec{Token: fake.Token}, 25 * time.Hour, true, false, 49 * time.Hour},
+		"an expired given one is recreated": {spec{Token: fake.Token}, spec{Token: fake.Token}, 25 * time.Hour, true, false, 49 * time.Hour},
 		"another secret is another token":   {spec{Token: fake.Token}, spec{Token: "abcdef.zzzzzzzzzzzzzzzz"}, 23 * time.Hour, false, false, 47 * time.Hour},
 		"a ttl of zero is for ever":         {spec{}, spec{TTL: ttl(0)}, time.Hour, true, true, 0},
 		"for ever can be taken back":        {spec{TTL: ttl(0)}, spec{}, time.Hour, true, true, 25 * time.Hour},

@@ -19,7 +19,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Cert is a certificate in the certificates folder or in a kubeconfig.
+// Cert is a certificate in the certificates directory or in a kubeconfig.
 type Cert struct {
 	// Name is such as etcd-peer or admin.conf.
 	Name string

@@ -59,7 +59,7 @@ func (c KubeletCert) DueBy(now, deadline time.Time) bool {
 // IsClient tells the kubelet's identity from the certificate that it serves.
 func (c KubeletCert) IsClient() bool { return c.Name == kubeletClient }
 
-// RenewKubeletClient issues the kubelet's identity anew. It needs the CA's key.
+// RenewKubeletClient reissues the kubelet's identity. It needs the CA's key.
 func RenewKubeletClient(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	ca, err := certs.LoadCA(h, cfg, "ca")
 	if err != nil {

@@ -21,10 +21,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-// publishPatience covers the election of a controller manager that has just been restarted.
-const publishPatience = 2 * time.Minute
+// publishTimeout covers the election of a controller manager that has just been restarted.
+const publishTimeout = 2 * time.Minute
 
-// CheckReady refuses the next pass while a Node has not made this one.
+// CheckReady refuses the next step while a Node has not completed this one.
 func (s *State) CheckReady(nodes []corev1.Node) preflight.Check {
 	return preflight.Check{Name: "NodesBehind", Run: func(context.Context) error {
 		controlPlanes, workers := s.Behind(nodes, s.Pass)
@@ -56,7 +56,7 @@ func (s *State) CheckTokens(cluster *kube.Cluster) preflight.Check {
 	}}
 }
 
-// Conclude does what is due in the cluster once every control plane has made the pass.
+// Conclude does what is due in the cluster once every control plane has completed the step.
 func (n Node) Conclude(ctx context.Context) error {
 	nodes, err := kube.List[corev1.Node](ctx, n.Cluster, "", metav1.ListOptions{})
 	if controlPlanes, _ := n.Behind(nodes, n.Pass); err != nil || len(controlPlanes) > 0 {
@@ -100,7 +100,7 @@ func (n Node) forgetOld(ctx context.Context) error {
 	if err != nil || !n.has(clusterCA) {
 		return err
 	}
-	err = n.Host.Wait(ctx, "pods to be given only the new CA", publishPatience, func(ctx context.Context) error {
+	err = n.Host.Wait(ctx, "pods to be given only the new CA", publishTimeout, func(ctx context.Context) error {
 		root := &corev1.ConfigMap{ObjectMeta: kube.System("kube-root-ca.crt")}
 		if _, err := n.Cluster.Get(ctx, root); err != nil || pki.SharesCert([]byte(root.Data["ca.crt"]), []byte(n.Replacements[clusterCA].Old)) {
 			return cmp.Or(err, errors.New("the controller manager has not published that yet"))

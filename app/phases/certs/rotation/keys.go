@@ -162,11 +162,11 @@ func (s *State) DownloadKeys(ctx context.Context, h *host.Host, cluster *kube.Cl
 	if s.hasKeys(h, cfg) {
 		return nil
 	}
-	cure := fmt.Sprintf("`kubeinit certs rotate-ca trust` on %s, or on another control plane that has them, prints the command to run here. "+
+	fix := fmt.Sprintf("`kubeinit certs rotate-ca trust` on %s, or on another control plane that has them, prints the command to run here. "+
 		"If none is left that has them, run `kubectl -n kube-system delete configmap %s` and begin a new rotation", s.Origin, stateName)
 	secret := keysSecret()
 	if found, err := cluster.Get(ctx, secret); !found || key.IsZero() {
-		return cmp.Or(err, errors.New("this control plane lacks the new keys; "+cure))
+		return cmp.Or(err, errors.New("this control plane lacks the new keys; "+fix))
 	}
 	for _, authority := range s.Names() {
 		data, err := key.Decrypt(secret.Data[authority])
@@ -174,7 +174,7 @@ func (s *State) DownloadKeys(ctx context.Context, h *host.Host, cluster *kube.Cl
 			err = errors.New("the uploaded key is not that of the new " + authority)
 		}
 		if err != nil {
-			return fmt.Errorf("%w; %s", err, cure)
+			return fmt.Errorf("%w; %s", err, fix)
 		}
 		if err := h.EnsureFile(ctx, keyFile(NextKeyPath(cfg, authority), data)); err != nil {
 			return err

@@ -28,13 +28,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Node makes the pass that is under way on one node, and any earlier one that it has missed.
+// Node runs the step that is under way on one node, and any earlier one that it has missed.
 type Node struct {
 	*State
 	staticpod.Replacer
 }
 
-// Aside is the folder in which the node keeps what the rotation replaces.
+// Aside is the directory in which the node keeps what the rotation replaces.
 func (n Node) Aside() string { return kubeinit.TmpDir + "/" + asidePrefix + n.ID }
 
 // Files changes a control plane's bundles, keys and certificates.
@@ -72,7 +72,7 @@ func (n Node) prepareClusterCA(ctx context.Context) error {
 			return err
 		}
 	}
-	// Programs read their CAs once. With this in the API server's chain, those that hold only the old one go on working.
+	// Processes read their CAs once. With this in the API server's chain, those that hold only the old one keep working.
 	err := extendChain(ctx, h, cfg, replacement.Cross, "for clients that trust only the old CA")
 	for _, path := range kubeconfig.Paths() {
 		if err == nil && path != kubeinit.KubeletKubeconfig {
@@ -188,7 +188,7 @@ func (n Node) Restart(ctx context.Context) error {
 }
 
 // ChangeKubelet changes what the kubelet trusts, and after the switch has it get a certificate and its pods tokens from the new authorities.
-// done is the last pass that this node has made.
+// done is the last step that this node has completed.
 func (n Node) ChangeKubelet(ctx context.Context, done Pass) error {
 	before, err := n.Host.Services.Status(ctx, kubelet.Unit)
 	if err != nil {
@@ -272,7 +272,7 @@ func (n Node) newIdentity(ctx context.Context, ca *x509.Certificate) (staticpod.
 	}, nil
 }
 
-// Report notes on the Node that it has made the pass.
+// Report notes on the Node that it has completed the step.
 func (n Node) Report(ctx context.Context) error {
 	return marknode.Annotate(event.Quiet(ctx), n.Cluster, n.Config.Node.Name, doneAnnotation, n.ID+"/"+n.Pass.String())
 }

@@ -1,5 +1,5 @@
-// Package rotation replaces a cluster's CAs and its service account key in three passes, each of
-// which every node makes: trust both, switch, and drop the old. Its state is in the cluster.
+// Package rotation replaces a cluster's CAs and its service account key in three steps, each of
+// which every node completes: trust both, switch, and drop the old. Its state is in the cluster.
 package rotation
 
 import (
@@ -25,10 +25,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Pass is one of the three passes. The zero value is none of them.
+// Pass is one of the three steps. The zero value is none of them.
 type Pass int
 
-// The passes, in their order.
+// The steps, in their order.
 const (
 	Trust Pass = iota + 1
 	Switch
@@ -42,7 +42,7 @@ func (p Pass) String() string { return passNames()[p] }
 // step names a step in messages, such as "step 1 (trust)".
 func (p Pass) step() string { return fmt.Sprintf("step %d (%s)", int(p), p) }
 
-// MarshalText makes a pass its name in JSON.
+// MarshalText makes a step its name in JSON.
 func (p Pass) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
 // UnmarshalText is the inverse of MarshalText.
@@ -73,7 +73,7 @@ type State struct {
 	ID      string `json:"id"`
 	// Origin is the control plane that made the new keys.
 	Origin string `json:"origin"`
-	// Pass is the one that is under way, and Settled the last that every control plane has made, at SettledAt.
+	// Pass is the one that is under way, and Settled the last that every control plane has completed, at SettledAt.
 	Pass      Pass      `json:"pass"`
 	Settled   Pass      `json:"settled"`
 	SettledAt time.Time `json:"settledAt,omitzero"`
@@ -138,7 +138,7 @@ func (s *State) update(ctx context.Context, cluster *kube.Cluster, change func(*
 	})
 }
 
-// Advance begins the next pass.
+// Advance begins the next step.
 func (s *State) Advance(ctx context.Context, cluster *kube.Cluster, pass Pass) error {
 	event.Act(ctx, "begin %s in the cluster", pass.step())
 	return s.update(ctx, cluster, func(s *State) { s.Pass = max(s.Pass, pass) })
@@ -152,7 +152,7 @@ func (s *State) has(authority string) bool { return s.Replacements[authority].Ne
 // involvesWorkers is false if only CAs that no worker knows are being replaced.
 func (s *State) involvesWorkers() bool { return s.has(clusterCA) || s.has(serviceAccounts) }
 
-// Done returns the last pass that a Node has made. One that came after the end needs none.
+// Done returns the last step that a Node has completed. One that came after the end needs none.
 func (s *State) Done(node *corev1.Node) (pass Pass) {
 	if s.Settled == Drop && node.CreationTimestamp.After(s.SettledAt) || !s.involvesWorkers() && !marknode.IsControlPlane(node) {
 		return Drop
@@ -163,7 +163,7 @@ func (s *State) Done(node *corev1.Node) (pass Pass) {
 	return pass
 }
 
-// Behind names the Nodes that have not made a pass, control planes first.
+// Behind names the Nodes that have not completed a step, control planes first.
 func (s *State) Behind(nodes []corev1.Node, pass Pass) (controlPlanes, workers []string) {
 	for _, node := range nodes {
 		switch {
@@ -177,13 +177,13 @@ func (s *State) Behind(nodes []corev1.Node, pass Pass) (controlPlanes, workers [
 	return controlPlanes, workers
 }
 
-// Finished reports whether every Node has made the last pass.
+// Finished reports whether every Node has completed the last step.
 func (s *State) Finished(nodes []corev1.Node) bool {
 	controlPlanes, workers := s.Behind(nodes, Drop)
 	return s.Settled == Drop && len(controlPlanes)+len(workers) == 0
 }
 
-// arrange returns a bundle of certificates or public keys as it is after a pass. Others in it stay.
+// arrange returns a bundle of certificates or public keys as it is after a step. Others in it stay.
 func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
 	var others []byte
 	for _, block := range blocks(bundle) {

@@ -92,13 +92,13 @@ func (c *Client) Update(ctx context.Context, grant token.Grant) error {
 // then names the Secrets that hold no valid token.
 func (c *Client) List(ctx context.Context) ([]token.Grant, error) {
 	var grants []token.Grant
-	var faults []error
+	var errs []error
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return c.secrets.List(ctx, options)
 	})
 	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: "type=" + string(bootstrapapi.SecretTypeBootstrapToken)}, func(item runtime.Object) error {
 		if grant, err := token.FromSecret(item.(*corev1.Secret)); err != nil {
-			faults = append(faults, err)
+			errs = append(errs, err)
 		} else {
 			grants = append(grants, grant)
 		}
@@ -107,7 +107,7 @@ func (c *Client) List(ctx context.Context) ([]token.Grant, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the tokens: %w", err)
 	}
-	return grants, errors.Join(faults...)
+	return grants, errors.Join(errs...)
 }
 
 // Delete removes the token with this ID.

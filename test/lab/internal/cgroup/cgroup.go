@@ -35,7 +35,7 @@ type Membership struct {
 	Path        string // Below Mount.
 }
 
-// Dir returns the cgroup's folder.
+// Dir returns the cgroup's directory.
 func (m Membership) Dir() string { return filepath.Join(m.Mount, m.Path) }
 
 // Of lists a process's cgroups in the hierarchies that are mounted.
@@ -74,7 +74,7 @@ func parse(table string, version int) []Membership {
 	return all
 }
 
-// Plan returns the folders of a new cgroup, one per hierarchy. They lie as
+// Plan returns the directories of a new cgroup, one per hierarchy. They are placed as
 // close to the caller's own as they can, so that its limits still apply.
 func Plan(name string) ([]string, error) {
 	own, err := Of("thread-self")

@@ -109,7 +109,7 @@ func (b *builder) disk(spec wire.Boot) {
 	}
 	b.mount("overlay", "/", "overlay", 0,
 		fmt.Sprintf("lowerdir=%s,upperdir=%[2]s/upper,workdir=%[2]s/work", strings.Join(layers, ":"), escape(spec.Disk)))
-	// containerd's own overlays cannot lie on an overlay.
+	// containerd's own overlays cannot be on an overlay.
 	b.bind(spec.Disk+"/var/lib", "/var/lib")
 	b.bind(spec.Disk+"/var/log", "/var/log")
 	b.bind(spec.Bin, wire.BinDir)

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package wire holds what the lab and its shim program agree on.
+// Package wire holds what the lab and its shim binary agree on.
 package wire
 
 import (
