@@ -1,4 +1,4 @@
-// Command manuals writes kubeinit's man pages and shell completions into a folder.
+// Command manuals writes kubeinit's man pages and shell completions into a directory.
 package main
 
 import (
@@ -14,7 +14,7 @@ import (
 
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: manuals FOLDER")
+		log.Fatal("usage: manuals DIRECTORY")
 	}
 	root := cmd.Tree()
 	root.DisableAutoGenTag = true

@@ -120,11 +120,11 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 			if !services.Range.Contains(server) || inBand(services.Low, server) {
 				continue
 			}
-			cure := "a range of 16 addresses has no low band, so give a larger one"
+			fix := "a range of 16 addresses has no low band, so give a larger one"
 			if services.Low != nil {
-				cure = "the low band is " + services.Low.String()
+				fix = "the low band is " + services.Low.String()
 			}
-			warnings = append(warnings, fmt.Sprintf("the DNS address %s is outside the low band of %s, so another Service may be given it; %s", server, services.Range, cure))
+			warnings = append(warnings, fmt.Sprintf("the DNS address %s is outside the low band of %s, so another Service may be given it; %s", server, services.Range, fix))
 		}
 		for _, pods := range plan.Pods {
 			if pods.Range.Overlaps(services.Range) {
@@ -135,13 +135,13 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 	return warnings
 }
 
-// NodeAddressWarnings names each of a node's addresses that lies in one of the cluster's ranges.
+// NodeAddressWarnings names each of a node's addresses that is in one of the cluster's ranges.
 func (c *ClusterRuntimeConfig) NodeAddressWarnings(addresses []netip.Addr) (warnings []string) {
 	for _, of := range [][2]string{{"pod", c.Cluster.Networking.PodSubnet}, {"service", c.Cluster.Networking.ServiceSubnet}} {
 		subnets, _ := ParseSubnets(of[1])
 		for _, subnet := range subnets {
 			if i := slices.IndexFunc(addresses, subnet.Contains); i >= 0 {
-				warnings = append(warnings, fmt.Sprintf("this node's address %s lies in the %s range %s, so traffic for the nodes' network may go astray", addresses[i], of[0], subnet))
+				warnings = append(warnings, fmt.Sprintf("this node's address %s is in the %s range %s, so traffic for the nodes' network may be misrouted; choose a range that does not overlap that network", addresses[i], of[0], subnet))
 			}
 		}
 	}

@@ -73,13 +73,13 @@ func mountOf(pod *corev1.Pod, file string) (found *corev1.VolumeMount, below str
 	return found, below
 }
 
-// IsMounted reports whether a path in a pod lies in one of its mounts.
+// IsMounted reports whether a path in a pod is in one of its mounts.
 func IsMounted(pod *corev1.Pod, file string) bool {
 	mount, _ := mountOf(pod, file)
 	return mount != nil
 }
 
-// HostPath returns where a path in a pod lies on the host, or "" if it comes from no hostPath volume.
+// HostPath returns where a path in a pod is on the host, or "" if it comes from no hostPath volume.
 func HostPath(pod *corev1.Pod, file string) string {
 	mount, below := mountOf(pod, file)
 	for _, volume := range pod.Spec.Volumes {
@@ -101,7 +101,7 @@ func VolumeAdvice(component, name, file string) string {
 		kubeinit.APIServer: "apiServer", kubeinit.ControllerManager: "controllerManager", kubeinit.Scheduler: "scheduler",
 	}[component]
 	if !hasVolumes {
-		return "Move it into the etcd folder of the certificates, or mount it with a patch."
+		return "Move it into the etcd subdirectory of the certificates directory, or mount it with a patch."
 	}
 	return fmt.Sprintf(`Add to the ClusterConfiguration:
   %s:

@@ -29,7 +29,7 @@ const savedVersion = 1
 type Replacer struct {
 	Host   *host.Host
 	Config *kubeinit.ClusterRuntimeConfig
-	// Cluster holds the Lease on which control planes take turns. It is nil where the cluster is down.
+	// Cluster holds the Lease that a control plane acquires before a restart. It is nil where the cluster is down.
 	Cluster *kube.Cluster
 	Dial    etcdutil.Dialer
 	// Timeout bounds the wait for one component.
@@ -84,7 +84,7 @@ func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Co
 		return err
 	}
 	event.Act(ctx, "restart %s", s.name)
-	return r.conclude(ctx, s, s.start(ctx))
+	return r.finishOrRollBack(ctx, s, s.start(ctx))
 }
 
 func (r Replacer) save(ctx context.Context, s subject) error {
@@ -102,8 +102,8 @@ func (r Replacer) save(ctx context.Context, s subject) error {
 	return r.Host.Files.WriteFile(savedPath(s.name), data, 0o600)
 }
 
-// conclude keeps the present settings, or after a failure puts the saved ones back.
-func (r Replacer) conclude(ctx context.Context, s subject, failure error) error {
+// finishOrRollBack keeps the present settings, or after a failure puts the saved ones back.
+func (r Replacer) finishOrRollBack(ctx context.Context, s subject, failure error) error {
 	// After an interruption nothing is known of the change, unless the component has already failed.
 	if ctx.Err() != nil && !errors.As(failure, new(*health.Failure)) {
 		return context.Cause(ctx)
@@ -111,7 +111,7 @@ func (r Replacer) conclude(ctx context.Context, s subject, failure error) error 
 	if failure != nil {
 		restored, err := r.restore(ctx, s)
 		if err != nil {
-			return fmt.Errorf("%w\nPutting the earlier settings back has failed too: %w", failure, err)
+			return fmt.Errorf("%w\nRestoring the previous settings also failed: %w", failure, err)
 		}
 		if restored {
 			failure = &rolledBack{Component: s.name, Cause: failure}
@@ -138,7 +138,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	if err != nil || maps.Equal(tried, old.Settings) && slices.Contains(kubeinit.StaticPods(), s.name) {
 		return false, err
 	}
-	event.Act(ctx, "put the earlier settings of %s back", s.name)
+	event.Act(ctx, "restore the previous settings of %s", s.name)
 	if err := s.write(uninterrupted, old.Settings); err != nil {
 		return true, err
 	}
@@ -147,13 +147,13 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	}
 	if err = s.start(ctx); err != nil && s.name == kubeinit.Etcd && ctx.Err() == nil {
 		// A newer etcd that has run may have left data that only it can read.
-		event.Act(ctx, "go on with the new settings of %s", s.name)
+		event.Act(ctx, "continue with the new settings of %s", s.name)
 		return true, errors.Join(err, s.write(uninterrupted, tried))
 	}
 	return true, err
 }
 
-// Settle concludes the changes that an interrupted run left in the air. It needs the cluster only
+// Settle finishes or rolls back the changes that an interrupted run left unfinished. It needs the cluster only
 // for kube-proxy, which comes last. A change that it has to undo draws a warning.
 func (r Replacer) Settle(ctx context.Context) error {
 	subjects := []subject{r.kubelet()}
@@ -168,7 +168,7 @@ func (r Replacer) Settle(ctx context.Context) error {
 			continue
 		}
 		event.Act(ctx, "finish the interrupted change to %s", s.name)
-		err := r.conclude(ctx, s, r.resume(ctx, s))
+		err := r.finishOrRollBack(ctx, s, r.resume(ctx, s))
 		// The command that follows may be the one that fixes the component.
 		if ctx.Err() == nil && (errors.As(err, new(*rolledBack)) || errors.As(err, new(*nothingToRollBack))) {
 			event.Warn(ctx, "%v", err)
@@ -177,10 +177,10 @@ func (r Replacer) Settle(ctx context.Context) error {
 		}
 	}
 	if r.Cluster != nil && r.Config.IsControlPlane() {
-		// A turn that a killed run has held runs out by itself, if this fails.
+		// A Lease that a killed run held expires by itself, if this fails.
 		asked, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		_ = r.turn("").End(event.Silent(asked), r.Cluster)
+		_ = r.restartLock("").End(event.Silent(asked), r.Cluster)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func CheckDataDir(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) preflight
 		}
 		pod, err := etcd.Pod(cfg, etcd.Options{Patches: set})
 		if dir := path.Clean(cfg.Cluster.Etcd.Local.DataDir); err == nil && (podmanifest.HostPath(pod, podmanifest.Flag(pod, "data-dir")) != dir || podmanifest.Flag(pod, "wal-dir") != "") {
-			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that place a link to this one", dir)
+			return fmt.Errorf("a patch has etcd look for its data elsewhere than in %s, where it is restored; make that path a symlink to this directory", dir)
 		}
 		return err
 	}}
@@ -102,7 +102,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 		return err
 	}
 	if h.Exists(dir) {
-		event.Act(ctx, "keep this node's present files in %s", dir)
+		event.Act(ctx, "save this node's current files in %s", dir)
 	}
 	for _, file := range removed {
 		if err := h.Remove(event.Quiet(ctx), file); err != nil {
@@ -113,7 +113,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 }
 
 // RestoreData makes the snapshot the data of a cluster whose one member is this node. Data that was
-// there is moved aside once the new is whole. restore is nil in a plan.
+// there is moved to another directory once the new data is complete. restore is nil in a plan.
 func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, source Source, restore etcdutil.Restorer) error {
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
@@ -156,11 +156,11 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		return fmt.Errorf("restore etcd's data: %w", err)
 	}
 	if h.Exists(member) {
-		aside := path.Join(dataDir, "replaced-member-"+h.Timestamp())
-		if err := h.Files.Rename(member, aside); err != nil {
+		movedTo := path.Join(dataDir, "replaced-member-"+h.Timestamp())
+		if err := h.Files.Rename(member, movedTo); err != nil {
 			return err
 		}
-		event.Act(ctx, "move etcd's present data to %s", aside)
+		event.Act(ctx, "move etcd's current data to %s", movedTo)
 	}
 	if err := h.Files.Rename(path.Join(restoration.Dir, "member"), member); err != nil {
 		return err
@@ -191,7 +191,7 @@ func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kube
 			return err
 		}
 	}
-	// With an external etcd the others may be alive, and are no danger.
+	// With an external etcd the others may be alive, and are not a danger.
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
 	}

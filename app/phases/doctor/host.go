@@ -38,13 +38,13 @@ func (n *Node) examineHost(ctx context.Context) []output.Check {
 	return append(probe(ctx, checks...), finding("Setup", "", setup))
 }
 
-// addressCheck gives a finished node its own cure: init's flags no longer help it.
+// addressCheck gives a finished node its own fix: init's flags no longer help it.
 func (n *Node) addressCheck() preflight.Check {
 	check, address := preflight.AdvertiseAddress(n.host, n.cfg), n.cfg.AdvertiseAddress()
 	return preflight.Check{Name: check.Name, Run: func(ctx context.Context) error {
 		err := check.Run(ctx)
 		if preflight.Failed(err) && n.state.Stage == nodestate.Established && address.IsValid() && !n.host.Machine.HasAddress(address) {
-			return fmt.Errorf("%s is no longer an address of this host; if that is meant, run `kubeinit node readdress`", address)
+			return fmt.Errorf("%s is no longer an address of this host; if that is intended, run `kubeinit node readdress`", address)
 		}
 		return err
 	}}

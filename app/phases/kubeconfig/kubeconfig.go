@@ -137,11 +137,11 @@ func (f File) Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 	return Write(ctx, h, path, written, reason)
 }
 
-// checkName refuses to rename a kubelet that has already run: it would go on with the certificate in its own store.
+// checkName refuses to rename a kubelet that has already run: it would keep using the certificate in its own store.
 func (f File) checkName(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, user *clientcmdapi.AuthInfo) error {
 	have, want := commonName(user), f.identity(cfg).Subject.CommonName
 	if f.Name == kubeletName && have != "" && have != want && h.Exists(cfg.KubeletClientCertPath()) {
-		return fmt.Errorf("this host's kubelet is already %s, not %s; give the same node name as before, or run reset to rename it", have, want)
+		return fmt.Errorf("this host's kubelet is already %s, not %s; give the same node name as before, or run `kubeinit reset` to rename it", have, want)
 	}
 	return nil
 }

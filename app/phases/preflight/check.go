@@ -85,7 +85,7 @@ func Run(ctx context.Context, ignored []string, checks ...Check) error {
 	names = slices.Compact(names)
 	return failure.WithFix(&failure.Error{
 		Reason: output.ReasonPreflightFailed, Checks: names, Cause: errors.New("these checks have failed:\n" + strings.Join(lines, "\n")),
-	}, "To go on regardless, add --ignore-preflight-errors="+strings.Join(names, ","))
+	}, "To continue anyway, add --ignore-preflight-errors="+strings.Join(names, ","))
 }
 
 // pathName is how kubeadm makes a path part of a check's name.

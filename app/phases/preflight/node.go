@@ -37,24 +37,24 @@ func ExistingNode(problem error) Check {
 func RoleConflict(state nodestate.State, command string, controlPlane bool) error {
 	switch {
 	case state.Command == nodestate.Reset:
-		return errors.New("a reset of this host was interrupted; run reset again first")
+		return errors.New("a reset of this host was interrupted; run `kubeinit reset` again first")
 	case state.Command != command && (state.Command == nodestate.Restore || state.Command == nodestate.Readdress && command != nodestate.Restore):
 		return fmt.Errorf("`kubeinit %s` has not finished on this host; run it again first", state.Command)
 	case command == nodestate.Restore && state.Stage == nodestate.Established && !state.ControlPlane && state.Joined:
-		return errors.New("this host is a worker; to make it a control plane, run reset first")
+		return errors.New("this host is a worker; to make it a control plane, run `kubeinit reset` first")
 	case command == nodestate.Init && state.Joined:
-		return errors.New("this host has joined a cluster, and init would make it a second one; run reset first")
+		return errors.New("this host has joined a cluster, and init would make it a second one; run `kubeinit reset` first")
 	case command == nodestate.Join && state.Command == nodestate.Init:
-		return errors.New("an init of this host was interrupted; finish it, or run reset first")
+		return errors.New("an init of this host was interrupted; finish it, or run `kubeinit reset` first")
 	case command == nodestate.Join && state.Stage == nodestate.Established && controlPlane && !state.ControlPlane:
-		return errors.New("this host is a worker; to make it a control plane, run reset first")
+		return errors.New("this host is a worker; to make it a control plane, run `kubeinit reset` first")
 	case command == nodestate.Join && !controlPlane && state.ControlPlane:
-		return errors.New("this host is a control plane; add --control-plane, or run reset first to make it a worker")
+		return errors.New("this host is a control plane; add --control-plane, or run `kubeinit reset` first to make it a worker")
 	}
 	return nil
 }
 
-// EtcdData returns the checks of a control plane's etcd folder.
+// EtcdData returns the checks of a control plane's etcd directory.
 func EtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodestate.State) []Check {
 	if !cfg.IsControlPlane() || cfg.Cluster.Etcd.Local == nil {
 		return nil
@@ -83,19 +83,19 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 	}
 	if !etcd.HasData(h, local.DataDir) {
 		if state.Stage == nodestate.Established {
-			return fmt.Errorf("this control plane's etcd folder, %s, is empty, and going on would start a second, empty cluster; "+
-				"mount or restore the data, or run reset", local.DataDir)
+			return fmt.Errorf("this control plane's etcd data directory, %s, is empty, and continuing would start a second, empty cluster; "+
+				"mount or restore the data, or run `kubeinit reset`", local.DataDir)
 		}
 		return nil
 	}
-	const cure = "; give the earlier value, or run reset to start anew"
+	const fix = "; give the earlier value, or run `kubeinit reset` to start over"
 	if dir := cfg.Cluster.Etcd.Local.DataDir; dir != local.DataDir && !etcd.HasData(h, dir) {
-		return fmt.Errorf("etcd keeps its data in %s, not %s"+cure, local.DataDir, dir)
+		return fmt.Errorf("etcd keeps its data in %s, not %s"+fix, local.DataDir, dir)
 	}
 	// A join that has not got past etcd may have only a learner, which it replaces itself.
 	learning := state.Command == nodestate.Join && !state.ControlPlane
 	if want := etcd.PeerURL(cfg); want != local.PeerURL && !learning {
-		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+cure, local.PeerURL, want)
+		return fmt.Errorf("etcd has stored this member's address as %s, which cannot become %s"+fix, local.PeerURL, want)
 	}
 	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
 	want, overridden := kubeinit.ArgValue(cfg.Cluster.APIServer.ExtraArgs, "service-cluster-ip-range")
@@ -103,7 +103,7 @@ func checkEtcdData(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, state nodes
 		want = cfg.Cluster.Networking.ServiceSubnet
 	}
 	if have := podmanifest.Flag(apiServer, "service-cluster-ip-range"); have != "" && have != want {
-		return fmt.Errorf("etcd holds Services from the range %s, which cannot become %s"+cure, have, want)
+		return fmt.Errorf("etcd holds Services from the range %s, which cannot become %s"+fix, have, want)
 	}
 	return nil
 }
@@ -138,7 +138,7 @@ func NodeName(h *host.Host, cluster *kube.Cluster, name string) Check {
 		same := info.MachineID != "" && info.MachineID == strings.TrimSpace(string(machine)) && info.BootID == strings.TrimSpace(string(boot))
 		if IsReady(node) && !same {
 			return fmt.Errorf("the cluster already has a Ready Node called %s; give this host another name with --node-name, "+
-				"or, if that Node is an earlier life of this host, run `kubectl delete node %[1]s`", name)
+				"or, if that Node is left over from this host, run `kubectl delete node %[1]s`", name)
 		}
 		return nil
 	}}
@@ -151,7 +151,7 @@ func IsReady(node *corev1.Node) bool {
 	})
 }
 
-// StableEndpoint checks that the cluster can take a further control plane.
+// StableEndpoint checks that the cluster can take an additional control plane.
 func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "ControlPlaneEndpoint", Run: func(context.Context) error {
 		if !cfg.TakesControlPlanes() {
@@ -161,7 +161,7 @@ func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	}}
 }
 
-// MissingSharedFiles says which of the files that a further control plane needs from the first are not on this host.
+// MissingSharedFiles says which of the files that an additional control plane needs from the first are not on this host.
 func MissingSharedFiles(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	var missing []string
 	for _, file := range certs.Shared(cfg) {

@@ -31,7 +31,7 @@ type timeoutError struct{ error }
 func (e timeoutError) Unwrap() error { return e.error }
 func (timeoutError) Timeout() bool   { return true }
 
-// Stop marks an error that waiting cannot cure. Stop(nil) is nil.
+// Stop marks an error that waiting cannot fix. Stop(nil) is nil.
 func Stop(err error) error {
 	if err == nil {
 		return nil

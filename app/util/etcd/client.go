@@ -23,15 +23,15 @@ import (
 const callTimeout = 3 * time.Second
 
 // Dial is the Dialer of real clusters. Its result is for one goroutine at a time.
-func Dial(endpoints []string, config *tls.Config, patience time.Duration) Membership {
-	return &client{endpoints: slices.Clone(endpoints), given: endpoints, tls: config, patience: patience}
+func Dial(endpoints []string, config *tls.Config, timeout time.Duration) Membership {
+	return &client{endpoints: slices.Clone(endpoints), given: endpoints, tls: config, timeout: timeout}
 }
 
 type client struct {
 	// endpoints are the given ones and those learnt since.
 	endpoints, given []string
 	tls              *tls.Config
-	patience         time.Duration
+	timeout          time.Duration
 	// voter is the endpoint that last listed the members. Learners cannot.
 	voter string
 }
@@ -128,10 +128,10 @@ func (c *client) converge(ctx context.Context, what string, attempt func(context
 		}
 		return err
 	}
-	if c.patience == 0 {
+	if c.timeout == 0 {
 		return probe(ctx)
 	}
-	return await.Until(ctx, what, c.patience, probe)
+	return await.Until(ctx, what, c.timeout, probe)
 }
 
 func (c *client) Members(ctx context.Context) (found []Member, err error) {
@@ -155,11 +155,11 @@ func (c *client) AddLearner(ctx context.Context, peerURL string) (result []Membe
 			return err
 		})
 		if i := slices.IndexFunc(members, func(m Member) bool { return m.Learner }); i >= 0 && errors.Is(err, rpctypes.ErrTooManyLearners) {
-			return fmt.Errorf("it takes one learner at a time, and has %s at %s; if that join was abandoned, `kubeinit node remove %[1]s` clears it",
+			return fmt.Errorf("it takes one learner at a time, and has %s at %s; if that join was abandoned, run `kubeinit node remove %[1]s`",
 				members[i], strings.Join(members[i].PeerURLs, ","))
 		}
 		if errors.Is(err, rpctypes.ErrUnhealthy) {
-			return errors.New("it adds a member only after 5 s of contact with all the others; if one is dead, `kubeinit node remove` clears it")
+			return errors.New("it adds a member only after 5 s of contact with all the others; if one is dead, remove it with `kubeinit node remove`")
 		}
 		return err
 	})

@@ -97,7 +97,7 @@ func (c *cri) NewStream(ctx context.Context, desc *grpc.StreamDesc, method strin
 type noCRIError struct{ socket string }
 
 func (e noCRIError) Error() string {
-	return fmt.Sprintf("the program at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", e.socket)
+	return fmt.Sprintf("the process at %s does not serve the CRI; in containerd's config.toml, take cri out of disabled_plugins", e.socket)
 }
 
 func (noCRIError) Unwrap() error { return errors.ErrUnsupported }
@@ -205,7 +205,7 @@ func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration)
 	return err
 }
 
-// RemovePod outlasts the start of a container, during which containerd refuses. The start goes on when its kubelet is stopped.
+// RemovePod outlasts the start of a container, during which containerd refuses. The start continues when its kubelet is stopped.
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
 	return await.Until(ctx, "a container to finish starting", startPatience, func(context.Context) error {
 		err := c.removePod(ctx, podID)

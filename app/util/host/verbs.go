@@ -48,7 +48,7 @@ func (h *Host) Exists(path string) bool {
 	return err == nil
 }
 
-// List returns the names in a folder, or none if it is absent.
+// List returns the names in a directory, or none if it is absent.
 func (h *Host) List(dir string) ([]string, error) {
 	names, err := h.Files.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -95,7 +95,7 @@ func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	return nil
 }
 
-// EnsureDir makes a folder if it is absent. Missing parents are readable by all.
+// EnsureDir makes a directory if it is absent. Missing parents are readable by all.
 func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 	if h.Exists(path) {
 		return nil
@@ -109,8 +109,8 @@ func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 // Timestamp returns the time as part of a file's name, which it sorts by age.
 func (h *Host) Timestamp() string { return h.Machine.Now().UTC().Format("20060102T150405Z") }
 
-// KeepCopies copies files, and the files below folders, to the same paths below dir. It passes over
-// what is absent, and never replaces a copy, so a run that goes on keeps the earliest.
+// KeepCopies copies files, and the files below directories, to the same paths below dir. It skips
+// what is absent, and never replaces a copy, so a run that resumes keeps the earliest.
 func (h *Host) KeepCopies(dir string, paths ...string) error {
 	for _, path := range paths {
 		mode, err := h.Files.Mode(path)
@@ -151,14 +151,14 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	mode, err := h.Files.Mode(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		// A symbolic link whose target has gone shows only in its folder.
+		// A symbolic link whose target has gone shows only in its directory.
 		if names, _ := h.List(filepath.Dir(path)); !slices.Contains(names, filepath.Base(path)) {
 			return nil
 		}
 	case err != nil:
 		return err
 	case mode.IsDir():
-		return fmt.Errorf("%s is a folder where a file was expected", path)
+		return fmt.Errorf("%s is a directory where a file was expected", path)
 	}
 	if err := h.Files.RemoveAll(path); err != nil {
 		return err
@@ -167,7 +167,7 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	return nil
 }
 
-// EmptyDir deletes what a folder holds. It never deletes through a mount below the folder:
+// EmptyDir deletes what a directory holds. It never deletes through a mount below the directory:
 // it clears everything else and returns a *MountedError.
 func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 	names, err := h.List(dir)
@@ -179,7 +179,7 @@ func (h *Host) EmptyDir(ctx context.Context, dir string) error {
 		return err
 	}
 	if resolved == filepath.Dir(resolved) {
-		return fmt.Errorf("%s is the root folder, and is never emptied", dir)
+		return fmt.Errorf("%s is the root directory, and is never emptied", dir)
 	}
 	if err := h.emptyAround(resolved, mounts); err != nil {
 		return err
@@ -212,7 +212,7 @@ func (h *Host) emptyAround(dir string, mounts []string) error {
 	return nil
 }
 
-// UnmountBelow unmounts everything below a folder, but not the folder itself. What stays mounted
+// UnmountBelow unmounts everything below a directory, but not the directory itself. What stays mounted
 // draws a warning here, and is stepped around by EmptyDir.
 func (h *Host) UnmountBelow(ctx context.Context, dir string, flags []string) error {
 	_, mounts, err := h.mountsBelow(dir)

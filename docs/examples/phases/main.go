@@ -1,5 +1,5 @@
 // Command phases runs chosen phases from a ClusterRuntimeConfig: it makes a control plane's
-// certificates and admin.conf in the folder that it is given. Run again, it changes nothing.
+// certificates and admin.conf in the directory that it is given. Run again, it changes nothing.
 package main
 
 import (
@@ -18,7 +18,7 @@ import (
 
 func main() {
 	if len(os.Args) != 2 || !filepath.IsAbs(os.Args[1]) {
-		log.Fatal("usage: phases ABSOLUTE-FOLDER")
+		log.Fatal("usage: phases ABSOLUTE-DIRECTORY")
 	}
 	ctx := event.WithSink(context.Background(), func(e event.Event) {
 		if e.Kind.IsChange() {
