@@ -94,7 +94,7 @@ func (p *program) backupRestoreCommand() *cobra.Command {
 		Short: "Rebuild the control plane from an archive, on a fresh host or in place",
 		Long: p.help(`
 			Make this host the one control plane of the cluster in an archive. Its name and address may
-			differ from those of the host that was saved. Workers go on without joining again.
+			differ from those of the host that was saved. Workers need not join again.
 
 			The cluster goes back to the time of the backup. Its other control planes are cleared from
 			it, and must stay off until they are reset. The files and data that it replaces on this host are kept.`),
@@ -129,7 +129,7 @@ func (p *program) restoreText(result *output.RestoreResult) string {
 		text += "The backup holds no timers. To have them here, run `" + p.name + " backup schedule enable` and `" + p.name + " certs auto-renew enable`.\n"
 	}
 	if result.Rotating {
-		text += "The backup is from during a CA rotation, which goes on from there: `" + p.name + " certs rotate-ca status` says what comes next.\n"
+		text += "The backup is from during a CA rotation, which must still be finished: `" + p.name + " certs rotate-ca status` says what comes next.\n"
 	}
 	text += "Reset each other control plane before it is back on the network; `" + p.name + " token create --control-plane` lets it join again.\n"
 	return text + p.endpointAdvice(result.Move)

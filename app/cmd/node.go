@@ -22,7 +22,7 @@ func (p *program) nodeRemoveCommand() *cobra.Command {
 		Short: "Clear a dead node's etcd member and Node",
 		Long: p.help(`
 			Clear a dead node from the cluster: its etcd member, if it has one, and its Node. Run this
-			on a surviving control plane. A Node that is Ready is refused: run reset on that host.
+			on a surviving control plane. A Node that is Ready is refused: run "kubeinit reset" on that host.
 
 			A learner that never started has no name; give its ID, as doctor shows it.`),
 		Example: p.example(`kubeinit node remove cp-2`),

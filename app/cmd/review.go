@@ -54,7 +54,7 @@ func (r *reviewer) Confirm(p plan.Plan) error {
 		_, _ = fmt.Fprintln(r.ErrOut)
 	}
 	if !slices.Contains(names{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-		return failure.New(output.ReasonNotConfirmed, "nothing was changed: the answer was not y", "add "+r.flag+" to go on without being asked")
+		return failure.New(output.ReasonNotConfirmed, "nothing was changed: the answer was not y", "add "+r.flag+" to continue without being asked")
 	}
 	return nil
 }

@@ -149,7 +149,7 @@ func (p *program) showAsDryRun(dryRun bool) {
 // guardReads stops the run at a failed read of the disk, but for the commands that must work on a broken host.
 func (p *program) guardReads(command *cobra.Command) {
 	for ; command != nil; command = command.Parent() {
-		if slices.Contains(names{"reset", "doctor", "agent", "check-expiration"}, command.Name()) && command.Parent().Name() != "phase" {
+		if slices.Contains(names{"reset", "doctor", "agent", "certs check-expiration", "node status"}, strings.TrimPrefix(command.CommandPath(), p.name+" ")) {
 			return
 		}
 	}

@@ -76,7 +76,7 @@ func (p *program) upgradeApplyCommand() *cobra.Command {
 	f := newUpgradeFlags()
 	f.addTargetFlags("apply", func(c *config.File) *v1beta4.UpgradeTarget { return &c.Upgrade.Apply.UpgradeTarget })
 	f.addUpgradeNodeFlags("apply", func(c *config.File) *v1beta4.UpgradeNode { return &c.Upgrade.Apply.UpgradeNode })
-	bind(f, "force", f.BoolP("force", "f", false, "Go on despite the skew rules that can be broken, and do not ask"), v1beta4.KindUpgrade, "apply.forceUpgrade",
+	bind(f, "force", f.BoolP("force", "f", false, "Continue despite the skew rules that can be broken, and do not ask"), v1beta4.KindUpgrade, "apply.forceUpgrade",
 		func(c *config.File, v bool) { c.Upgrade.Apply.ForceUpgrade = &v })
 	f.BoolP("yes", "y", false, "Do not ask first")
 	command := &cobra.Command{

@@ -71,7 +71,7 @@ func (r *joinRun) findCredentials(ctx context.Context) error {
 		if !errors.Is(err, discovery.ErrOtherCluster) {
 			return err
 		}
-		if err := preflight.Run(ctx, r.Ignored, preflight.ExistingNode(fmt.Errorf("%w; run reset first", err))); err != nil {
+		if err := preflight.Run(ctx, r.Ignored, preflight.ExistingNode(fmt.Errorf("%w; run `kubeinit reset` first", err))); err != nil {
 			return err
 		}
 		r.identified, r.State.Stage = false, nodestate.Unfinished
@@ -94,7 +94,7 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 		}
 		switch {
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag && r.identified:
-			return await.Stop(errors.New("the cluster no longer accepts this node's certificate; run reset, then join again"))
+			return await.Stop(errors.New("the cluster no longer accepts this node's certificate; run `kubeinit reset`, then join again"))
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag:
 			return await.Stop(errors.New("the cluster does not accept the token for the kubelet's certificate: it is unknown, expired, or lacks the authentication usage"))
 		case apierrors.IsForbidden(err):

@@ -82,7 +82,7 @@ func (r *joinRun) checkHost(ctx context.Context) error {
 func (r *joinRun) isRegistered(ctx context.Context) (bool, error) {
 	found, err := r.reader.Get(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Config.Node.Name}})
 	if apierrors.IsForbidden(err) {
-		return false, fmt.Errorf("this host has joined under another name than %s; give the same name as before, or run reset to rename it", r.Config.Node.Name)
+		return false, fmt.Errorf("this host has joined under another name than %s; give the same name as before, or run `kubeinit reset` to rename it", r.Config.Node.Name)
 	}
 	return found, err
 }
@@ -116,7 +116,7 @@ func (r *joinRun) checkNode(ctx context.Context) error {
 
 func (r *joinRun) foreignCA(path string) error {
 	if present, _ := r.Host.Read(path); present != nil && !pki.SharesCert(present, r.info.CA) {
-		return fmt.Errorf("%s is the CA of another cluster; run reset first", path)
+		return fmt.Errorf("%s is the CA of another cluster; run `kubeinit reset` first", path)
 	}
 	return nil
 }

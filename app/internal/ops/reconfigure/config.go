@@ -112,7 +112,7 @@ func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.P
 			r.Config.Node.KubeletExtraArgs = withIdentity(node.KubeletExtraArgs, r.Config.Node.KubeletExtraArgs)
 		}
 		if name, err := config.NodeName(r.Host, r.Config.Node); err != nil || name != r.Config.Node.Name {
-			return nil, cmp.Or(err, fmt.Errorf("hostname-override cannot rename the node %s, whose certificate names it; run reset, and join again", r.Config.Node.Name))
+			return nil, cmp.Or(err, fmt.Errorf("hostname-override cannot rename the node %s, whose certificate names it; run `kubeinit reset`, and join again", r.Config.Node.Name))
 		}
 		r.Config.Node.ImagePullPolicy, r.Config.Node.ImagePullSerial = cmp.Or(node.ImagePullPolicy, corev1.PullIfNotPresent), node.ImagePullSerial
 		// /var/run is a symlink to /run.

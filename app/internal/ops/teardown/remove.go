@@ -42,7 +42,7 @@ func Remove(ctx context.Context, sys *node.System, options RemoveOptions) (*outp
 	}
 	checks := []preflight.Check{{Name: "NodeReady", Run: func(context.Context) error {
 		if preflight.IsReady(object) {
-			return fmt.Errorf("%s is Ready; run reset on that host. A node that has just died still shows as Ready for about a minute", name)
+			return fmt.Errorf("%s is Ready; run `kubeinit reset` on that host. A node that has just died still shows as Ready for about a minute", name)
 		}
 		return nil
 	}}}
@@ -57,7 +57,7 @@ func Remove(ctx context.Context, sys *node.System, options RemoveOptions) (*outp
 	}
 	if index >= 0 {
 		if local, _ := etcd.ReadLocal(env.Host); slices.Contains(members[index].PeerURLs, local.PeerURL) {
-			return nil, failure.New(output.ReasonInvalidArgument, name+" is this host", "run reset here, or node remove on another control plane")
+			return nil, failure.New(output.ReasonInvalidArgument, name+" is this host", "run `kubeinit reset` here, or node remove on another control plane")
 		}
 		checks = append(checks, preflight.Check{Name: "EtcdQuorum", Run: func(ctx context.Context) error {
 			return etcd.CheckQuorumWithout(ctx, membership, members, members[index])

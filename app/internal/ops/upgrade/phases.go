@@ -139,7 +139,7 @@ func (r *upgradeRun) check(ctx context.Context) error {
 	}
 	if err := running.CheckSkew(r.Stored.Release(), target, policyOf(r.settings.UpgradeTarget)); err != nil && r.first {
 		if !r.forced() {
-			return failure.WithFix(failure.Because(output.ReasonPreflightFailed, err), "To go on regardless, add --force")
+			return failure.WithFix(failure.Because(output.ReasonPreflightFailed, err), "To continue anyway, add --force")
 		}
 		event.Warn(ctx, "%v", err)
 	}
