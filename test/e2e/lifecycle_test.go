@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -45,6 +46,7 @@ func TestCluster(t *testing.T) {
 	t.Run("file discovery", c.testFileDiscovery)
 	t.Run("kubelet arguments stay text", c.testKubeletArguments)
 	t.Run("kubeadm joins", c.testKubeadmJoins)
+	t.Run("reset with a hanging shim", c.testHangingShim)
 	t.Run("reset", c.testReset)
 	t.Run("init again, phase by phase", c.testPhaseByPhase)
 }
@@ -150,6 +152,30 @@ func (c *cluster) testKubeadmJoins(t *testing.T) {
 	wantText(t, n3.Run(t, "kubectl", "--server", "https://"+n3.IP+":6443", "get", "nodes"), "n3")
 	c.leave(t, n3.Name)
 	awaitMembers(t, n1, "n1=ok")
+}
+
+// testHangingShim stops a shim with SIGSTOP, to stand for one that hangs because the kubelet was stopped while its pod started.
+func (c *cluster) testHangingShim(t *testing.T) {
+	n3 := c.spare
+	n3.Run(t, joinWith("kubeinit", c.made.JoinCommand)...)
+	awaitCommand(t, n3, "sh", "-c", "grep -qsx kube-proxy /proc/[0-9]*/comm")
+	n3.Sh(t, `kill -STOP $(grep -lsx containerd-shim /proc/[0-9]*/comm | cut -d/ -f3)`)
+	n3.Run(t, "ctr", "--namespace", "k8s.io", "run", "--detach", "--null-io", lab.BusyboxImage, "no-pod", "sleep", "3600")
+
+	reset := n3.Try(t, "kubeinit", "reset", "--force")
+	wantSuccess(t, reset)
+	wantText(t, reset.Stderr, "leftover containerd shims")
+	if strings.Contains(reset.Stderr, "may be left running") || reset.Elapsed > 30*time.Second {
+		t.Errorf("reset took %s:\n%s", reset.Elapsed, reset.Stderr)
+	}
+	if left := n3.Run(t, "ctr", "--namespace", "k8s.io", "containers", "list", "--quiet"); left != "no-pod\n" {
+		t.Errorf("want only the container that is no pod's, got:\n%s", left)
+	}
+	if left := n3.Sh(t, `grep -hsxE 'containerd-shim|runc.*|pause|kube-proxy|sleep' /proc/[0-9]*/comm | sort`); left != "containerd-shim\nsleep\n" {
+		t.Errorf("want only the processes of the container that is no pod's, got:\n%s", left)
+	}
+	n3.Sh(t, "ctr --namespace k8s.io tasks delete --force no-pod; ctr --namespace k8s.io containers delete no-pod")
+	c.leave(t, n3.Name)
 }
 
 func (c *cluster) testReset(t *testing.T) {

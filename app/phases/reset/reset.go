@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/client-go/util/workqueue"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
+	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -30,8 +32,14 @@ type Options struct {
 	UnmountFlags []string
 }
 
-// parallelRemovals keeps a node with hundreds of pods from swamping its runtime.
-const parallelRemovals = 8
+const (
+	// parallelRemovals keeps a node with hundreds of pods from swamping its runtime.
+	parallelRemovals = 8
+	// shimTimeout is how long a pod's removal may take before its shim counts as hanging.
+	shimTimeout = 10 * time.Second
+	// removalTimeout leaves time for a slow network plugin.
+	removalTimeout = 2 * time.Minute
+)
 
 // CheckCertificatesDir refuses a folder that must hold far more than a cluster's certificates.
 func CheckCertificatesDir(h *host.Host, dir string) error {
@@ -114,28 +122,40 @@ func stopKubelet(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
-func removePods(ctx context.Context, runtime host.Runtime) error {
-	err := removeListedPods(ctx, runtime)
-	// A plan's runtime lacks the method.
-	killer, kills := runtime.(interface{ KillPodTasks(context.Context) error })
-	if !kills {
-		return err
-	}
-	if killErr := killer.KillPodTasks(ctx); err == nil || killErr != nil {
-		return cmp.Or(err, killErr)
-	}
-	return removeListedPods(ctx, runtime)
-
+// shimKiller is the part of a real host's runtime that a dry run's lacks.
+type shimKiller interface {
+	KillPodShims(context.Context) (int, error)
 }
 
-func removeListedPods(ctx context.Context, runtime host.Runtime) error {
+// removePods asks the runtime first, kills the shims that are left, and then has the runtime remove what it could not before.
+func removePods(ctx context.Context, runtime host.Runtime) error {
+	killer, kills := runtime.(shimKiller)
+	if !kills {
+		return removeListedPods(ctx, runtime, removalTimeout)
+	}
+	// What fails here is tried again below.
+	_ = removeListedPods(ctx, runtime, shimTimeout)
+	killed, killErr := killer.KillPodShims(ctx)
+	if killed == 0 {
+		return cmp.Or(removeListedPods(ctx, runtime, removalTimeout), killErr)
+	}
+	event.Act(ctx, "kill leftover containerd shims and their processes")
+	// containerd refuses a pod until it has cleaned up after its dead shim.
+	return errors.Join(killErr, await.Until(ctx, "containerd to remove the remaining pods", shimTimeout, func(context.Context) error {
+		return removeListedPods(ctx, runtime, removalTimeout)
+	}))
+}
 
+// removeListedPods gives each pod a timeout of its own, so that a full node needs no longer one.
+func removeListedPods(ctx context.Context, runtime host.Runtime, timeout time.Duration) error {
 	pods, err := runtime.Pods(ctx)
 	if err != nil || len(pods) == 0 {
 		return err
 	}
 	results := make([]error, len(pods))
 	workqueue.ParallelizeUntil(ctx, parallelRemovals, len(pods), func(i int) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
 		if err := runtime.RemovePod(ctx, pods[i].ID); err != nil {
 			results[i] = fmt.Errorf("remove the pod %s/%s: %w", pods[i].Namespace, pods[i].Name, err)
 		}

@@ -2,6 +2,7 @@ package reset
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/expect"
@@ -87,6 +90,38 @@ func TestCleanupWithBrokenServices(t *testing.T) {
 			expect.Equal(t, h.Exists(kubeinit.AdminKubeconfig), c.err != "")
 		})
 	}
+}
+
+// hangingShim is a containerd whose pod 5 does not answer until its shim is killed, and is refused for a second after that.
+type hangingShim struct {
+	host.Runtime
+	killed time.Time
+}
+
+func (r *hangingShim) KillPodShims(context.Context) (int, error) {
+	r.killed = time.Now()
+	return 1, nil
+}
+
+func (r *hangingShim) RemovePod(ctx context.Context, id string) error {
+	switch {
+	case id == "5" && r.killed.IsZero():
+		<-ctx.Done()
+		return ctx.Err()
+	case time.Since(r.killed) < time.Second:
+		return errors.New("ttrpc: closed")
+	}
+	return r.Runtime.RemovePod(ctx, id)
+}
+
+func TestAHangingShimIsKilled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, start := runningNode(), time.Now()
+		expect.NoError(t, removePods(t.Context(), &hangingShim{Runtime: h.CRI}))
+		expect.Equal(t, time.Since(start).Round(time.Second), shimTimeout+time.Second)
+		pods, _ := h.CRI.Pods(t.Context())
+		expect.Equal(t, pods, nil)
+	})
 }
 
 func TestPlanListsWhatCleanupDoes(t *testing.T) {
