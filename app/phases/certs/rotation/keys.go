@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,7 +45,8 @@ func keyFile(path string, data []byte) host.File {
 func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, authorities []string, finished *State) (*State, error) {
 	s := &State{Version: stateVersion, ID: h.Timestamp(), Origin: cfg.Node.Name, Pass: Trust, Replacements: map[string]Replacement{}}
 	for _, authority := range Authorities() {
-		left, err := leftovers(h, cfg, authority, finished)
+		signers := sync.OnceValues(func() (string, error) { return earlierSigners(h, cfg, authority, finished) })
+		left, err := leftovers(h, cfg, authority, signers)
 		if err != nil {
 			return nil, err
 		}
@@ -57,10 +59,9 @@ func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubein
 		if err != nil {
 			return nil, err
 		}
-		if err := replacement.addLeftovers(ctx, h, cfg, authority, left, finished); err != nil {
+		if err := replacement.addLeftovers(ctx, h, cfg, authority, left, signers); err != nil {
 			return nil, err
 		}
-
 		s.Replacements[authority] = replacement
 	}
 	configMap := stateMap()

@@ -1,6 +1,7 @@
 package rotation
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -15,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
 const (
@@ -42,8 +44,8 @@ func (r Replacement) isAbandoned(block *pem.Block) bool {
 }
 
 // leftovers returns, as PEM, what a rotation has left in an authority's bundle besides the one that signs. A worker does not
-// know which that is, so there it returns all or nothing. What operators have added does not count. latest may be nil.
-func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, latest *State) (string, error) {
+// know which that is, so there it returns all or nothing. What operators have added does not count.
+func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, signers func() (string, error)) (string, error) {
 	bundlePath, keyPath := paths(cfg, authority)
 	bundle, err := h.Read(bundlePath)
 	if err != nil || len(blocks(bundle)) < 2 {
@@ -53,7 +55,7 @@ func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority strin
 	if err != nil {
 		return "", err
 	}
-	earlier, err := earlierSigners(h, cfg, authority, latest)
+	earlier, err := signers()
 	if err != nil {
 		return "", err
 	}
@@ -75,12 +77,18 @@ func filter(text string, keep func(*pem.Block) bool) (kept string) {
 	return kept
 }
 
+// hasPrivateKey reports whether keyPEM holds the private key of a certificate or public key.
 func hasPrivateKey(block *pem.Block, keyPEM []byte) bool {
-	return Replacement{New: string(pem.EncodeToMemory(block))}.isKey(keyPEM)
+	key, err := pki.ParseKey(keyPEM)
+	if err != nil {
+		return false
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	return err == nil && bytes.Equal(public, publicKey(block))
 }
 
 // earlierSigners returns, as PEM, what the latest rotation has replaced, and those of an authority's
-// certificates or public keys whose private key a rotation has kept on this host.
+// certificates or public keys whose private key a rotation has kept on this host. latest may be nil.
 func earlierSigners(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, latest *State) (signers string, err error) {
 	bundlePath, keyPath := paths(cfg, authority)
 	keyOfBundle := map[string]string{bundlePath: NextKeyPath(cfg, authority)}
@@ -111,7 +119,11 @@ func earlierSigners(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority 
 func originals(signers string) string {
 	return filter(signers, func(block *pem.Block) bool {
 		ca, err := x509.ParseCertificate(block.Bytes)
-		return err == nil && !strings.Contains(ca.Subject.CommonName, rotatedInfix)
+		if err != nil {
+			return false
+		}
+		_, rotated := family(ca)
+		return !rotated
 	})
 }
 
@@ -136,7 +148,7 @@ func sameFamily(bundle []byte, original string) func(*pem.Block) bool {
 // them that no rotation is going to clear. latest is the cluster's latest rotation, or nil.
 func Unfinished(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State) (all, stranded []string, err error) {
 	for _, authority := range Authorities() {
-		left, err := leftovers(h, cfg, authority, latest)
+		left, err := leftovers(h, cfg, authority, func() (string, error) { return earlierSigners(h, cfg, authority, latest) })
 		if err != nil {
 			return nil, nil, err
 		}
@@ -155,8 +167,8 @@ func Unfinished(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State)
 }
 
 // addLeftovers has a replacement also drop left, and the cluster's original CA, which a worker may still trust.
-func (r *Replacement) addLeftovers(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority, left string, latest *State) error {
-	earlier, err := earlierSigners(h, cfg, authority, latest)
+func (r *Replacement) addLeftovers(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority, left string, signers func() (string, error)) error {
+	earlier, err := signers()
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
-	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
 // Pass is one of the three passes. The zero value is none of them.
@@ -182,29 +181,28 @@ func (s *State) Finished(nodes []corev1.Node) bool {
 
 // arrange returns a bundle of certificates or public keys as it is after a pass. Others in it stay.
 func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
-	var others []byte
-	for _, block := range blocks(bundle) {
+	others := filter(string(bundle), func(block *pem.Block) bool {
 		// The CA of an abandoned rotation may be on this node alone.
-		if !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old) && !r.isAbandoned(block)) {
-			others = append(others, pem.EncodeToMemory(block)...)
-		}
-	}
+		return !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old) && !r.isAbandoned(block))
+	})
 	// kubeadm takes the first for the one that signs.
 	if pass == Trust {
-		return append(others, r.New...)
+		return []byte(others + r.New)
 	}
-	return append([]byte(r.New), others...)
+	return []byte(r.New + others)
 }
 
 // sameKey reports whether PEM text holds a certificate or a public key with the key of block.
 func sameKey(block *pem.Block, text string) bool {
-	keyOf := func(block *pem.Block) []byte {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			return cert.RawSubjectPublicKeyInfo
-		}
-		return block.Bytes
+	return slices.ContainsFunc(blocks([]byte(text)), func(other *pem.Block) bool { return bytes.Equal(publicKey(block), publicKey(other)) })
+}
+
+// publicKey returns the key of a certificate or public key, in PKIX form.
+func publicKey(block *pem.Block) []byte {
+	if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+		return cert.RawSubjectPublicKeyInfo
 	}
-	return slices.ContainsFunc(blocks([]byte(text)), func(other *pem.Block) bool { return bytes.Equal(keyOf(block), keyOf(other)) })
+	return block.Bytes
 }
 
 func blocks(data []byte) (all []*pem.Block) {
@@ -224,10 +222,5 @@ func (r Replacement) newCert() (*x509.Certificate, error) {
 
 // isKey reports whether PEM data holds the private key of the new authority.
 func (r Replacement) isKey(keyPEM []byte) bool {
-	key, err := pki.ParseKey(keyPEM)
-	if err != nil {
-		return false
-	}
-	public, err := x509.MarshalPKIXPublicKey(key.Public())
-	return err == nil && sameKey(&pem.Block{Bytes: public}, r.New)
+	return slices.ContainsFunc(blocks([]byte(r.New)), func(block *pem.Block) bool { return hasPrivateKey(block, keyPEM) })
 }
