@@ -19,6 +19,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -59,7 +60,8 @@ func FromHost(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig
 
 func readControlPlane(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
 	apiServer, _ := podmanifest.Read(h, kubeinit.APIServer)
-	if apiServer == nil {
+	if apiServer == nil || len(apiServer.Spec.Containers) == 0 {
+		readWithoutAPIServer(h, cfg)
 		return
 	}
 	flag := func(name string) string { return podmanifest.Flag(apiServer, name) }
@@ -77,6 +79,21 @@ func readControlPlane(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
 		cfg.Cluster.Etcd = v1beta4.Etcd{External: &v1beta4.ExternalEtcd{
 			Endpoints: strings.Split(flag("etcd-servers"), ","), CAFile: flag("etcd-cafile"), CertFile: flag("etcd-certfile"), KeyFile: flag("etcd-keyfile"),
 		}}
+	}
+}
+
+// readWithoutAPIServer goes by the controller manager's files when the API server's manifest is missing or damaged.
+// That is no error, because doctor, a rollback and a restore must work on such a node.
+func readWithoutAPIServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
+	// A kubeconfig that leads to another host names the cluster's endpoint, not this node's.
+	endpoint, err := netip.ParseAddrPort(kubeconfig.Endpoint(h, kubeinit.ControllerManagerKubeconfig))
+	if err == nil && !endpoint.Addr().IsLoopback() && h.Machine.OwnsAddress(endpoint.Addr()) {
+		cfg.LocalAPIEndpoint = v1beta4.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}
+	}
+	manager, _ := podmanifest.Read(h, kubeinit.ControllerManager)
+	cfg.Cluster.Networking.ServiceSubnet = cmp.Or(podmanifest.Flag(manager, "service-cluster-ip-range"), cfg.Cluster.Networking.ServiceSubnet)
+	if key := podmanifest.Flag(manager, "service-account-private-key-file"); key != "" {
+		cfg.Cluster.CertificatesDir = path.Dir(key)
 	}
 }
 

@@ -66,6 +66,23 @@ func TestAControlPlaneIsReadBack(t *testing.T) {
 	expect.Equal(t, got.Cluster.Etcd.External, nil)
 }
 
+func TestADamagedManifestDoesNotBringBackTheDefaults(t *testing.T) {
+	want := fake.Config()
+	want.LocalAPIEndpoint.BindPort, want.Cluster.CertificatesDir = 8443, "/srv/pki"
+	want.Cluster.Networking.PodSubnet, want.Cluster.Networking.ServiceSubnet = "10.244.0.0/16", "10.7.0.0/16"
+	h := configure(t, fake.NewHost(), want)
+	expect.NoError(t, certs.Table()[0].Ensure(t.Context(), h.Host, want))
+	for _, file := range kubeconfig.Table() {
+		expect.NoError(t, file.Ensure(t.Context(), h.Host, want, kubeinit.KubernetesDir))
+	}
+	for _, damaged := range []string{"", "spec: [", "kind: Pod"} {
+		h.Disk.Put(kubeinit.ManifestPath(kubeinit.APIServer), damaged)
+		got := readBack(t, h)
+		expect.Equal(t, got.LocalAPIEndpoint, want.LocalAPIEndpoint)
+		expect.Equal(t, []string{got.Cluster.CertificatesDir, got.Cluster.Networking.ServiceSubnet}, []string{"/srv/pki", "10.7.0.0/16"})
+	}
+}
+
 func TestTheEndpointIsTheAnnotationsAndElseTheFlags(t *testing.T) {
 	cfg := fake.Config()
 	cfg.Cluster.APIServer.ExtraArgs = []v1beta4.Arg{{Name: "advertise-address", Value: "192.0.2.99"}, {Name: "secure-port", Value: "9443"}}
