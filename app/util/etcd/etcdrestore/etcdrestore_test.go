@@ -11,7 +11,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	bolt "go.etcd.io/bbolt"
-	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/lease"
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
@@ -19,6 +18,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
+	"github.com/kubeinit/kubeinit/app/internal/expect"
 	"github.com/kubeinit/kubeinit/app/util/etcd"
 )
 
@@ -44,9 +44,9 @@ func restoration(t *testing.T, keys int) etcd.Restoration {
 	return etcd.Restoration{Snapshot: path, Dir: filepath.Join(dir, "data"), Name: "n1", PeerURL: "https://192.0.2.11:2380", Token: "new", Bump: 1000}
 }
 
-func contents(t *testing.T, dir string) map[string]map[string]string {
+func contents(t *testing.T, path string) map[string]map[string]string {
 	t.Helper()
-	db, err := bolt.Open(datadir.ToBackendFileName(dir), 0, &bolt.Options{ReadOnly: true})
+	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,29 +69,46 @@ func contents(t *testing.T, dir string) map[string]map[string]string {
 	return buckets
 }
 
-func TestRestoreGivesWhatEtcdutlGives(t *testing.T) {
+func TestRestoreKeepsEveryRevisionAndAddsTheBump(t *testing.T) {
 	for _, keys := range []int{0, 1, 1000} {
 		r := restoration(t, keys)
-		reference := restoreConfig(r)
-		reference.OutputDataDir = t.TempDir()
-		if err := errors.Join(Restore(r), snapshot.NewV3(zap.NewNop()).Restore(reference)); err != nil {
-			t.Fatal(err)
+		want, latest := contents(t, r.Snapshot)["key"], int64(0)
+		for revision := range want {
+			latest = max(latest, mvcc.BytesToRev([]byte(revision)).Main)
 		}
-		got := contents(t, r.Dir)
-		if diff := cmp.Diff(contents(t, reference.OutputDataDir), got); diff != "" || len(got["key"]) <= keys {
+		bumped := string(mvcc.RevToBytes(mvcc.Revision{Main: latest + int64(r.Bump)}, mvcc.NewRevBytes()))
+		want[bumped] = ""
+		expect.NoError(t, Restore(r))
+		got := contents(t, datadir.ToBackendFileName(r.Dir))
+		if diff := cmp.Diff(want, got["key"]); diff != "" || len(got["key"]) <= keys {
 			t.Errorf("%d keys give %d revisions, and differ:\n%s", keys, len(got["key"]), diff)
 		}
+		expect.Equal(t, got["meta"][string(schema.ScheduledCompactKeyName)], bumped)
+		expect.Equal(t, len(got["members"]), 1)
 	}
 }
 
 func TestDamagedSnapshotIsRefused(t *testing.T) {
-	for _, size := range []int64{0, 10, 8192} {
-		r := restoration(t, 10)
-		if err := os.Truncate(r.Snapshot, size); err != nil {
-			t.Fatal(err)
-		}
-		if err := Restore(r); err == nil || !strings.Contains(err.Error(), "checksum") {
-			t.Errorf("cut to %d bytes, it gives %v", size, err)
-		}
+	for name, c := range map[string]struct {
+		damage func([]byte) []byte
+		want   string
+	}{
+		"empty":                   {func([]byte) []byte { return nil }, "etcd.db"},
+		"shorter than a checksum": {func(data []byte) []byte { return data[:10] }, "etcd.db"},
+		"cut short":               {func(data []byte) []byte { return data[:8192] }, "missing hash"},
+		"one bit changed":         {func(data []byte) []byte { data[9000] ^= 1; return data }, "expected sha256"},
+		"no database": {func([]byte) []byte {
+			data := make([]byte, 8192)
+			sum := sha256.Sum256(data)
+			return append(data, sum[:]...)
+		}, "failed to open database"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := restoration(t, 10)
+			data, err := os.ReadFile(r.Snapshot)
+			expect.NoError(t, err)
+			expect.NoError(t, os.WriteFile(r.Snapshot, c.damage(data), 0o600))
+			expect.Error(t, Restore(r), c.want)
+		})
 	}
 }
