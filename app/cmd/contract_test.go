@@ -101,7 +101,7 @@ func TestResultsSayWhetherAnythingChanged(t *testing.T) {
 		{"backup create /root/backups/", "", "Backup", runningHost, newOf[output.Backup], false},
 		{"backup restore /root/backup.tar.gz --yes", "", "RestoreResult", withBackup, newOf[output.RestoreResult], false},
 		{"node readdress --yes", "", "ReaddressResult", moved, newOf[output.ReaddressResult], true},
-		{"node remove second --ignore-preflight-errors=all" + admin, "", "NodeRemoveResult", withWorker, newOf[output.NodeRemoveResult], false},
+		{"node remove worker --ignore-preflight-errors=all" + admin, "", "NodeRemoveResult", withWorker, newOf[output.NodeRemoveResult], false},
 		{"token create" + admin, "", "BootstrapToken", runningHost, newOf[output.CreatedToken], false},
 		{"token delete zyxwvu" + admin, "", "TokenDeleteResult", withToken, newOf[output.TokenDeleteResult], false},
 	} {

@@ -144,6 +144,18 @@ func testAddonApply(t *testing.T, h *lab.Host) {
 
 	wantSame(t, "the changes", "Widget widgets/first", h.Run(t, apply...))
 	wantSame(t, "the widgets", `{"size":1}`, h.Run(t, widget...))
+
+	// A field that kubectl's client-side apply has set goes too, and one that an operator has added stays.
+	const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: inherited}, data: {kept: a%s}}"
+	h.WriteFile(t, "/root/inherited.yaml", fmt.Sprintf(configMap, ", dropped: b"))
+	h.Sh(t, `kubectl apply -f /root/inherited.yaml && kubectl patch configmap inherited -p '{"data":{"added":"c"}}'`)
+	h.WriteFile(t, "/root/inherited.yaml", fmt.Sprintf(configMap, ""))
+	apply = []string{"kubeinit", "addon", "apply", "/root/inherited.yaml", "-o", "jsonpath={.changed}"}
+	for _, flags := range [][]string{{"--dry-run"}, nil} {
+		wantSame(t, "changed", "true", h.Run(t, append(apply, flags...)...))
+	}
+	wantSame(t, "the data", `{"added":"c","kept":"a"}`, h.Run(t, "kubectl", "get", "configmap", "inherited", "-o", "jsonpath={.data}"))
+	wantSame(t, "changed by a second run", "false", h.Run(t, apply...))
 }
 
 func testExternalCloud(t *testing.T, n1, n2 *lab.Host, made nodeResult) {

@@ -93,5 +93,5 @@ func (m *Machine) OwnsAddress(address netip.Addr) bool { return m.HasAddress(add
 // Executable implements host.Machine.
 func (m *Machine) Executable() (string, error) { return "/usr/bin/kubeinit", nil }
 
-// InterfaceAddresses returns Addresses.
+// InterfaceAddresses implements host.Machine.
 func (m *Machine) InterfaceAddresses() []netip.Addr { return m.Addresses }

@@ -153,6 +153,8 @@ type Machine interface {
 	HasAddress(address netip.Addr) bool
 	// OwnsAddress reports whether one of the interfaces has it. With ip_nonlocal_bind, that is stricter.
 	OwnsAddress(address netip.Addr) bool
+	// InterfaceAddresses returns the addresses of all interfaces.
+	InterfaceAddresses() []netip.Addr
 	// PortHolder returns the process that listens on a TCP port, or nil if the port is free.
 	PortHolder(port int) *Process
 	CPUs() int

@@ -69,7 +69,6 @@ func (m machine) OwnsAddress(address netip.Addr) bool {
 	return slices.Contains(m.InterfaceAddresses(), address.Unmap().WithZone(""))
 }
 
-// InterfaceAddresses returns the addresses of all interfaces.
 func (machine) InterfaceAddresses() (addresses []netip.Addr) {
 	assigned, _ := net.InterfaceAddrs()
 	for _, each := range assigned {

@@ -15,7 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/csaupgrade"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubeinit/kubeinit/app/internal/journal"
@@ -78,10 +80,37 @@ func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
 
 // Apply is Ensure for an object that the user wrote, whose fields go when they are left out. Only the server can tell that.
 func (c *Cluster) Apply(ctx context.Context, object Object) error {
-	if err := c.ensure(ctx, object, func(_, _ any) bool { return false }); err != nil {
+	err := c.takeOverFromKubectl(ctx, refTo(object))
+	if err == nil {
+		err = c.ensure(ctx, object, func(_, _ any) bool { return false })
+	}
+	if err != nil {
 		return fmt.Errorf("write %s: %w", refTo(object), err)
 	}
 	return nil
+}
+
+// takeOverFromKubectl makes kubeinit the manager of the fields that a client-side `kubectl apply` has set, as
+// `kubectl apply --server-side` does. They would otherwise stay after they have left the manifest.
+func (c *Cluster) takeOverFromKubectl(ctx context.Context, ref Ref) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		live, err := c.Store.Get(ctx, ref)
+		if err != nil {
+			return nil //nolint:nilerr // Applying it reads it again, and knows what each error means.
+		}
+		upgraded := live.DeepCopy()
+		if err := csaupgrade.UpgradeManagedFields(upgraded, sets.New("kubectl-client-side-apply"), fieldManager); err != nil || reflect.DeepEqual(live, upgraded) {
+			return err
+		}
+		patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ResourceVersion: live.GetResourceVersion(), ManagedFields: upgraded.GetManagedFields()}})
+		if err == nil {
+			_, err = c.Store.Patch(ctx, ref, patch)
+		}
+		if err == nil {
+			event.Act(ctx, "take over %s from kubectl apply", ref)
+		}
+		return err
+	})
 }
 
 func (c *Cluster) ensure(ctx context.Context, object Object, settled func(live, want any) bool) error {

@@ -30,12 +30,9 @@ func readHost(h *host.Host) output.Host {
 	if address, err := h.Machine.DefaultAddress(netip.Addr{}); err == nil {
 		described.DefaultAddress = address.String()
 	}
-	// The released Machine interface cannot gain the method.
-	if machine, ok := h.Machine.(interface{ InterfaceAddresses() []netip.Addr }); ok {
-		for _, address := range machine.InterfaceAddresses() {
-			if address.IsGlobalUnicast() {
-				described.Addresses = append(described.Addresses, address.String())
-			}
+	for _, address := range h.Machine.InterfaceAddresses() {
+		if address.IsGlobalUnicast() {
+			described.Addresses = append(described.Addresses, address.String())
 		}
 	}
 	return described
