@@ -60,5 +60,5 @@ rm "$log"`)
 		t.Errorf("the bundle holds %q", found)
 	}
 	wantText(t, n1.Run(t, "stat", "--format=%a", "/root/bundle.tar.gz"), "600")
-	wantRefusal(t, n1.Try(t, "kubeinit", "doctor", "--bundle", "/etc/kubernetes/pki/ca.key"), "replaces no file")
+	wantRefusal(t, n1.Try(t, "kubeinit", "doctor", "--bundle", "/etc/kubernetes/pki/ca.key"), "never replaces a file")
 }

@@ -47,7 +47,7 @@ func TestRotation(t *testing.T) {
 		step{"switch", func(t *testing.T) {
 			killAfter(t, n1, "[certs] update /etc/kubernetes/pki/ca.key", pass("switch")...)
 			n1.Run(t, pass("switch")...)
-			wantRefusal(t, n4.Try(t, pass("switch")...), "the control planes make the pass switch first")
+			wantRefusal(t, n4.Try(t, pass("switch")...), "the control planes must complete step 2 (switch) first")
 			for _, h := range all[1:] {
 				h.Run(t, pass("switch")...)
 			}
