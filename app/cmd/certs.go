@@ -47,7 +47,7 @@ func (p *program) addCertsSourceFlags(command *cobra.Command) (load func() (cert
 	f.offer(command.Flags(), f.names()...)
 	return func() (certsops.Source, error) {
 		file, err := p.load(f, v1beta4.KindInit, v1beta4.KindCluster)
-		return certsops.Source{File: file, FromFile: f.path != "", CertDirGiven: f.Changed("cert-dir"), Kubeconfig: *kubeconfig}, err
+		return certsops.Source{File: file, FromFile: f.path != "", CertDirGiven: f.Changed("cert-dir"), Kubeconfig: cmp.Or(*kubeconfig, kubeinit.AdminKubeconfig)}, err
 	}
 }
 

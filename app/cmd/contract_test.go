@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
@@ -188,6 +189,14 @@ func TestFailuresAreErrorDocuments(t *testing.T) {
 	offline := prepared(runningHost, func(_ *testing.T, h *simulatedHost) {
 		h.fault = func(part string, _ fake.Op, _ string) error { return map[string]error{"API": errInjected}[part] }
 	})
+	refused := prepared(runningHost, func(_ *testing.T, h *simulatedHost) {
+		h.fault = func(part string, _ fake.Op, _ string) error {
+			return map[string]error{"API": apierrors.NewUnauthorized("the certificate is revoked")}[part]
+		}
+	})
+	noRoomForBundle := prepared(runningHost, func(_ *testing.T, h *simulatedHost) {
+		h.once(fake.Write, "/root/report.tar.gz", func() error { return errInjected })
+	})
 	diskFull := prepared(freshHost, func(_ *testing.T, h *simulatedHost) {
 		h.once(fake.Write, "/etc/kubernetes/pki/apiserver.crt", func() error { return errInjected })
 	})
@@ -210,6 +219,8 @@ func TestFailuresAreErrorDocuments(t *testing.T) {
 		{"apply", "", notRoot, output.ReasonPermissionDenied, "", "needs root", "sudo", false},
 		{"apply", "", unfinished, output.ReasonOperationUnfinished, "", "kubeinit init", "run it again", false},
 		{"apply", "", offline, output.ReasonClusterUnreachable, "", errInjected.Error(), "kubeinit doctor", false},
+		{"apply", "", refused, output.ReasonPermissionDenied, "", "revoked", "kubeinit doctor", false},
+		{"doctor --bundle /root/report.tar.gz", "", noRoomForBundle, output.ReasonFailed, "", errInjected.Error(), "re-run", false},
 		{"reset --force", "", locked, output.ReasonLocked, "", "another run", "wait", false},
 		{"reset", "", runningHost, output.ReasonNotConfirmed, "", "nothing was changed", "--force", false},
 		{"certs renew all", "", freshHost, output.ReasonNotAControlPlane, "", "holds none", "--cert-dir", false},
@@ -257,6 +268,43 @@ func TestKubeadmsListingsPrintNothingWhenTheyFail(t *testing.T) {
 		h := freshHost(t)
 		for _, line := range (names{"token list --no-such-flag", "upgrade plan", "certs check-expiration", "config images list --config " + os.DevNull}) {
 			expect.Equal(t, h.refuse("", line+" -o json", "error:").stdout, "")
+		}
+	})
+}
+
+func TestAFailedDryRunListsNoChangeAsMade(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := freshHost(t)
+		h.Disk.Put("/etc/kubernetes/pki/sa.pub", "damaged")
+		var failure output.Error
+		o := h.refuse(simulatedInit, "init --dry-run -o json", "sa.pub")
+		decodeOnly(t, o, &failure)
+		expect.Contains(t, o.stderr, "/etc/kubernetes/pki/ca.key")
+		expect.Equal(t, failure.Changes, nil)
+	})
+}
+
+func TestARestartIsNeededOnlyForWhatAComponentHolds(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := runningHost(t)
+		for line, want := range map[string]bool{"admin.conf": false, "scheduler.conf": true, "all --restart": false} {
+			var result output.RenewResult
+			decodeOnly(t, h.run("", strings.Fields("certs renew -o json "+line)...), &result)
+			expect.Equal(t, result.RestartNeeded, want)
+		}
+	})
+}
+
+func TestAResultHoldsNoNewFilesContent(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var result output.RestoreResult
+		decodeOnly(t, withBackup(t).run("", strings.Fields("backup restore /root/backup.tar.gz --yes -o json")...), &result)
+		created := slices.DeleteFunc(result.Changes, func(c output.Change) bool { return c.Action != output.ActionCreate })
+		if len(created) == 0 || slices.ContainsFunc(created, func(c output.Change) bool { return c.Diff != "" }) {
+			t.Errorf("the restore has created %+v", created)
 		}
 	})
 }

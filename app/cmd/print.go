@@ -74,6 +74,13 @@ func (r *resultPrinter) keep(e event.Event) {
 	r.events = append(r.events, output.Event{Type: kind, Phase: e.Phase, Check: e.Check, Message: strings.TrimSuffix(e.Text+": "+e.Reason, ": ")})
 }
 
+// hasFailed reports whether stdout has an Error, as it has once a signal has waited too long for the result.
+func (r *resultPrinter) hasFailed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failed
+}
+
 type document interface{ GetObjectKind() schema.ObjectKind }
 
 // print writes a command's result to stdout: the document with -o, and otherwise the text.

@@ -104,7 +104,7 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	}
 	p.reporter.Close()
 	switch code, silent := errors.AsType[exitCode](err); {
-	case err == nil || silent:
+	case (err == nil || silent) && !p.results.hasFailed():
 		return int(code)
 	case ctx.Err() != nil:
 		_, _ = fmt.Fprintln(p.ErrOut, InterruptedMessage)

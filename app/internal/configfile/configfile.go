@@ -46,7 +46,10 @@ func CheckSkipPhases[T any](ctx context.Context, file *config.File, kind, field 
 }
 
 // A phase, and its name up to kubeadm 1.31.
-const RotationPhase, FormerRotationPhase = "enable-client-cert-rotation", "experimental-cert-rotation"
+const (
+	RotationPhase       = "enable-client-cert-rotation"
+	FormerRotationPhase = "experimental-cert-rotation"
+)
 
 // CurrentPhaseNames translates the names that kubeadm takes in a list of phases to skip, and does not show.
 func CurrentPhaseNames(ctx context.Context, given []string) (current []string) {

@@ -3,8 +3,8 @@
 package journal
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"sync"
 )
 
@@ -36,9 +36,24 @@ type Entry struct {
 
 // Journal is a list of entries, safe for concurrent use. A nil Journal discards them.
 type Journal struct {
-	parent  *Journal
-	mu      sync.Mutex
-	entries []Entry
+	// phase, if set, becomes the Phase of every entry.
+	phase string
+	mu    sync.Mutex
+	parts []part
+}
+
+// part is an entry, or else the place of a nested journal's entries.
+type part struct {
+	entry  Entry
+	nested *Journal
+}
+
+func (j *Journal) add(p part) {
+	if j != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.parts = append(j.parts, p)
+	}
 }
 
 type (
@@ -61,8 +76,15 @@ func Detach(ctx context.Context) context.Context { return (*Journal)(nil).Attach
 
 // Start returns a new journal whose entries also go to that of ctx.
 func Start(ctx context.Context) (context.Context, *Journal) {
-	j := &Journal{parent: of(ctx)}
+	j := ForPhase(ctx, "")
 	return j.Attach(ctx), j
+}
+
+// ForPhase returns a phase's own journal. Its entries take the next place in that of ctx, whenever they are recorded.
+func ForPhase(ctx context.Context, path string) *Journal {
+	j := &Journal{phase: path}
+	of(ctx).add(part{nested: j})
+	return j
 }
 
 // Collect returns the entries of work, which go to no other journal.
@@ -79,26 +101,27 @@ func Observe(ctx context.Context, observer func(Entry)) context.Context {
 
 // Record adds an entry to the context's journal, and shows it to its observer.
 func Record(ctx context.Context, entry Entry) {
-	Append(ctx, entry)
+	of(ctx).add(part{entry: entry})
 	if observer, ok := ctx.Value(observerKey{}).(func(Entry)); ok {
 		observer(entry)
 	}
 }
 
-// Append adds entries that have been shown already to the context's journal.
-func Append(ctx context.Context, entries ...Entry) {
-	for j := of(ctx); j != nil; j = j.parent {
-		j.mu.Lock()
-		j.entries = append(j.entries, entries...)
-		j.mu.Unlock()
-	}
-}
-
 // Entries returns what has been recorded so far.
-func (j *Journal) Entries() []Entry {
+func (j *Journal) Entries() (entries []Entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return slices.Clone(j.entries)
+	for _, p := range j.parts {
+		if p.nested != nil {
+			entries = append(entries, p.nested.Entries()...)
+		} else {
+			entries = append(entries, p.entry)
+		}
+	}
+	for i := range entries {
+		entries[i].Phase = cmp.Or(j.phase, entries[i].Phase)
+	}
+	return entries
 }
 
 // IsChange reports whether an entry alters the host or the cluster.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
@@ -65,5 +67,9 @@ func (s *System) revisionInEtcd(ctx context.Context, member *etcd.Local) (*uploa
 }
 
 func unreachable(err error) error {
-	return failure.WithFix(failure.Because(output.ReasonClusterUnreachable, err), "Run `kubeinit doctor` to see what is wrong with this node.")
+	reason := output.ReasonClusterUnreachable
+	if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
+		reason = output.ReasonPermissionDenied
+	}
+	return failure.WithFix(failure.Because(reason, err), "Run `kubeinit doctor` to see what is wrong with this node.")
 }

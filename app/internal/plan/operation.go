@@ -31,6 +31,10 @@ type Operation struct {
 // Begin starts an operation that needs no lock on this host. All of its work must use the returned context.
 func Begin(ctx context.Context, sys *node.System, dryRun bool) (context.Context, *Operation) {
 	op := &Operation{sys: sys, dryRun: dryRun, phases: []output.PhaseTime{}, unlock: func() {}}
+	if dryRun {
+		// The Error of a failed dry run must list no change as made.
+		ctx = journal.Detach(ctx)
+	}
 	ctx, op.journal = journal.Start(ctx)
 	return ctx, op
 }
@@ -100,7 +104,7 @@ func (op *Operation) Result(kind string) output.Operation {
 	case op.dryRun:
 		result.Changes = op.reviewed.Changes()
 	default:
-		result.Changes = Plan{Entries: changesIn(op.journal)}.Changes()
+		result.Changes = Plan{Entries: withoutNewContent(changesIn(op.journal))}.Changes()
 	}
 	result.Changed = len(result.Changes) > 0
 	return result

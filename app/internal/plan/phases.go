@@ -6,7 +6,6 @@ import (
 
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
-	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
 
@@ -37,11 +36,7 @@ func Propose[T any](ctx context.Context, op *Operation, reviewer Reviewer, phase
 	if err != nil {
 		return err
 	}
-	for i, entry := range p.Entries {
-		if entry.Action == journal.Create {
-			p.Entries[i].Diff = ""
-		}
-	}
+	p.Entries = withoutNewContent(p.Entries)
 	return op.Execute(ctx, reviewer, p, func(ctx context.Context) error { return failure.Resumable(Run(ctx, op, phases, actual, selection)) })
 }
 

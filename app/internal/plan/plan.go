@@ -70,3 +70,12 @@ func Made(j *journal.Journal) []output.Change {
 func changesIn(j *journal.Journal) []journal.Entry {
 	return slices.DeleteFunc(j.Entries(), func(entry journal.Entry) bool { return !journal.IsChange(entry) })
 }
+
+func withoutNewContent(entries []journal.Entry) []journal.Entry {
+	for i, entry := range entries {
+		if entry.Action == journal.Create {
+			entries[i].Diff = ""
+		}
+	}
+	return entries
+}

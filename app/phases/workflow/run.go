@@ -3,7 +3,6 @@ package workflow
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -34,9 +33,10 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 	for _, s := range steps {
 		done[s] = make(chan struct{})
 	}
-	entries := make([][]journal.Entry, len(steps))
 	var group sync.WaitGroup
 	for i, s := range steps {
+		// The journal has the order of a serial run.
+		own := journal.ForPhase(ctx, s.path)
 		group.Go(func() {
 			defer close(done[s])
 			for _, need := range s.after {
@@ -46,20 +46,17 @@ func Run[T any](ctx context.Context, phases []Phase[T], data T, selection Select
 				<-done[steps[i-1]]
 			}
 			if s.selected && running.Err() == nil {
-				entries[i] = runStep(running, s, data, selection.Strict, progress, fail)
+				runStep(own.Attach(running), s, data, selection.Strict, progress, fail)
 			}
 			progress.release(s)
 		})
 	}
 	group.Wait()
-	// The journal has the order of a serial run.
-	journal.Append(ctx, slices.Concat(entries...)...)
 	return progress.timings(phases), context.Cause(running)
 }
 
-func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progress *progress[T], fail func(error)) []journal.Entry {
-	own := &journal.Journal{}
-	ctx = event.WithSink(own.Attach(ctx), func(e event.Event) { progress.emit(s, e) })
+func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progress *progress[T], fail func(error)) {
+	ctx = event.WithSink(ctx, func(e event.Event) { progress.emit(s, e) })
 	progress.start(s)
 	err := s.run(ctx, data)
 	if errors.Is(err, event.ErrUnknown) && !strict {
@@ -71,11 +68,6 @@ func runStep[T any](ctx context.Context, s *step[T], data T, strict bool, progre
 		event.Emit(ctx, event.Event{Kind: event.Failed})
 	}
 	progress.stop(s, err == nil)
-	entries := own.Entries()
-	for i := range entries {
-		entries[i].Phase = s.path
-	}
-	return entries
 }
 
 // progress times the top-level phases, and holds back the events of a step until all before it have ended.

@@ -65,7 +65,8 @@ func killShims(ctx context.Context, socket string, spared []string) (shims int, 
 		children := map[int][]process{}
 		for _, proc := range all {
 			stat, err := proc.Stat()
-			if err != nil || stat.State == "Z" {
+			// This process is below a shim too, if it was started from a pod.
+			if err != nil || stat.State == "Z" || proc.PID == os.Getpid() {
 				continue
 			}
 			switch p := (process{proc.PID, stat.Starttime}); {
@@ -85,7 +86,7 @@ func killShims(ctx context.Context, socket string, spared []string) (shims int, 
 			targets = append(targets, children[targets[i].pid]...)
 		}
 		for _, p := range targets {
-			if err := kill(p.pid); err != nil {
+			if err := p.kill(); err != nil {
 				return await.Stop(err)
 			}
 			killed[p] = true
@@ -109,7 +110,8 @@ func isPodShim(proc procfs.Proc, socket string, spared []string) bool {
 	}
 	// A node that runs in a container on this host, as kind's do, has a socket of its own at the same path.
 	return flag("-namespace") == podNamespace && !slices.Contains(spared, flag("-id")) &&
-		sameFile(flag("-address"), socket) && sameFile(fmt.Sprintf("/proc/%d/ns/pid", proc.PID), "/proc/self/ns/pid")
+		sameFile(fmt.Sprintf("/proc/%d/root%s", proc.PID, flag("-address")), socket) &&
+		sameFile(fmt.Sprintf("/proc/%d/ns/pid", proc.PID), "/proc/self/ns/pid")
 }
 
 func sameFile(a, b string) bool {
@@ -118,13 +120,19 @@ func sameFile(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-func kill(pid int) error {
-	p, err := os.FindProcess(pid)
-	if err == nil {
-		err = errors.Join(p.Kill(), p.Release())
+// kill opens the PID before it checks the start time, so that the signal cannot reach a later process.
+func (p process) kill() error {
+	handle, err := os.FindProcess(p.pid)
+	if err != nil {
+		return err
 	}
-	if err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return fmt.Errorf("kill process %d: %w", pid, err)
+	defer func() { _ = handle.Release() }()
+	proc, _ := procfs.NewProc(p.pid) // Stat fails too if the process has exited.
+	if stat, _ := proc.Stat(); stat.Starttime != p.started {
+		return nil
+	}
+	if err := handle.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return fmt.Errorf("kill process %d: %w", p.pid, err)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// RestoreOptions are the options of Restore. The node's name and address default to this host'r.
+// RestoreOptions are the options of Restore. The node's name and address default to this host's.
 type RestoreOptions struct {
 	Source
 	NodeName, Address, CRISocket string

@@ -18,7 +18,7 @@ import (
 
 type restorePhase = workflow.Phase[*restoreRun]
 
-// restorePhases shares with init only the phases that it []string, none of which writes the cluster's configuration or addons.
+// restorePhases shares with init only the phases that it names, none of which writes the cluster's configuration or addons.
 func restorePhases() []restorePhase {
 	shared := bootstrap.Shared[*restoreRun](bootstrap.Staged)
 	shared.Certs.Phases = append(shared.Certs.Phases, restorePhase{Name: "chain", Needs: []string{"certs/apiserver"}, Run: func(ctx context.Context, r *restoreRun) error {

@@ -10,7 +10,9 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/phases/discovery"
@@ -37,7 +39,7 @@ func (r *joinRun) discover(ctx context.Context) error {
 		err = r.fetchConfig(ctx)
 	}
 	if errors.Is(err, event.ErrUnknown) {
-		return errors.New(err.Error())
+		return failure.Because(output.ReasonClusterUnreachable, errors.New(err.Error()))
 	}
 	return err
 }
@@ -94,9 +96,10 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 		}
 		switch {
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag && r.identified:
-			return await.Stop(errors.New("the cluster no longer accepts this node's certificate; run `kubeinit reset`, then join again"))
+			return await.Stop(failure.New(output.ReasonPermissionDenied, "the cluster no longer accepts this node's certificate", "run `kubeinit reset`, then join again"))
 		case apierrors.IsUnauthorized(err) && time.Since(start) > authenticatorLag:
-			return await.Stop(errors.New("the cluster does not accept the token for the kubelet's certificate: it is unknown, expired, or lacks the authentication usage"))
+			return await.Stop(failure.Because(output.ReasonPermissionDenied,
+				errors.New("the cluster does not accept the token for the kubelet's certificate: it is unknown, expired, or lacks the authentication usage")))
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("%w; init has not granted that yet, or the token lacks the group of joining nodes", err)
 		case apierrors.IsUnauthorized(err), errors.Is(err, uploadconfig.ErrNotStored):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -52,8 +53,10 @@ type renewRun struct {
 
 	// What the run has come across.
 	found, renewed bool
-	certificates   []output.Renewal
-	kubeletSteps   []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
+	// outdated means that a component still holds a certificate that has been renewed.
+	outdated     bool
+	certificates []output.Renewal
+	kubeletSteps []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
 }
 
 // Renew gives certificates a new key and a new lifetime. It goes on past one that it cannot renew, so that one
@@ -91,7 +94,7 @@ func Renew(ctx context.Context, sys *node.System, options RenewOptions) (*RenewR
 	}
 	problems = append(problems, r.restartHolders(ctx))
 	return &RenewResult{
-		RenewResult: output.RenewResult{Operation: op.Result("RenewResult"), Certificates: r.certificates, RestartNeeded: r.renewed && !r.restart},
+		RenewResult: output.RenewResult{Operation: op.Result("RenewResult"), Certificates: r.certificates, RestartNeeded: r.outdated && !r.restart},
 		Renewed:     r.renewed, Worker: worker,
 	}, errors.Join(problems...)
 }
@@ -121,7 +124,8 @@ func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
 	if err := leaf.Renew(r.op.Quiet(ctx), r.Host, r.Config, r.algorithm); err != nil {
 		return err
 	}
-	r.renewed = true
+	// No component holds an administrator's kubeconfig.
+	r.renewed, r.outdated = true, r.outdated || !strings.HasSuffix(leaf.Name, "admin.conf")
 	return report(output.RenewalRenewed)
 }
 

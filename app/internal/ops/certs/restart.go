@@ -45,7 +45,7 @@ func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 	}
 	if state.Command != "" || !unit.Running && !unit.Crashed {
 		event.Warn(ctx, "nothing is restarted: the kubelet has been stopped, or another command has not finished on this host")
-		r.restart = false
+		r.restart, r.outdated = false, r.outdated || r.kubeletSteps != nil
 		return r.renewKubelet(ctx, r.Host)
 	}
 	if err := replacer.Kubelet(ctx, r.renewKubelet); err != nil || !r.restart {

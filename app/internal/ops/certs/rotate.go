@@ -199,7 +199,7 @@ func rotatePhases() []workflow.Phase[*rotateRun] {
 		{Name: "control-plane", Short: "Restart what holds them", When: onControlPlane, Run: onNode(rotation.Node.Restart)},
 		{Name: "kubelet", Short: "Change the kubelet's CAs and certificate", Run: func(ctx context.Context, r *rotateRun) error { return r.node().ChangeKubelet(ctx, r.done) }},
 		{Name: "wait", Short: "Wait for this node to be healthy", Run: plan.Step((*rotateRun).AwaitHealthy)},
-		{Name: "report", Run: onNode(rotation.Node.Report)},
+		{Name: "report", Run: plan.Step((*rotateRun).report)},
 		{Name: "cluster", Short: "Change what the cluster publishes", When: onControlPlane, Run: plan.Step((*rotateRun).finish)},
 	}
 }
@@ -213,6 +213,14 @@ func (r *rotateRun) beginStep(ctx context.Context) (err error) {
 		return err
 	}
 	return r.state.Advance(ctx, r.Admin, r.options.Step)
+}
+
+func (r *rotateRun) report(ctx context.Context) error {
+	err := r.node().Report(ctx)
+	if err == nil && r.done < r.state.Pass {
+		event.Act(ctx, "record that this node has completed %s", StepName(r.state.Pass.String()))
+	}
+	return err
 }
 
 // finish uploads the new keys for the control planes that may lack them, unless this one is following another's command.

@@ -22,7 +22,7 @@ type Options struct {
 	Bundle string
 }
 
-// Run checks this node. If a check fails or the bundle cannot be written, it returns both the report and an error.
+// Run checks this node. If a check fails, it returns both the report and an error.
 func Run(ctx context.Context, sys *node.System, options Options) (*output.DoctorReport, error) {
 	if err := sys.RequireRoot(); err != nil {
 		return nil, err
@@ -48,9 +48,12 @@ func Run(ctx context.Context, sys *node.System, options Options) (*output.Doctor
 		}
 	}
 	if report.Healthy = len(failed) == 0; options.Bundle != "" {
-		err = writeBundle(ctx, sys, found, report, options.Bundle)
+		if err := writeBundle(ctx, sys, found, report, options.Bundle); err != nil {
+			return nil, err
+		}
+		report.Changed = true
 	}
-	if err == nil && !report.Healthy {
+	if !report.Healthy {
 		err = fmt.Errorf("these checks failed: %s", strings.Join(failed, ", "))
 	}
 	return report, err

@@ -47,7 +47,9 @@ func Run(ctx context.Context, sys *node.System, options Options) (*output.Readdr
 	switch replacer := r.replacer(); {
 	case r.resuming || r.move.From != r.move.To || r.move.FromEndpoint != r.move.ToEndpoint:
 		planned := *r
-		planned.Environment, result.PreviousFilesDir = sys.DryRun(), r.previousDir
+		if planned.Environment = sys.DryRun(); !options.DryRun {
+			result.PreviousFilesDir = r.previousDir
+		}
 		err = plan.Propose(ctx, op, options.Reviewer, phases(), &planned, r, plan.Serial)
 	case !options.DryRun && !result.ControlPlane && replacer.HasWork(ctx):
 		// A killed run has rewritten the kubelet's files, and not restarted it.
@@ -170,7 +172,7 @@ func newAddress(h *host.Host, from, given netip.Addr) (to netip.Addr, err error)
 			family = netip.IPv4Unspecified()
 		}
 		if to, err = h.Machine.DefaultAddress(family); err != nil {
-			return to, fmt.Errorf("this host's address cannot be detected (%env); name it", err)
+			return to, fmt.Errorf("this host's address cannot be detected (%w); name it", err)
 		}
 	}
 	switch {

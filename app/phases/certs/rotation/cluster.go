@@ -81,9 +81,13 @@ func (n Node) Conclude(ctx context.Context) error {
 		}
 	}
 	pass := n.Pass
-	return n.update(ctx, n.Cluster, func(s *State) {
+	err = n.update(ctx, n.Cluster, func(s *State) {
 		s.Settled, s.SettledAt = max(s.Settled, pass), n.Host.Machine.Now().UTC().Truncate(time.Second)
 	})
+	if err == nil {
+		event.Act(ctx, "record that all control planes have completed %s", pass.step())
+	}
+	return err
 }
 
 func (n Node) forgetOld(ctx context.Context) error {
