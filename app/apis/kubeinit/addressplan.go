@@ -141,7 +141,12 @@ func (c *ClusterRuntimeConfig) NodeAddressWarnings(addresses []netip.Addr) (warn
 		subnets, _ := ParseSubnets(of[1])
 		for _, subnet := range subnets {
 			if i := slices.IndexFunc(addresses, subnet.Contains); i >= 0 {
-				warnings = append(warnings, fmt.Sprintf("this node's address %s is in the %s range %s, so traffic for the nodes' network may be misrouted; choose a range that does not overlap that network", addresses[i], of[0], subnet))
+				warning := fmt.Sprintf("this node's address %s is in the %s range %s, so traffic for the nodes' network may be misrouted; "+
+					"choose a range that does not overlap that network", addresses[i], of[0], subnet)
+				if of[0] == "pod" && c.Agent.KubeletServingCerts && !c.IsControlPlane() {
+					warning += ". If this kubelet is denied its serving certificate for that, the denial names the label that allows it"
+				}
+				warnings = append(warnings, warning)
 			}
 		}
 	}

@@ -33,6 +33,7 @@ func NewHost() *Host {
 	h.Host = &host.Host{Files: h.Disk, Services: h.Systemd, Runtime: func(string) host.Runtime { return h.CRI }, Machine: h.Facts, Wait: await.Until}
 	h.Systemd.Set("kubelet", host.Unit{Enabled: true})
 	h.Disk.Put("/proc/meminfo", "MemTotal:        4000000 kB\n")
+	h.Disk.Put("/proc/sys/net/bridge/bridge-nf-call-iptables", "1\n")
 	h.Disk.Put("/proc/sys/net/ipv4/ip_forward", "1\n")
 	h.Disk.Put("/proc/sys/net/ipv6/conf/default/forwarding", "1\n")
 	h.Disk.Put("/sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory pids\n")

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -20,6 +21,8 @@ type Machine struct {
 	Root            bool
 	Env             []string
 	MissingBinaries []string
+	// Binary is kubeinit's path, by default in /usr/bin.
+	Binary string
 	// Kubelet is the kubelet's version, or "" if it is not installed.
 	Kubelet string
 	// Fail is given each health URL, as a Read.
@@ -91,7 +94,7 @@ func (m *Machine) Now() time.Time { return time.Now().Add(m.Skew) }
 func (m *Machine) OwnsAddress(address netip.Addr) bool { return m.HasAddress(address) }
 
 // Executable implements host.Machine.
-func (m *Machine) Executable() (string, error) { return "/usr/bin/kubeinit", nil }
+func (m *Machine) Executable() (string, error) { return cmp.Or(m.Binary, "/usr/bin/kubeinit"), nil }
 
 // InterfaceAddresses implements host.Machine.
 func (m *Machine) InterfaceAddresses() []netip.Addr { return m.Addresses }

@@ -16,6 +16,9 @@ type Runtime struct {
 	// Driver and ReportsDriver are what CgroupDriver returns.
 	Driver        string
 	ReportsDriver bool
+	// Sandbox is what SandboxImage returns, and Addresses what PodAddress does, by ID.
+	Sandbox   string
+	Addresses map[string]string
 
 	mu         sync.Mutex
 	images     []string
@@ -61,6 +64,9 @@ func (r *Runtime) Info(context.Context) (host.RuntimeInfo, error) {
 // CgroupDriver implements host.CgroupDriverReader.
 func (r *Runtime) CgroupDriver(context.Context) (string, bool) { return r.Driver, r.ReportsDriver }
 
+// SandboxImage implements host.SandboxImageReader.
+func (r *Runtime) SandboxImage(context.Context) string { return r.Sandbox }
+
 // HasImage implements host.Runtime.
 func (r *Runtime) HasImage(_ context.Context, image string) (bool, error) {
 	if err := r.Fail.check(Read, ""); err != nil {
@@ -105,9 +111,9 @@ func (r *Runtime) Containers(_ context.Context, podID string) ([]host.Container,
 	return slices.Clone(r.containers[podID]), nil
 }
 
-// PodAddress implements host.Runtime. Every pod is on the host's network.
-func (r *Runtime) PodAddress(context.Context, string) (string, error) {
-	return "", r.Fail.check(Read, "")
+// PodAddress implements host.Runtime.
+func (r *Runtime) PodAddress(_ context.Context, podID string) (string, error) {
+	return r.Addresses[podID], r.Fail.check(Read, "")
 }
 
 // StopContainer implements host.Runtime.

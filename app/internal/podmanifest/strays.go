@@ -21,6 +21,8 @@ type OtherFile struct {
 	Path string
 	// Pod is NAMESPACE/NAME, or "" if the file holds no pod.
 	Pod string
+	// MountedPaths are those of its hostPath volumes.
+	MountedPaths []string
 }
 
 // Defines reports whether the file holds a component's static pod.
@@ -48,8 +50,26 @@ func OtherFiles(h *host.Host) ([]OtherFile, error) {
 		}
 		if pod := (corev1.Pod{}); yaml.Unmarshal(data, &pod) == nil && pod.Kind == "Pod" {
 			file.Pod = cmp.Or(pod.Namespace, metav1.NamespaceDefault) + "/" + pod.Name
+			for _, volume := range pod.Spec.Volumes {
+				if volume.HostPath != nil {
+					file.MountedPaths = append(file.MountedPaths, path.Clean(volume.HostPath.Path))
+				}
+			}
 		}
 		files = append(files, file)
 	}
 	return files, nil
+}
+
+// OtherPods is OtherFiles for the operator's own static pods, such as kube-vip. It leaves out what it cannot read.
+func OtherPods(h *host.Host) []OtherFile {
+	files, _ := OtherFiles(h)
+	return slices.DeleteFunc(files, func(f OtherFile) bool { return f.Pod == "" || slices.ContainsFunc(kubeinit.StaticPods(), f.Defines) })
+}
+
+// OthersMount reports whether one of OtherPods mounts one of the files by itself, and not its directory.
+func OthersMount(h *host.Host, files ...string) bool {
+	return slices.ContainsFunc(OtherPods(h), func(pod OtherFile) bool {
+		return slices.ContainsFunc(pod.MountedPaths, func(mounted string) bool { return slices.Contains(files, mounted) })
+	})
 }

@@ -63,20 +63,23 @@ func (r Replacer) HasWork(ctx context.Context) bool {
 	return err != nil || len(pending) > 0 || slices.ContainsFunc(kubeinit.StaticPods(), func(component string) bool {
 		file, err := r.outdatedBy(ctx, component)
 		return file != "" || err != nil
+	}) || slices.ContainsFunc(podmanifest.OtherPods(r.Host), func(pod podmanifest.OtherFile) bool {
+		_, outdated, err := r.outdatedContainers(ctx, pod)
+		return len(outdated) > 0 || err != nil
 	})
 }
 
-// RefreshAll is Refresh for each static pod, one at a time.
+// RefreshAll is Refresh for each static pod, one at a time, and then RefreshOthers.
 func (r Replacer) RefreshAll(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		if err := r.Refresh(ctx, component); err != nil {
 			return err
 		}
 	}
-	return nil
+	return r.RefreshOthers(ctx)
 }
 
-// StopOutdated stops, without acquiring the Lease or waiting, each static pod whose files have changed. It is for a cluster that is down.
+// StopOutdated stops, without acquiring the Lease or waiting for the control plane, each static pod whose files have changed. It is for a cluster that is down.
 func (r Replacer) StopOutdated(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		file, err := r.outdatedBy(ctx, component)
@@ -88,7 +91,7 @@ func (r Replacer) StopOutdated(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return r.RefreshOthers(ctx)
 }
 
 // Halt stops the kubelet and the static pods, for a change that has no way back. Other pods keep running.

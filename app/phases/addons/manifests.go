@@ -155,7 +155,8 @@ func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 var errNoNamespace = errors.New("its namespace does not exist, and none of the manifests creates it")
 
 func errUnknownKind(m kube.Manifest) error {
-	return fmt.Errorf("the cluster has no kind %s in %s, and none of the manifests defines it", m.GetKind(), m.GetAPIVersion())
+	return fmt.Errorf("the cluster has no kind %s in %s, and none of the manifests defines it; add the file with its CustomResourceDefinition, "+
+		"such as Calico's operator-crds.yaml, or if an operator creates that, apply this object later with `kubeinit addon apply`", m.GetKind(), m.GetAPIVersion())
 }
 
 // Apply has the API server check the whole bundle, and only then applies it.

@@ -69,7 +69,7 @@ func verdict(t *testing.T, node string, names []string, forge func(ask)) string 
 	if node == "worker" {
 		worker = nodeWith("worker", "10.244.1.0/24", names...)
 	}
-	worker.Labels = map[string]string{vouchPrefix + "2001_db8__1": "", vouchPrefix + "10.96.0.1": ""}
+	worker.Labels = map[string]string{vouchPrefix + "2001_db8__1": "", vouchPrefix + "10.96.0.1": "", vouchPrefix + "10.244.2.9": ""}
 	info, err := clusterinfo.Info{Server: "https://192.0.2.10:6443"}.ToConfigMap()
 	expect.NoError(t, err)
 	client := fake.NewSimpleClientset(a.CertificateSigningRequest, info, controlPlane, worker, nodeWith("other", "10.244.2.0/24", "other.example.com", "192.0.2.13"), servers,
@@ -88,6 +88,8 @@ func verdict(t *testing.T, node string, names []string, forge func(ask)) string 
 
 func TestOwnNamesAreApproved(t *testing.T) {
 	expect.Contains(t, verdict(t, "worker", []string{"worker", "Worker.Example.com", "192.0.2.12", "2001:db8::12"}, func(ask) {}), "Approved")
+	// Another Node's pod range has this one.
+	expect.Contains(t, verdict(t, "worker", []string{"10.244.2.9"}, func(ask) {}), "Approved")
 	// A Service has each of these addresses too.
 	expect.Contains(t, verdict(t, "worker", []string{"2001:db8::1"}, func(ask) {}), "Approved")
 	expect.Contains(t, verdict(t, "cp", []string{"cp", "192.0.2.11"}, func(ask) {}), "Approved")

@@ -48,7 +48,7 @@ MemoryDenyWriteExecute=yes
 SystemCallArchitectures=native
 SystemCallFilter=@system-service
 TemporaryFileSystem=/etc/kubernetes:ro /var:ro /run:ro
-InaccessiblePaths=-/etc/shadow -/etc/ssh -/etc/ssl/private%[2]s
+InaccessiblePaths=%[2]s
 BindReadOnlyPaths=%[1]s %[3]s -/run/systemd/resolve -/run/NetworkManager -/run/resolvconf -/run/netconfig
 BindPaths=%[4]s
 
@@ -144,9 +144,13 @@ func unitFile(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, kubeletDir strin
 			return host.File{}, fmt.Errorf("the agent's unit cannot name %q; use a path of letters, digits and /.+@-_", name)
 		}
 	}
-	var hidden string
+	hidden := "-/etc/ssh -/etc/ssl/private"
+	// SELinux does not let systemd mount over this file, and the unit would not start.
+	if !h.Exists("/sys/fs/selinux/enforce") {
+		hidden = "-/etc/shadow " + hidden
+	}
 	if dir := cfg.Cluster.CertificatesDir; !strings.HasPrefix(dir, kubeinit.KubernetesDir+"/") && !strings.HasPrefix(dir, "/var/") {
-		hidden = " -" + dir
+		hidden += " -" + dir
 	}
 	return host.File{Path: unitPath, Mode: 0o644, Data: fmt.Appendf(nil, unitFormat, executable, hidden, configDir+" "+kubeletDir, stateDir)}, nil
 }

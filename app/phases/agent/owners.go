@@ -148,8 +148,9 @@ func (o *owners) objection(node, name string) string {
 		return "is not among the Node's addresses"
 	}
 	for subnet, holder := range o.podRanges {
-		if holder != node && subnet.Contains(address) {
-			return "belongs to a pod on the node " + holder
+		// Calico ignores these ranges, and its default is the usual one of a LAN.
+		if holder != node && subnet.Contains(address) && !vouched {
+			return "belongs to a pod on the node " + holder + fix
 		}
 	}
 	return ""

@@ -2,22 +2,50 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/readyz"
+	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Await waits until the node's load balancer, if it has one, reaches an API server.
+// Await waits until the agent, if it is installed, stays up, and its load balancer reaches an API server.
 func Await(ctx context.Context, h *host.Host, timeout time.Duration) error {
-	if config, err := ReadConfig(h); !config.LocalLoadBalancer {
+	const steady, maxFailedStarts = 500 * time.Millisecond, 3
+	config, err := ReadConfig(h)
+	if config.Version == 0 {
 		return err
 	}
-	return h.Wait(ctx, "this node's load balancer", timeout, func(ctx context.Context) error { return Diagnose(ctx, h) })
+	what := "the agent"
+	if config.LocalLoadBalancer {
+		what = "this node's load balancer"
+	}
+	var start string
+	var since time.Time
+	failed := map[string]bool{}
+	return h.Wait(ctx, what, timeout, func(ctx context.Context) error {
+		unit, _ := h.Services.Status(ctx, Unit) // Diagnose reports the error.
+		if unit.Crashed {
+			failed[unit.Invocation] = true
+		}
+		if since.IsZero() || !unit.Running || unit.Invocation != start {
+			start, since = unit.Invocation, time.Now()
+		}
+		switch err := Diagnose(ctx, h); {
+		case err != nil && len(failed) >= maxFailedStarts:
+			return await.Stop(failure.Because(output.ReasonComponentFailed, err))
+		case err != nil || config.LocalLoadBalancer || time.Since(since) >= steady:
+			return err
+		}
+		return errors.New("it has only just started")
+	})
 }
 
 // Diagnose says why the agent does not do its job on this node, or returns nil.

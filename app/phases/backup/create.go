@@ -119,6 +119,9 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	for _, file := range pathsToSave(h, a.Config, pods) {
 		problems = append(problems, read(file, file, &a.Files))
 	}
+	for _, pod := range podmanifest.OtherPods(h) {
+		problems = append(problems, read(pod.Path, path.Join(savedManifestsDir, path.Base(pod.Path)), &a.Files))
+	}
 	for _, file := range set.Paths() {
 		problems = append(problems, read(file, filepath.Base(file), &a.Patches))
 	}

@@ -33,9 +33,20 @@ import (
 // RestoredPatchesDir is where a backup's patches go, wherever they came from.
 const RestoredPatchesDir = kubeinit.KubernetesDir + "/kubeinit-patches"
 
+// savedManifestsDir is where a backup's other static pods go. They are not started, since they
+// may name another host's interface, or take an address that is in use.
+const savedManifestsDir = kubeinit.KubernetesDir + "/kubeinit-saved-manifests"
+
 // RestoreFiles writes the keys, the files that flags name, and the patches, which it returns.
 func (a *Archive) RestoreFiles(ctx context.Context, h *host.Host) (patches.Set, error) {
 	for _, file := range a.Files {
+		if path.Dir(file.Path) == savedManifestsDir {
+			if h.Exists(path.Join(kubeinit.ManifestsDir, path.Base(file.Path))) {
+				continue
+			}
+			event.Warn(ctx, "the saved node also ran the static pod in %s. If it serves the endpoint or decrypts Secrets, the restore waits for it: "+
+				"check that it suits this host, provide the files that it mounts, and copy it to %s", file.Path, kubeinit.ManifestsDir)
+		}
 		if err := h.EnsureFile(ctx, file); err != nil {
 			return patches.Set{}, err
 		}
@@ -227,6 +238,10 @@ func (a *Archive) RestoreTimers(ctx context.Context, h *host.Host) error {
 		self, err := h.Machine.Executable()
 		if err != nil {
 			return err
+		}
+		if err := h.CheckUnitBinary(self); err != nil {
+			event.Warn(ctx, "%s.timer is not restored, so enable it yourself: %v", job.Name, err)
+			continue
 		}
 		job.Command = append([]string{self}, job.Command[1:]...)
 		if err := job.Ensure(ctx, h); err != nil {

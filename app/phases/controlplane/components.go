@@ -121,9 +121,11 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podman
 	tune(h, flags, args)
 	mounts := append(trustMounts(h, cfg), kubeconfigMount(kubeinit.ControllerManagerKubeconfig))
 	if cfg.Release().MountsFlexVolumes() {
-		dir, _ := kubeinit.ArgValue(args, "flex-volume-plugin-dir")
-		dir = cmp.Or(dir, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec")
-		mounts = append(mounts, podmanifest.Mount("flexvolume-dir", dir, corev1.HostPathDirectoryOrCreate, false))
+		const defaultDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+		// With a read-only /usr, as on Flatcar, the kubelet could not make the directory, and would never start the pod.
+		if dir, _ := kubeinit.ArgValue(args, "flex-volume-plugin-dir"); dir != "" || h.Exists(defaultDir) || !h.IsReadOnly(defaultDir) {
+			mounts = append(mounts, podmanifest.Mount("flexvolume-dir", cmp.Or(dir, defaultDir), corev1.HostPathDirectoryOrCreate, false))
+		}
 	}
 	return podmanifest.Spec{CPU: "200m", Mounts: mounts, Health: localHealth(args, kubeinit.ControllerManagerPort, "/healthz")}, flags
 }

@@ -165,7 +165,8 @@ func (w *Watch) Endpoint(ctx context.Context, timeout time.Duration) error {
 	}
 	return w.host.Wait(ctx, "controlPlaneEndpoint "+w.cfg.Endpoint(), timeout, func(ctx context.Context) error {
 		if err := ignoreUnauthorized(readyz.Probe(ctx, w.host, w.cfg.Endpoint()).Err); err != nil {
-			return fmt.Errorf("%w; it must reach the API server at %s", err, w.cfg.LocalEndpoint())
+			return fmt.Errorf("%w; it must reach the API server at %s. If kube-vip serves it, run that as a static pod: "+
+				"a DaemonSet, as from --addon, cannot start without the endpoint", err, w.cfg.LocalEndpoint())
 		}
 		return nil
 	})

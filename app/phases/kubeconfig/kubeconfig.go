@@ -85,6 +85,9 @@ func (f File) Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 		return err
 	}
 	path, id, servers := filepath.Join(dir, f.Name+".conf"), f.identity(cfg), f.servers(cfg)
+	if err := h.RemoveStrayDir(ctx, path); err != nil {
+		return err
+	}
 	data, err := h.Read(path)
 	if err != nil {
 		return err

@@ -2,8 +2,6 @@ package preflight
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
@@ -23,9 +21,9 @@ func Agent(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) []Check {
 		return free.Run(ctx)
 	}}, {Name: "AgentProgram", Run: func(context.Context) error {
 		binary, err := agent.Program(h)
-		if err != nil || strings.HasPrefix(binary, "/usr/") || strings.HasPrefix(binary, "/opt/") {
+		if err != nil {
 			return err
 		}
-		return fmt.Errorf("the agent would run %s as root at each boot; `install` it in /usr/local/bin, or elsewhere under /usr or /opt, and run that", binary)
+		return h.CheckUnitBinary(binary)
 	}}}
 }

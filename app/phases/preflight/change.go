@@ -128,6 +128,9 @@ func checkEtcdStep(running string, target *utilversion.Version) error {
 	switch {
 	case from.LessThan(utilversion.MustParseGeneric(least)):
 		return fmt.Errorf("it runs %s, and %s needs at least %s%s", running, target, least, fix)
+	case target.Minor() == 6 && from.LessThan(utilversion.MustParseGeneric("3.5.24")):
+		return Warning(fmt.Errorf("it runs %s, which can keep a stale learner flag, and %s may then fail with \"too many learner members\". "+
+			"Restarting each member in turn clears that flag, and so does etcd 3.5.24. etcd advises at least %s%s", running, target, advised, fix))
 	case from.LessThan(utilversion.MustParseGeneric(advised)):
 		return Warning(fmt.Errorf("it runs %s, and etcd advises at least %s before %s%s", running, advised, target, fix))
 	}

@@ -22,6 +22,9 @@ const (
 	minMemoryMiB = 1700
 )
 
+// cgroupV2Controllers exists only under cgroup v2.
+const cgroupV2Controllers = "/sys/fs/cgroup/cgroup.controllers"
+
 // maxKubeletLag is how many minors a kubelet may be behind the API server.
 const maxKubeletLag = 3
 
@@ -58,10 +61,11 @@ func KubeletUnit(h *host.Host) Check {
 // Host returns the checks of the machine for any node. settings is the kubelet's configuration on this node.
 func Host(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) []Check {
 	checks := []Check{
-		{Name: "SystemVerification", Run: func(context.Context) error { return checkCgroups(h, cfg, settings) }},
+		{Name: "SystemVerification", Run: func(ctx context.Context) error { return checkCgroups(ctx, h, cfg, settings) }},
 		{Name: "Swap", Run: func(context.Context) error { return checkSwap(h, cfg, settings) }},
 		{Name: "KubeletVersion", Run: func(ctx context.Context) error { return checkKubeletVersion(ctx, h, cfg) }},
 	}
+	checks = append(checks, bridgeFiltering(h))
 	binaries := []string{"mount"}
 	if cfg.Release().NeedsConntrackProgram() {
 		binaries = append(binaries, "conntrack")
@@ -121,11 +125,17 @@ func checkSwap(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubein
 	return nil
 }
 
-func checkCgroups(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) error {
+func checkCgroups(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) error {
 	if runtime.GOOS != "linux" {
 		return fmt.Errorf("a node runs Linux, not %s", runtime.GOOS)
 	}
-	unified, _ := h.Read("/sys/fs/cgroup/cgroup.controllers")
+	// A kubelet may be older than its cluster.
+	version, _ := h.Machine.KubeletVersion(ctx)
+	installed, err := release.Parse(version)
+	if err != nil {
+		installed = cfg.Release()
+	}
+	unified, _ := h.Read(cgroupV2Controllers)
 	enabled := strings.Fields(string(unified))
 	if unified == nil {
 		table, _ := h.Read("/proc/cgroups")
@@ -141,10 +151,25 @@ func checkCgroups(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kub
 		return fmt.Errorf("the kubelet needs the cgroup controllers %s; enable them on the kernel's command line, as with cgroup_enable=memory", strings.Join(missing, ", "))
 	case unified != nil:
 		return nil
-	case kubeletFlag(cfg, settings, "fail-cgroupv1", "failCgroupV1", cfg.Release().KubeletRefusesCgroupV1()):
+	case refusesCgroupV1(cfg, settings, installed):
 		return errors.New("this host has cgroup v1, which this kubelet refuses; boot with cgroup v2, or set failCgroupV1: false in the KubeletConfiguration")
 	}
 	return Warning(errors.New("this host has cgroup v1, which Kubernetes is phasing out in favour of v2"))
+}
+
+func refusesCgroupV1(cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document, kubelet release.Kubernetes) bool {
+	return kubeletFlag(cfg, settings, "fail-cgroupv1", "failCgroupV1", kubelet.KubeletRefusesCgroupV1())
+}
+
+// UpgradedKubelet checks that the kubelet of the release in cfg will start on this host, once it is installed.
+func UpgradedKubelet(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) Check {
+	return Check{Name: "SystemVerification", Run: func(context.Context) error {
+		if h.Exists(cgroupV2Controllers) || !refusesCgroupV1(cfg, settings, cfg.Release()) {
+			return nil
+		}
+		return fmt.Errorf("this host has cgroup v1, on which the kubelet of %s refuses to start; "+
+			"boot with cgroup v2, or first set failCgroupV1: false in the KubeletConfiguration with `kubeinit apply`", cfg.Release())
+	}}
 }
 
 func checkKubeletVersion(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
@@ -179,6 +204,22 @@ func forwarding(h *host.Host, ipv6 bool) Check {
 			return fmt.Errorf("this host does not forward packets, which pods need; run `sysctl -w %s=1`, and keep that in /etc/sysctl.d", setting)
 		}
 		return nil
+	}}
+}
+
+// bridgeFiltering only warns, since pod networks without a bridge do not need it.
+func bridgeFiltering(h *host.Host) Check {
+	const path = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+	return Check{Name: pathName("FileContent", path), Run: func(context.Context) error {
+		switch data, _ := h.Read(path); strings.TrimSpace(string(data)) {
+		case "1":
+			return nil
+		case "":
+			return Warning(errors.New("the kernel module br_netfilter is not loaded, and Flannel and other pod networks with a bridge need it; " +
+				"run `modprobe br_netfilter`, and list it in /etc/modules-load.d"))
+		}
+		return Warning(errors.New("bridged traffic bypasses iptables, which breaks Services under Flannel and other pod networks with a bridge; " +
+			"run `sysctl -w net.bridge.bridge-nf-call-iptables=1`, and keep that in /etc/sysctl.d"))
 	}}
 }
 

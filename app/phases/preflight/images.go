@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -45,6 +46,34 @@ func Images(h *host.Host, node v1beta4.NodeRegistrationOptions, images []string)
 			}
 		}
 		return errors.Join(results...)
+	}}
+}
+
+// SandboxImage pulls the image that the runtime starts every pod with, which imageRepository does not choose. Like Images it changes the host.
+func SandboxImage(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
+	return Check{Name: "SandboxImage", Aliases: []string{"ImagePull"}, Run: func(ctx context.Context) error {
+		runtime, image := h.Runtime(cfg.Node.CRISocket), ""
+		if reader, reads := runtime.(host.SandboxImageReader); reads {
+			image = reader.SandboxImage(ctx)
+		}
+		if image == "" {
+			return nil
+		}
+		policy := corev1.PullIfNotPresent
+		if cfg.Node.ImagePullPolicy == corev1.PullNever {
+			policy = corev1.PullNever
+		}
+		err := ensureImage(ctx, runtime, image, policy)
+		if err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%w\nThe runtime starts every pod with this image. To use %s instead, set sandbox_image in /etc/containerd/config.toml, "+
+			"or pause_image in crio.conf, and restart the runtime", err, cfg.PauseImage())
+		// The runtime pulls it whatever the policy says.
+		if policy == corev1.PullNever {
+			return Warning(err)
+		}
+		return err
 	}}
 }
 

@@ -28,7 +28,7 @@ import (
 // Options says what to clean.
 type Options struct {
 	CertificatesDir, CRISocket string
-	// TmpDir also empties the folder of backups and replaced files.
+	// TmpDir also empties the directory of backups and replaced files.
 	TmpDir       bool
 	UnmountFlags []string
 }
@@ -42,7 +42,7 @@ const (
 	removalTimeout = 2 * time.Minute
 )
 
-// CheckCertificatesDir refuses a folder that must hold far more than a cluster's certificates.
+// CheckCertificatesDir refuses a directory that must hold far more than a cluster's certificates.
 func CheckCertificatesDir(h *host.Host, dir string) error {
 	resolved, err := h.Files.Resolve(dir)
 	if err != nil {
@@ -50,7 +50,7 @@ func CheckCertificatesDir(h *host.Host, dir string) error {
 	}
 	// Either name may be the telling one: /lib often leads to /usr/lib, and /home to another disk.
 	if isSystemDir(path.Clean(dir)) || isSystemDir(resolved) {
-		return fmt.Errorf("reset empties the certificates folder, and %s holds more than a cluster's certificates; remove those by hand, and name another folder", dir)
+		return fmt.Errorf("reset empties the certificates directory, and %s holds more than a cluster's certificates; remove those by hand, and name another directory", dir)
 	}
 	return nil
 }
@@ -62,7 +62,7 @@ func isSystemDir(dir string) bool {
 		/usr/bin /usr/lib /usr/lib64 /usr/local /usr/local/bin /usr/sbin /usr/share /var/lib /var/log`), dir)
 }
 
-// CertificatesDirInUse returns the folder of the CA that this host's API server trusts, or "".
+// CertificatesDirInUse returns the directory of the CA that this host's API server trusts, or "".
 func CertificatesDirInUse(h *host.Host) string {
 	pod, _ := podmanifest.Read(h, kubeinit.APIServer)
 	if ca := podmanifest.Flag(pod, "client-ca-file"); ca != "" {
@@ -97,13 +97,36 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 		kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig, kubeinit.KubeletKubeconfig, kubeinit.BootstrapKubeconfig,
 		kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig,
 	} {
-		problems = append(problems, h.Remove(ctx, file), h.Remove(event.Quiet(ctx), host.TemporaryPath(file)))
+		problems = append(problems, h.RemoveStrayDir(ctx, file), h.Remove(ctx, file), h.Remove(event.Quiet(ctx), host.TemporaryPath(file)))
 	}
 	err := errors.Join(problems...)
 	if _, mounted := errors.AsType[*host.MountedError](err); mounted {
 		return fmt.Errorf("%w\nStop what uses it and unmount it, then run reset again", err)
 	}
 	return err
+}
+
+// StopWorkloads stops the kubelet, and removes the pods on the pod network while the API server still runs: Calico
+// cannot release a pod's address without it. What fails here, Cleanup tries again.
+func StopWorkloads(ctx context.Context, h *host.Host, criSocket string) error {
+	if unit, err := h.Services.Status(ctx, kubelet.Unit); err != nil || unit.Missing {
+		return nil //nolint:nilerr // A kubelet that cannot be stopped would bring the pods back, and Cleanup says so.
+	}
+	if err := stopKubelet(ctx, h); err != nil {
+		return err
+	}
+	runtime := h.Runtime(criSocket)
+	listing, cancel := context.WithTimeout(ctx, shimTimeout)
+	defer cancel()
+	pods, _ := runtime.Pods(listing)
+	pods = slices.DeleteFunc(pods, func(pod host.Pod) bool {
+		address, _ := runtime.PodAddress(listing, pod.ID)
+		return address == ""
+	})
+	if len(pods) > 0 && removeEach(ctx, runtime, pods, shimTimeout) == nil {
+		event.Act(ctx, "remove the pods on the pod network")
+	}
+	return context.Cause(ctx)
 }
 
 func stopKubelet(ctx context.Context, h *host.Host) error {
@@ -147,12 +170,20 @@ func removePods(ctx context.Context, runtime host.Runtime) error {
 	}))
 }
 
-// removeListedPods gives each pod a timeout of its own, so that a full node needs no longer one.
 func removeListedPods(ctx context.Context, runtime host.Runtime, timeout time.Duration) error {
 	pods, err := runtime.Pods(ctx)
 	if err != nil || len(pods) == 0 {
 		return err
 	}
+	if err := removeEach(ctx, runtime, pods, timeout); err != nil {
+		return err
+	}
+	event.Act(ctx, "remove all pods from the container runtime")
+	return nil
+}
+
+// removeEach gives each pod a timeout of its own, so that a full node needs no longer one.
+func removeEach(ctx context.Context, runtime host.Runtime, pods []host.Pod, timeout time.Duration) error {
 	results := make([]error, len(pods))
 	workqueue.ParallelizeUntil(ctx, parallelRemovals, len(pods), func(i int) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -161,11 +192,7 @@ func removeListedPods(ctx context.Context, runtime host.Runtime, timeout time.Du
 			results[i] = fmt.Errorf("remove the pod %s/%s: %w", pods[i].Namespace, pods[i].Name, err)
 		}
 	})
-	if err := cmp.Or(errors.Join(results...), context.Cause(ctx)); err != nil {
-		return err
-	}
-	event.Act(ctx, "remove all pods from the container runtime")
-	return nil
+	return cmp.Or(errors.Join(results...), context.Cause(ctx))
 }
 
 // Leftovers lists what a reset has left on the host and in the cluster, for the user to decide on.

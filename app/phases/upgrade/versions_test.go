@@ -3,6 +3,7 @@ package upgrade
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -181,4 +182,20 @@ func TestKeepsEtcd(t *testing.T) {
 	}
 	cfg.Cluster.Etcd.Local.ImageTag = "3.6.6-0"
 	expect.Equal(t, KeepsEtcd(cfg, "3.6.10-0"), false)
+}
+
+func TestTargetDropsTheFlagsOfCAdvisor(t *testing.T) {
+	stored := fake.Config()
+	gone := strings.Fields(`application-metrics-count-limit boot-id-file container-hints containerd containerd-namespace enable-load-reader
+		event-storage-age-limit event-storage-event-limit global-housekeeping-interval log-cadvisor-usage machine-id-file storage-driver-user
+		storage-driver-password storage-driver-host storage-driver-db storage-driver-table storage-driver-secure storage-driver-buffer-duration`)
+	for _, name := range append([]string{"housekeeping-interval"}, gone...) {
+		stored.Node.KubeletExtraArgs = append(stored.Node.KubeletExtraArgs, v1beta4.Arg{Name: name})
+	}
+	for version, want := range map[string][]string{"v1.36.0": nil, "v1.37.0": gone} {
+		target, err := release.Parse(version)
+		expect.NoError(t, err)
+		_, dropped := Target(stored, target)
+		expect.Equal(t, dropped, want)
+	}
 }

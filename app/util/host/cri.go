@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,9 +24,9 @@ import (
 )
 
 const (
-	criTimeout    = 2 * time.Minute
-	startPatience = 30 * time.Second
-	logTailSize   = 64 << 10
+	criTimeout   = 2 * time.Minute
+	startTimeout = 30 * time.Second
+	logTailSize  = 64 << 10
 )
 
 // runtimes keeps one connection for each socket, for the life of the process.
@@ -194,6 +195,10 @@ func (c *cri) Containers(ctx context.Context, podID string) ([]Container, error)
 
 func (c *cri) PodAddress(ctx context.Context, podID string) (string, error) {
 	reply, err := criapi.NewRuntimeServiceClient(c).PodSandboxStatus(ctx, &criapi.PodSandboxStatusRequest{PodSandboxId: podID})
+	// CRI-O gives a pod on the host's network the host's address.
+	if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == criapi.NamespaceMode_NODE {
+		return "", err
+	}
 	return reply.GetStatus().GetNetwork().GetIp(), err
 }
 
@@ -207,7 +212,7 @@ func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration)
 
 // RemovePod outlasts the start of a container, during which containerd refuses. The start continues when its kubelet is stopped.
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
-	return await.Until(ctx, "a container to finish starting", startPatience, func(context.Context) error {
+	return await.Until(ctx, "a container to finish starting", startTimeout, func(context.Context) error {
 		err := c.removePod(ctx, podID)
 		if err != nil && strings.Contains(err.Error(), "starting state") {
 			return err
@@ -218,6 +223,13 @@ func (c *cri) RemovePod(ctx context.Context, podID string) error {
 
 func (c *cri) removePod(ctx context.Context, podID string) error {
 	client := criapi.NewRuntimeServiceClient(c)
+	// containerd kills a sandbox's containers at once, and CRI-O gives them the call's whole deadline. Stopping the sandbox reports any failure.
+	listed, _ := client.ListContainers(ctx, &criapi.ListContainersRequest{Filter: &criapi.ContainerFilter{PodSandboxId: podID}})
+	for _, container := range listed.GetContainers() {
+		if container.State == criapi.ContainerState_CONTAINER_RUNNING {
+			_ = c.StopContainer(ctx, container.Id, 0)
+		}
+	}
 	_, err := client.StopPodSandbox(ctx, &criapi.StopPodSandboxRequest{PodSandboxId: podID})
 	if err == nil {
 		_, err = client.RemovePodSandbox(ctx, &criapi.RemovePodSandboxRequest{PodSandboxId: podID})
@@ -243,8 +255,13 @@ func logTail(path string) []string {
 	}
 	var lines []string
 	for line := range strings.Lines(text) {
-		if fields := strings.SplitN(strings.TrimRight(line, "\n"), " ", 4); len(fields) == 4 && fields[3] != "" {
-			lines = append(lines, fields[3])
+		// cri-dockerd links to Docker's own log, which is JSON.
+		var entry struct{ Log string }
+		if fields := strings.SplitN(line, " ", 4); json.Unmarshal([]byte(line), &entry) != nil && len(fields) == 4 {
+			entry.Log = fields[3]
+		}
+		if message := strings.TrimRight(entry.Log, "\n"); message != "" {
+			lines = append(lines, message)
 		}
 	}
 	return lines

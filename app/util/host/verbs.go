@@ -167,6 +167,21 @@ func (h *Host) Remove(ctx context.Context, path string) error {
 	return nil
 }
 
+// RemoveStrayDir deletes an empty directory where a file belongs. A runtime makes one for a pod that mounts the file before it exists.
+func (h *Host) RemoveStrayDir(ctx context.Context, path string) error {
+	if mode, _ := h.Files.Mode(path); !mode.IsDir() {
+		return nil
+	}
+	if names, err := h.List(path); err != nil || len(names) > 0 {
+		return err
+	}
+	if err := h.Files.RemoveAll(path); err != nil {
+		return err
+	}
+	journal.Record(ctx, journal.Entry{Action: journal.Delete, What: path, Reason: "it is an empty directory where a file belongs"})
+	return nil
+}
+
 // EmptyDir deletes what a directory holds. It never deletes through a mount below the directory:
 // it clears everything else and returns a *MountedError.
 func (h *Host) EmptyDir(ctx context.Context, dir string) error {

@@ -128,7 +128,12 @@ var removedKubeletFlags = map[uint][]string{
 	31: {"keep-terminated-pod-volumes", "iptables-masquerade-bit", "iptables-drop-bit"},
 	34: {"cloud-config", "register-schedulable"},
 	35: {"pod-infra-container-image"},
-	37: {"containerd"},
+	37: {
+		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace", "enable-load-reader",
+		"event-storage-age-limit", "event-storage-event-limit", "global-housekeeping-interval", "log-cadvisor-usage", "machine-id-file",
+		"storage-driver-buffer-duration", "storage-driver-db", "storage-driver-host", "storage-driver-password", "storage-driver-secure",
+		"storage-driver-table", "storage-driver-user",
+	},
 }
 
 // KubeletLacksFlag reports whether the kubelet refuses to start with a flag that earlier ones took.

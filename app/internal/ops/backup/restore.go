@@ -79,7 +79,7 @@ func Restore(ctx context.Context, sys *node.System, options RestoreOptions) (*ou
 		return nil, err
 	}
 	r := base.in(sys.Real(base.Timeouts.KubernetesAPICall.Duration))
-	err = plan.Propose(ctx, op, options.Reviewer, restorePhases(), base.in(sys.DryRunOnNewCluster()), r, r.Selection)
+	err = plan.Propose(ctx, op, options.Reviewer, restorePhases(base.Order), base.in(sys.DryRunOnNewCluster()), r, r.Selection)
 	if err == nil && !options.DryRun {
 		err = r.MarkFinished(ctx)
 	}

@@ -19,14 +19,14 @@ import (
 type restorePhase = workflow.Phase[*restoreRun]
 
 // restorePhases shares with init only the phases that it names, none of which writes the cluster's configuration or addons.
-func restorePhases() []restorePhase {
-	shared := bootstrap.Shared[*restoreRun](bootstrap.Staged)
+func restorePhases(order bootstrap.Order) []restorePhase {
+	shared := bootstrap.Shared[*restoreRun](order)
 	shared.Certs.Phases = append(shared.Certs.Phases, restorePhase{Name: "chain", Needs: []string{"certs/apiserver"}, Run: func(ctx context.Context, r *restoreRun) error {
 		return rotation.VouchWithNextCA(ctx, r.Host, r.Config)
 	}})
 	return []restorePhase{
 		{Name: "preflight", Short: "Pull the images", Run: func(ctx context.Context, r *restoreRun) error {
-			return preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, r.Config.StaticPodImages()))
+			return preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, r.Config.StaticPodImages()), preflight.SandboxImage(r.Host, r.Config))
 		}},
 		{Name: "begin", Short: "Put back the keys and etcd's data", Needs: []string{"preflight"}, Run: plan.Step((*restoreRun).putBack)},
 		shared.Certs,
@@ -35,6 +35,9 @@ func restorePhases() []restorePhase {
 		shared.ControlPlane,
 		shared.Agent,
 		shared.KubeletStart,
+		{Name: "other-pods", Needs: []string{"kubeconfig", "kubelet-start"}, Run: func(ctx context.Context, r *restoreRun) error {
+			return staticpod.Replacer{Host: r.Host, Config: r.Config}.RefreshOthers(ctx)
+		}},
 		shared.WaitControlPlane,
 		shared.AdminAccess,
 		{Name: "mark-control-plane", Short: "Make this Node the only control plane", Needs: []string{"admin-access"}, Run: plan.Step((*restoreRun).takeOver)},

@@ -73,7 +73,10 @@ func (r *Setup) preflightMaking(ctx context.Context, made, images []string, more
 		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would look for the images once the archives are imported"})
 		return nil
 	}
-	return preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images))
+	if err := preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images)); err != nil {
+		return err
+	}
+	return preflight.Run(ctx, r.Ignored, preflight.SandboxImage(r.Host, r.Config))
 }
 
 // madeFiles lists the files that the run writes or downloads, or that another check looks for.

@@ -73,7 +73,7 @@ func Init(ctx context.Context, sys *node.System, options InitOptions) (*InitResu
 	if env.DryRun && base.whole() && base.State.Stage == nodestate.Fresh {
 		env = sys.DryRunOnNewCluster()
 	}
-	r, phases := base.in(env), initPhases(base.order)
+	r, phases := base.in(env), initPhases(base.Order)
 	if r.whole() && r.State.Stage == nodestate.Established && r.isSameNode(ctx) {
 		var planned *initRun
 		settled, err := r.inspect(ctx, func(ctx context.Context) error {

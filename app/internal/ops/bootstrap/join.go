@@ -56,7 +56,7 @@ func Join(ctx context.Context, sys *node.System, options Options) (*JoinResult, 
 		}
 	}
 	if !result.AlreadyJoined {
-		if err := r.finish(ctx, plan.Run(ctx, op, joinPhases(base.order), r, r.Selection)); err != nil {
+		if err := r.finish(ctx, plan.Run(ctx, op, joinPhases(base.Order), r, r.Selection)); err != nil {
 			return nil, err
 		}
 	}
@@ -110,6 +110,6 @@ func (r *joinRun) inspectJoined(ctx context.Context, sys *node.System) (settled 
 	return r.inspect(ctx, func(ctx context.Context) error {
 		planned := r.in(sys.DryRun())
 		planned.inspecting = true
-		return plan.Phases(joinPhases(r.order), planned, r.Selection)(ctx)
+		return plan.Phases(joinPhases(r.Order), planned, r.Selection)(ctx)
 	})
 }

@@ -14,9 +14,11 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/health"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -35,7 +37,7 @@ type Setup struct {
 	Config     *kubeinit.ClusterRuntimeConfig
 	State      nodestate.State
 	Selection  workflow.Selection
-	order      Order
+	Order      Order
 	Ignored    []string
 	Timeouts   *v1beta4.Timeouts
 	Patches    patches.Set
@@ -55,10 +57,15 @@ type Setup struct {
 	proxyWarning *sync.Once
 }
 
-// NewSetup returns a whole, Staged run of a command on this host.
+// NewSetup returns a whole run of a command on this host.
 func NewSetup(sys *node.System, command string, timeouts *v1beta4.Timeouts) (Setup, error) {
 	state, err := nodestate.Classify(sys.Host)
-	return Setup{command: command, State: state, Selection: workflow.Selection{Serial: sys.Serial}, order: Staged, Timeouts: timeouts, proxyWarning: new(sync.Once)}, err
+	order := Staged
+	// The runtime would make a directory in place of a kubeconfig that does not exist when the kubelet starts.
+	if podmanifest.OthersMount(sys.Host, kubeconfig.Paths()...) {
+		order = manifestsFirst
+	}
+	return Setup{command: command, State: state, Selection: workflow.Selection{Serial: sys.Serial}, Order: order, Timeouts: timeouts, proxyWarning: new(sync.Once)}, err
 }
 
 // Options are what init and join have in common.
@@ -81,7 +88,7 @@ func prepare(ctx context.Context, sys *node.System, command string, options Opti
 	}
 	r.Selection.Only, r.Ignored = options.Only, fields.Registration.IgnorePreflightErrors
 	if !r.whole() || sys.Host.Exists(kubeinit.ManifestPath(kubeinit.ControllerManager)) {
-		r.order = manifestsFirst
+		r.Order = manifestsFirst
 	}
 	if r.whole() {
 		r.Selection.Skip = configfile.CurrentPhaseNames(ctx, *fields.SkipPhases)
@@ -184,7 +191,7 @@ func (r *Setup) awaitAPIServer(ctx context.Context) error {
 }
 
 func (r *Setup) awaitRoles(ctx context.Context) error {
-	if r.order != Staged {
+	if r.Order != Staged {
 		return nil
 	}
 	return r.Watch.Roles(ctx, r.superAdmin, r.Timeouts.ControlPlaneComponentHealthCheck.Duration)

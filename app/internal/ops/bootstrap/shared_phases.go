@@ -6,6 +6,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
@@ -86,6 +87,9 @@ func Shared[T controlPlaneRun](order Order) SharedPhases[T] {
 				Run: plan.ForComponent((*ControlPlane).awaitComponent, kubeinit.ControllerManager)},
 			{Name: "scheduler", Hidden: true, Needs: names{"control-plane/scheduler", "wait-control-plane/apiserver"},
 				Run: plan.ForComponent((*ControlPlane).awaitComponent, kubeinit.Scheduler)},
+			{Name: "agent", Hidden: true, Needs: names{"agent", "wait-control-plane/apiserver"}, Run: func(ctx context.Context, r *ControlPlane) error {
+				return agent.Await(ctx, r.Host, r.Timeouts.KubernetesAPICall.Duration)
+			}},
 			{Name: "endpoint", Hidden: true, Needs: names{"wait-control-plane/apiserver"}, Run: plan.Step((*ControlPlane).awaitEndpoint)},
 		}}),
 		AdminAccess: lift[T](sharedPhase{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: plan.Step((*ControlPlane).ensureAdminAccess)}),

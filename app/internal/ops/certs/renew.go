@@ -12,6 +12,7 @@ import (
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -124,8 +125,9 @@ func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
 	if err := leaf.Renew(r.op.Quiet(ctx), r.Host, r.Config, r.algorithm); err != nil {
 		return err
 	}
-	// No component holds an administrator's kubeconfig.
-	r.renewed, r.outdated = true, r.outdated || !strings.HasSuffix(leaf.Name, "admin.conf")
+	// No component holds an administrator's kubeconfig, but kube-vip does.
+	held := !strings.HasSuffix(leaf.Name, "admin.conf") || podmanifest.OthersMount(r.Host, kubeinit.KubernetesDir+"/"+leaf.Name)
+	r.renewed, r.outdated = true, r.outdated || held
 	return report(output.RenewalRenewed)
 }
 

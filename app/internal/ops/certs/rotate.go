@@ -168,11 +168,15 @@ func (r *rotateRun) locate(ctx context.Context) (err error) {
 		return failure.New(output.ReasonOperationUnfinished, "no rotation is under way", "`kubeinit certs rotate-ca trust` on a control plane begins one")
 	}
 	r.done = s.Done(&nodes[slices.IndexFunc(nodes, func(n corev1.Node) bool { return n.Name == r.Config.Node.Name })])
+	var checks []preflight.Check
+	if max(r.options.Step, s.Pass) == rotation.Drop && r.done < rotation.Drop {
+		checks = append(checks, s.CheckCNITokens(r.Host))
+	}
 	switch {
 	case r.options.Step > s.Pass+1:
 		return failure.New(output.ReasonOperationUnfinished, StepName((s.Pass+1).String())+" comes first", "run `kubeinit certs rotate-ca "+(s.Pass+1).String()+"`")
 	case r.IsControlPlane() && r.options.Step > s.Pass:
-		return preflight.Run(ctx, r.options.IgnoredChecks, s.CheckReady(nodes), s.CheckTokens(r.Admin))
+		checks = append(checks, s.CheckReady(nodes), s.CheckTokens(r.Admin))
 	case r.IsControlPlane():
 	case r.options.Step > s.Pass || s.Pass == rotation.Switch && s.Settled < rotation.Switch:
 		return failure.New(output.ReasonOperationUnfinished, "the control planes must complete "+StepName(max(r.options.Step, s.Pass).String())+" first",
@@ -181,7 +185,7 @@ func (r *rotateRun) locate(ctx context.Context) (err error) {
 	if r.options.Step < s.Pass {
 		event.Note(ctx, "the cluster has gone on to %s, so this node runs that step", StepName(s.Pass.String()))
 	}
-	return nil
+	return preflight.Run(ctx, r.options.IgnoredChecks, checks...)
 }
 
 func (r *rotateRun) node() rotation.Node {
@@ -216,6 +220,11 @@ func (r *rotateRun) beginStep(ctx context.Context) (err error) {
 }
 
 func (r *rotateRun) report(ctx context.Context) error {
+	if r.state.Pass == rotation.Switch {
+		if err := r.state.CheckCNITokens(r.Host).Run(ctx); err != nil {
+			event.Warn(ctx, "%v. Do that once every control plane has switched", err)
+		}
+	}
 	err := r.node().Report(ctx)
 	if err == nil && r.done < r.state.Pass {
 		event.Act(ctx, "record that this node has completed %s", StepName(r.state.Pass.String()))

@@ -55,6 +55,7 @@ func phases() []applyPhase {
 		{Name: "certs", Short: "Change the names in the certificates", When: onControlPlane, Run: plan.Step((*applyRun).ensureCertificates)},
 		{Name: "control-plane", Short: "Replace the static pods that differ", When: onControlPlane, Phases: pods},
 		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: (*applyRun).gainsEndpoint, Run: plan.Step((*applyRun).adoptEndpoint)},
+		{Name: "other-pods", When: onControlPlane, Run: func(ctx context.Context, r *applyRun) error { return r.Replacer().RefreshOthers(ctx) }},
 		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.Config.Agent.Any() }, Run: plan.Step((*applyRun).installAgent)},
 		{Name: "kubelet", Short: "Configure the kubelet", Run: plan.Step((*applyRun).replaceKubelet)},
 		{Name: "wait", Short: "Wait for this node to be healthy", Run: plan.Step((*applyRun).AwaitHealthy)},

@@ -58,9 +58,10 @@ func resetPhases() []workflow.Phase[*resetRun] {
 		{Name: "preflight", Short: "Ask, and check that the user is root", Run: plan.Step((*resetRun).checkHost), Flags: []string{"force", "ignore-preflight-errors"}},
 		{Name: "etcd-quorum", Implied: true, Needs: []string{"preflight"}, Run: plan.Step((*resetRun).findMember)},
 		{Name: "begin", Hidden: true, Needs: []string{"etcd-quorum"}, Run: func(ctx context.Context, r *resetRun) error { return r.mark(ctx, nodestate.Reset) }},
-		{Name: "remove-etcd-member", Short: "Leave etcd, and delete this member's data", Needs: []string{"begin", "etcd-quorum"},
+		{Name: "stop-workloads", Implied: true, Needs: []string{"begin", "etcd-quorum"}, Run: plan.Step((*resetRun).stopWorkloads)},
+		{Name: "remove-etcd-member", Short: "Leave etcd, and delete this member's data", Needs: []string{"begin", "etcd-quorum", "stop-workloads"},
 			Run: plan.Step((*resetRun).removeMember), Flags: []string{"ignore-preflight-errors", "kubeconfig"}},
-		{Name: "cleanup-node", Short: "Stop the kubelet, remove its pods, and delete its files and keys", Needs: []string{"remove-etcd-member"},
+		{Name: "cleanup-node", Short: "Stop the kubelet, remove its pods, and delete its files and keys", Needs: []string{"stop-workloads", "remove-etcd-member"},
 			Run: plan.Step((*resetRun).cleanup), Flags: []string{"cert-dir", "cleanup-tmp-dir", "cri-socket"}},
 	}
 }
@@ -180,6 +181,13 @@ func (r *resetRun) checkQuorum(ctx context.Context, check func(context.Context) 
 		return nil
 	}
 	return preflight.Run(ctx, r.settings.IgnorePreflightErrors, preflight.Check{Name: "EtcdQuorum", Run: check})
+}
+
+func (r *resetRun) stopWorkloads(ctx context.Context) error {
+	if !r.Selection.Includes("cleanup-node") {
+		return nil
+	}
+	return reset.StopWorkloads(ctx, r.Host, r.settings.CRISocket)
 }
 
 func (r *resetRun) removeMember(ctx context.Context) error {

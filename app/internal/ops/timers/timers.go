@@ -72,6 +72,9 @@ func enable(ctx context.Context, sys *node.System, dryRun bool, job timer.Job) (
 	if err != nil {
 		return nil, err
 	}
+	if err := sys.Host.CheckUnitBinary(self); err != nil {
+		return nil, failure.Because(output.ReasonPreflightFailed, err)
+	}
 	job.Command = append([]string{self}, job.Command...)
 	return change(ctx, sys, job.Name, dryRun, job.Ensure)
 }

@@ -63,6 +63,7 @@ func upgradePhases(first bool) []upgradePhase {
 	for _, component := range kubeinit.StaticPods() {
 		pods = append(pods, upgradePhase{Name: component, Hidden: true, Run: plan.ForComponent((*upgradeRun).replacePod, component)})
 	}
+	pods = append(pods, upgradePhase{Name: "other-pods", Hidden: true, Run: func(ctx context.Context, r *upgradeRun) error { return r.Replacer().RefreshOthers(ctx) }})
 	controlPlane := upgradePhase{
 		Name: "control-plane", Short: "Save etcd, renew the certificates, and replace the static pods", When: (*upgradeRun).IsControlPlane,
 		Flags: []string{"certificate-renewal", "etcd-upgrade", "patches"}, Phases: append(pods, upgradePhase{Name: "wait", Hidden: true, Run: plan.Step((*upgradeRun).awaitPublished)}),
@@ -121,7 +122,11 @@ func (r *upgradeRun) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !r.IsControlPlane() {
+	settings, err := kubelet.Configuration(event.Silent(ctx), r.Host, r.Config, r.Patches)
+	if err != nil {
+		return err
+	}
+	if checks = append(checks, preflight.UpgradedKubelet(r.Host, r.Config, settings)); !r.IsControlPlane() {
 		return preflight.Run(ctx, r.Ignored, checks...)
 	}
 	running, err := upgrade.Survey(ctx, r.Admin)

@@ -184,7 +184,7 @@ func (n Node) Restart(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return n.RefreshOthers(ctx)
 }
 
 // ChangeKubelet changes what the kubelet trusts, and after the switch has it get a certificate and its pods tokens from the new authorities.

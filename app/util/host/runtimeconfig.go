@@ -21,8 +21,7 @@ func (c *cri) CgroupDriver(ctx context.Context) (string, bool) {
 	if config, err := client.RuntimeConfig(ctx, &criapi.RuntimeConfigRequest{}); err == nil && config.GetLinux() != nil {
 		return strings.ToLower(config.GetLinux().GetCgroupDriver().String()), true
 	}
-	status, _ := client.Status(ctx, &criapi.StatusRequest{Verbose: true}) // With no answer, it cannot be told.
-	return containerdCgroupDriver(status.GetInfo()["config"]), false
+	return containerdCgroupDriver(c.configuration(ctx)), false
 }
 
 func (r plannedRuntime) CgroupDriver(ctx context.Context) (string, bool) {
@@ -51,4 +50,29 @@ func containerdCgroupDriver(status string) string {
 		return "systemd"
 	}
 	return "cgroupfs"
+}
+
+// SandboxImageReader is a Runtime that can also tell which image it runs each pod's sandbox from.
+type SandboxImageReader interface {
+	// SandboxImage returns "" if that cannot be told, as with containerd 2.
+	SandboxImage(ctx context.Context) string
+}
+
+func (c *cri) SandboxImage(ctx context.Context) string {
+	var config struct{ SandboxImage string }
+	_ = json.Unmarshal([]byte(c.configuration(ctx)), &config) // With no answer, it cannot be told.
+	return config.SandboxImage
+}
+
+func (r plannedRuntime) SandboxImage(ctx context.Context) string {
+	if reader, reads := r.Runtime.(SandboxImageReader); reads {
+		return reader.SandboxImage(ctx)
+	}
+	return ""
+}
+
+// configuration returns the JSON in the runtime's verbose status, or "".
+func (c *cri) configuration(ctx context.Context) string {
+	status, _ := criapi.NewRuntimeServiceClient(c).Status(ctx, &criapi.StatusRequest{Verbose: true})
+	return status.GetInfo()["config"]
 }

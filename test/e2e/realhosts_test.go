@@ -1,0 +1,116 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/kubeinit/kubeinit/test/lab"
+)
+
+const virtualIP = "192.0.2.100"
+
+// vipPod is laid out as kube-vip's static pod, and like it reads admin.conf once. It takes the image, and a command to run then.
+const vipPod = `apiVersion: v1
+kind: Pod
+metadata: {name: kube-vip, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+  - name: kube-vip
+    image: %s
+    command: [sh, -c, 'cp /etc/kubernetes/admin.conf /tmp/read || exit; %s; trap exit TERM; sleep inf & wait']
+    securityContext: {capabilities: {add: [NET_ADMIN]}}
+    volumeMounts: [{name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}]
+  volumes: [{name: kubeconfig, hostPath: {path: /etc/kubernetes/admin.conf}}]
+`
+
+// apiPlugin is the bridge plugin with Calico's need of the API server to release an address.
+const apiPlugin = `#!/bin/sh
+if [ "$CNI_COMMAND" = DEL ]; then
+	curl -sk -m 2 https://127.0.0.1:6443/readyz/etcd >>/root/releases
+	echo . >>/root/releases
+fi
+exec /usr/lib/cni/real/bridge
+`
+
+// TestRealHosts has the traits of Fedora CoreOS, Flatcar, kube-vip and Calico on one cluster.
+func TestRealHosts(t *testing.T) {
+	lab.Full(t)
+	hosts := lab.New(t).Hosts(t, 1, 2)
+	n1, n2 := hosts[0], hosts[1]
+	n1.Sh(t, `mv /usr/local /var/usrlocal; ln -s /var/usrlocal /usr/local; cp --remove-destination /opt/lab/bin/kubeinit /usr/local/bin
+mount -t tmpfs -o ro none /usr/libexec
+mkdir /etc/kubernetes/admin.conf /usr/lib/cni/real; mv /usr/lib/cni/bridge /usr/lib/cni/real`)
+	n1.WriteFile(t, "/usr/lib/cni/bridge", apiPlugin)
+	n1.Run(t, "chmod", "+x", "/usr/lib/cni/bridge")
+	n1.WriteFile(t, "/etc/kubernetes/manifests/kube-vip.yaml", fmt.Sprintf(vipPod, lab.BusyboxImage, "ip address add "+virtualIP+"/32 dev eth0"))
+	n2.WriteFile(t, "/etc/kubernetes/manifests/kube-vip.yaml", fmt.Sprintf(vipPod, lab.BusyboxImage, "true"))
+	command := config{cluster: "controlPlaneEndpoint: " + virtualIP}.initCommand(t, n1, "kubeinit", "--kubelet-serving-certs")
+	refusedWithRuntimeSetting := func(t *testing.T, edit string, want ...string) {
+		n1.Sh(t, "sed -i.saved '"+edit+"' /etc/containerd/config.toml; systemctl restart containerd")
+		wantRefusal(t, n1.Try(t, command...), want...)
+		n1.Sh(t, "mv /etc/containerd/config.toml.saved /etc/containerd/config.toml; systemctl restart containerd")
+	}
+	awaitRead := func(t *testing.T, h *lab.Host) {
+		awaitCommand(t, h, "sh", "-c", "kubectl -n kube-system exec kube-vip-"+h.Name+" -- cat /tmp/read | cmp - /etc/kubernetes/admin.conf")
+	}
+	rotate := func(step ...string) []string {
+		return append([]string{"kubeinit", "certs", "rotate-ca", "--yes"}, step...)
+	}
+	steps(t,
+		step{"cgroupfs", func(t *testing.T) {
+			refusedWithRuntimeSetting(t, "/SystemdCgroup/d", "[ERROR CgroupDriver]", "SystemdCgroup = true")
+		}},
+		step{"a sandbox image that cannot be pulled", func(t *testing.T) {
+			refusedWithRuntimeSetting(t, `s|^sandbox_image.*|sandbox_image = "127.0.0.1:1/pause:3.6"|`, "[ERROR SandboxImage]: pull the image 127.0.0.1:1/pause:3.6")
+		}},
+		step{"an agent that cannot start", func(t *testing.T) {
+			const dropIn = "/etc/systemd/system/kubeinit-agent.service.d/broken.conf"
+			n1.WriteFile(t, dropIn, "[Service]\nInaccessiblePaths=/no/such/path\n")
+			wantRefusal(t, n1.Try(t, command...), "kubeinit-agent.service is not running")
+			n1.Run(t, "rm", dropIn)
+		}},
+		step{"init", func(t *testing.T) {
+			n1.Run(t, command...)
+			awaitRead(t, n1)
+			wantNoDrift(t, n1)
+		}},
+		step{"a timer's binary", func(t *testing.T) {
+			n1.Sh(t, "cp /usr/local/bin/kubeinit /tmp; install -o nobody /tmp/kubeinit /usr/local/bin/theirs")
+			wantRefusal(t, n1.Try(t, "/tmp/kubeinit", "certs", "auto-renew", "enable"), "`install` it in /usr/local/bin")
+			wantRefusal(t, n1.Try(t, "theirs", "certs", "auto-renew", "enable"), "other users can replace it")
+			n1.Run(t, "kubeinit", "certs", "auto-renew", "enable")
+		}},
+		step{"renewal", func(t *testing.T) {
+			wantText(t, n1.Sh(t, "kubeinit certs renew admin.conf --restart 2>&1"), "restart kube-system/kube-vip")
+			awaitRead(t, n1)
+		}},
+		step{"a token in the CNI directory", func(t *testing.T) {
+			const renew = `echo "token: $(kubectl create token default)" >/etc/cni/net.d/calico-kubeconfig`
+			n1.Sh(t, renew)
+			n1.Run(t, rotate("trust", "--authorities", "sa")...)
+			switched := n1.Try(t, rotate("switch")...)
+			wantSuccess(t, switched)
+			wantText(t, switched.Stderr, "calico-kubeconfig holds a token that the old key has signed")
+			wantRefusal(t, n1.Try(t, rotate("drop")...), "[ERROR CNITokens]", "calico-node")
+			n1.Sh(t, renew)
+			n1.Run(t, rotate("drop")...)
+		}},
+		step{"join", func(t *testing.T) {
+			n2.Sh(t, n1.Run(t, "kubeinit", "token", "create", "--control-plane", "--print-join-command"))
+			awaitRead(t, n2)
+			resetHost(t, n2)
+		}},
+		step{"reset", func(t *testing.T) {
+			awaitCommand(t, n1, "sh", "-c", "kubectl -n kube-system rollout status deployment/coredns && ! kubectl -n kube-system get pods | grep 'coredns.*Terminating'")
+			n1.Sh(t, ": >/root/releases")
+			resetHost(t, n1)
+			if releases := n1.Run(t, "cat", "/root/releases"); releases == "" || strings.ReplaceAll(releases, "ok.\n", "") != "" {
+				t.Errorf("the API server did not answer each release of an address:\n%s", releases)
+			}
+		}},
+	)
+}
