@@ -212,7 +212,8 @@ func (r *reader) finish() error {
 	return nil
 }
 
-// checkPlaces lets an archive bring only the files that a backup of its own configuration would hold.
+// checkPlaces lets an archive bring only the files that a backup of its own configuration would
+// hold, and manifests into a directory that the kubelet does not read.
 func (a *Archive) checkPlaces(ctx context.Context, h *host.Host) error {
 	plan := h.Plan()
 	set, err := a.RestoreFiles(event.Silent(ctx), plan)
@@ -225,7 +226,7 @@ func (a *Archive) checkPlaces(ctx context.Context, h *host.Host) error {
 	}
 	belonging := pathsToSave(plan, a.Config, pods)
 	for _, file := range a.Files {
-		if !slices.Contains(belonging, file.Path) {
+		if !slices.Contains(belonging, file.Path) && path.Dir(file.Path) != savedManifestsDir {
 			return fmt.Errorf("it holds %s, which its configuration does not name", file.Path)
 		}
 	}
