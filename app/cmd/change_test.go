@@ -148,6 +148,7 @@ func TestUpgradeMindsEtcdsFloors(t *testing.T) {
 		for running, want := range map[string]string{
 			"3.4.30": "[ERROR EtcdVersion]: etcd member first: it runs 3.4.30, and 3.6.6 needs at least 3.5.20",
 			"3.5.16": "needs at least 3.5.20",
+			"3.5.21": "too many learner members",
 			"3.5.24": "[WARNING EtcdVersion]: etcd member first: it runs 3.5.24, and etcd advises at least 3.5.32",
 			"3.7.0":  "whose data 3.6.6 cannot read",
 		} {

@@ -221,9 +221,9 @@ func wantUntouched(t *testing.T, h *lab.Host) {
 }
 
 // resetHost resets a host, and checks that no key and no pod is left.
-func resetHost(t *testing.T, h *lab.Host) {
+func resetHost(t *testing.T, h *lab.Host, flags ...string) {
 	t.Helper()
-	h.Run(t, "kubeinit", "reset", "--force")
+	h.Run(t, append([]string{"kubeinit", "reset", "--force"}, flags...)...)
 	wantUntouched(t, h)
 	if tasks := h.Run(t, "ctr", "--namespace", "k8s.io", "tasks", "list", "--quiet"); tasks != "" {
 		t.Fatalf("%s still runs:\n%s", h.Name, tasks)

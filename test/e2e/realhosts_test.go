@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,7 +59,7 @@ mkdir /etc/kubernetes/admin.conf /usr/lib/cni/real; mv /usr/lib/cni/bridge /usr/
 		awaitCommand(t, h, "sh", "-c", "kubectl -n kube-system exec kube-vip-"+h.Name+" -- cat /tmp/read | cmp - /etc/kubernetes/admin.conf")
 	}
 	rotate := func(step ...string) []string {
-		return append([]string{"kubeinit", "certs", "rotate-ca", "--yes"}, step...)
+		return slices.Concat([]string{"kubeinit", "certs", "rotate-ca"}, step, []string{"--yes"})
 	}
 	steps(t,
 		step{"cgroupfs", func(t *testing.T) {
@@ -107,7 +108,8 @@ mkdir /etc/kubernetes/admin.conf /usr/lib/cni/real; mv /usr/lib/cni/bridge /usr/
 		step{"reset", func(t *testing.T) {
 			awaitCommand(t, n1, "sh", "-c", "kubectl -n kube-system rollout status deployment/coredns && ! kubectl -n kube-system get pods | grep 'coredns.*Terminating'")
 			n1.Sh(t, ": >/root/releases")
-			resetHost(t, n1)
+			// The rotation has kept the replaced files in the tmp directory.
+			resetHost(t, n1, "--cleanup-tmp-dir")
 			if releases := n1.Run(t, "cat", "/root/releases"); releases == "" || strings.ReplaceAll(releases, "ok.\n", "") != "" {
 				t.Errorf("the API server did not answer each release of an address:\n%s", releases)
 			}

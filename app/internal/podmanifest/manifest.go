@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -33,6 +35,11 @@ func Read(h *host.Host, component string) (*corev1.Pod, error) {
 		return nil, fmt.Errorf("%s is not a pod: %w", path, err)
 	}
 	return pod, nil
+}
+
+// IsDiskFailure reports whether an error of [Read] came from the disk, so that the manifest may be whole.
+func IsDiskFailure(err error) bool {
+	return errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrPermission)
 }
 
 // Write makes pod the manifest of a component, unless the present one means the same.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -67,7 +68,7 @@ func RemoveMember(ctx context.Context, membership etcdutil.Membership, members [
 // place, it warns and leaves the data.
 func Erase(ctx context.Context, h *host.Host, criSocket string) error {
 	local, err := ReadLocal(h)
-	if errors.Is(err, event.ErrUnknown) {
+	if errors.Is(err, event.ErrUnknown) || podmanifest.IsDiskFailure(err) {
 		return err
 	}
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -136,9 +136,9 @@ func (r *resetRun) findMember(ctx context.Context) error {
 	if !r.Selection.Includes("remove-etcd-member") {
 		return nil
 	}
-	// Erase reports a damaged manifest. One that the disk has failed to read may be whole.
+	// Erase reports a damaged manifest.
 	local, err := etcd.ReadLocal(r.Host)
-	if errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrPermission) {
+	if podmanifest.IsDiskFailure(err) {
 		return fmt.Errorf("%w; to reset without leaving etcd, add --skip-phases=remove-etcd-member", err)
 	}
 	if local == nil {
