@@ -38,7 +38,7 @@ func TestOneCommandCluster(t *testing.T) {
 		wantRefusal(t, n1.Try(t, incomplete.initCommand(t, n1, "kubeinit", "--node-ip", "192.0.2.99")...), "the node IP 192.0.2.99 is not an address of this host",
 			"certificate-authority: /srv/webhook-ca.crt is not mounted", `hostPath: "/srv/webhook-ca.crt"`)
 		c.cluster += ", {name: webhook-ca, hostPath: /srv/webhook-ca.crt, mountPath: /srv/webhook-ca.crt, pathType: File}]"
-		wantRefusal(t, n1.Try(t, c.initCommand(t, n1, "kubeinit", "--addon", "/root/widgets/a-widget.yaml")...), "no kind Widget")
+		wantRefusal(t, n1.Try(t, c.initCommand(t, n1, "kubeinit", "--addon", "/root/widgets/a-widget.yaml")...), "no kind Widget", "operator-crds.yaml", "kubeinit addon apply")
 		wantUntouched(t, n1)
 		made = initCluster(t, n1, c, "--node-ip", second, "--addon", "/root/widgets", "--addon", "/root/network")
 		wantSame(t, "the endpoints", second+":6443", made.Endpoint)
