@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/netip"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -57,7 +58,7 @@ type simulatedHost struct {
 	mirrors bool
 	// turn lets the simulated kubelet act for one phase at a time.
 	turn sync.Mutex
-	// playing is set while it acts, and so spares it the faults that are meant for kubeinit.
+	// playing is set while it acts.
 	playing atomic.Bool
 	// fault, if set, is asked before each of kubeinit's requests. part is disk, systemd, runtime, etcd or API.
 	fault func(part string, op fake.Op, subject string) error
@@ -120,6 +121,12 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.11"}}},
 		Ports: []discoveryv1.EndpointPort{{Port: new(int32(6443))}},
 	})
+}
+
+// isKubeletsRequest spares the simulated kubelet the faults that are meant for kubeinit. Other phases
+// make requests while it acts, and the fakes' hooks get no context, so only the stack tells them apart.
+func (h *simulatedHost) isKubeletsRequest() bool {
+	return h.playing.Load() && bytes.Contains(debug.Stack(), []byte(").playKubelet("))
 }
 
 // parsedPods holds manifests by their text: parsing them in each round would be much of the tests' time.
@@ -259,7 +266,7 @@ func (h *simulatedHost) try(fault func() error, config string, args ...string) o
 			switch {
 			case op != fake.Read && fault != nil:
 				return fault()
-			case h.fault != nil && !h.playing.Load():
+			case h.fault != nil && !h.isKubeletsRequest():
 				return h.fault(part, op, subject)
 			}
 			return nil
