@@ -122,7 +122,7 @@ func TestFaultsOfComponents(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			n1 := lab.New(t).Host(t, 1)
-			wantRefusal(t, n1.Try(t, test.config.initCommand(t, n1, "kubeinit")...), append(test.want, test.component+" cannot start", "with no reset")...)
+			wantRefusal(t, n1.Try(t, test.config.initCommand(t, n1, "kubeinit")...), append(test.want, test.component+" cannot start", "no reset is needed")...)
 			lab.Eventually(t, patience, "doctor to name it too", func() error {
 				if result := examine(t, n1).result(test.component); !strings.Contains(result, test.want[0]) {
 					return fmt.Errorf("it says %s", result)
@@ -144,7 +144,7 @@ func TestFaultsOfOneCluster(t *testing.T) {
 	steps(t,
 		step{"disk full", func(t *testing.T) {
 			n1.Sh(t, "mkdir -p /etc/kubernetes; mount -t tmpfs -o size=40k full /etc/kubernetes")
-			wantRefusal(t, n1.Try(t, command...), "write /etc/kubernetes/", "no space left on device", "with no reset")
+			wantRefusal(t, n1.Try(t, command...), "write /etc/kubernetes/", "no space left on device", "no reset is needed")
 			n1.Run(t, "mount", "-o", "remount,size=10m", "/etc/kubernetes")
 		}},
 		step{"two at once", func(t *testing.T) {

@@ -155,7 +155,7 @@ func TestInterruptedJoins(t *testing.T) {
 		}},
 		step{"control plane cut off, with a full disk before", func(t *testing.T) {
 			n2.Sh(t, "mkdir -p /etc/kubernetes; mount -t tmpfs -o size=20k full /etc/kubernetes")
-			wantRefusal(t, n2.Try(t, controlPlane...), "no space left on device", "with no reset")
+			wantRefusal(t, n2.Try(t, controlPlane...), "no space left on device", "no reset is needed")
 			n2.Run(t, "mount", "-o", "remount,size=10m", "/etc/kubernetes")
 			join := n2.Start(t, controlPlane...)
 			awaitText(t, join, "to etcd as a learner")

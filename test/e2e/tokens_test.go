@@ -66,7 +66,7 @@ func (c *cluster) testTokenLifetime(t *testing.T) {
 		join := n3.Start(t, joinWith("kubeinit", ended.JoinCommand)...)
 		awaitText(t, join, "token "+ended.Token[:6]+" is unknown to it or has expired")
 		join.Signal(os.Interrupt)
-		if r := join.Wait(); r.ExitCode != 130 || !strings.Contains(r.Stderr, "run the same command again") {
+		if r := join.Wait(); r.ExitCode != 130 || !strings.Contains(r.Stderr, "re-run the same command") {
 			t.Errorf("after Ctrl-C, exit code %d:\n%s", r.ExitCode, r.Stderr)
 		}
 	}
