@@ -153,6 +153,10 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	return true, err
 }
 
+// reconnectTimeout is how long an API server may take to use etcd again after a long outage. It has a connection
+// for each resource, each with a backoff of its own, and a plan does not repeat a request that has failed.
+const reconnectTimeout = time.Minute
+
 // Settle finishes or rolls back the changes that an interrupted run left unfinished. It needs the cluster only
 // for kube-proxy, which comes last. A change that it has to undo draws a warning.
 func (r Replacer) Settle(ctx context.Context) error {
@@ -163,6 +167,7 @@ func (r Replacer) Settle(ctx context.Context) error {
 	if r.Cluster != nil {
 		subjects = append(subjects, r.kubeProxy())
 	}
+	leaseTimeout := 3 * time.Second
 	for _, s := range subjects {
 		if !r.Host.Exists(savedPath(s.name)) {
 			continue
@@ -174,11 +179,13 @@ func (r Replacer) Settle(ctx context.Context) error {
 			event.Warn(ctx, "%v", err)
 		} else if err != nil {
 			return err
+		} else if server, _ := r.watch().Running(ctx, kubeinit.APIServer); s.name == kubeinit.Etcd && server != nil {
+			leaseTimeout = reconnectTimeout
 		}
 	}
 	if r.Cluster != nil && r.Config.IsControlPlane() {
 		// A Lease that a killed run held expires by itself, if this fails.
-		asked, cancel := context.WithTimeout(ctx, 3*time.Second)
+		asked, cancel := context.WithTimeout(ctx, leaseTimeout)
 		defer cancel()
 		_ = r.restartLock("").End(event.Silent(asked), r.Cluster)
 	}

@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"syscall"
@@ -129,4 +130,16 @@ func TestPlanAsksASilentServerOnce(t *testing.T) {
 	expect.NoError(t, plan.Ensure(ctx, configMap("b", nil)))
 	expect.Contains(t, events.Text(event.Created), "the cluster cannot be read")
 	expect.Equal(t, asked, 1)
+}
+
+func TestPlanAsksAgainAfterAReadThatWasCanceled(t *testing.T) {
+	_, store := fake.NewCluster()
+	impatient, cancel := context.WithCancel(t.Context())
+	store.Fail = func(fake.Op, string) error { cancel(); return context.Canceled }
+	plan := &kube.Cluster{Store: new(kube.Plan).Over(store)}
+	_, err := plan.Get(impatient, configMap("a", nil))
+	expect.Equal(t, errors.Is(err, event.ErrUnknown), true)
+	store.Fail = nil
+	_, err = plan.Get(t.Context(), configMap("a", nil))
+	expect.NoError(t, err)
 }

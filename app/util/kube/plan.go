@@ -48,7 +48,8 @@ func resourceOf(ref Ref) schema.GroupResource {
 }
 
 // readThrough remembers a server that does not answer, so that a plan waits for it only once.
-func (p *planned) readThrough(read func() error) error {
+// A read that its own caller gave up on says nothing of the server.
+func (p *planned) readThrough(ctx context.Context, read func() error) error {
 	if p.unknown != nil {
 		return p.unknown
 	}
@@ -57,11 +58,13 @@ func (p *planned) readThrough(read func() error) error {
 	if meta.IsNoMatchError(err) {
 		return apierrors.NewNotFound(schema.GroupResource{}, "")
 	}
-	if isTransient(err) {
-		p.unknown = unknownError{err}
-		return p.unknown
+	if !isTransient(err) {
+		return err
 	}
-	return err
+	if ctx.Err() == nil {
+		p.unknown = unknownError{err}
+	}
+	return unknownError{err}
 }
 
 func (p *planned) get(ctx context.Context, ref Ref) (object *unstructured.Unstructured, err error) {
@@ -72,7 +75,7 @@ func (p *planned) get(ctx context.Context, ref Ref) (object *unstructured.Unstru
 	case known || p.base == nil:
 		return nil, apierrors.NewNotFound(resourceOf(ref), ref.Name)
 	}
-	err = p.readThrough(func() error {
+	err = p.readThrough(ctx, func() error {
 		object, err = p.base.Get(ctx, ref)
 		return err
 	})
@@ -98,7 +101,7 @@ func (p *planned) List(ctx context.Context, ref Ref, options metav1.ListOptions)
 	defer p.mu.Unlock()
 	list := &unstructured.UnstructuredList{}
 	if p.base != nil {
-		err := p.readThrough(func() (err error) {
+		err := p.readThrough(ctx, func() (err error) {
 			list, err = p.base.List(ctx, ref, options)
 			return err
 		})
