@@ -61,13 +61,14 @@ func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return fmt.Sprintf(corefileFormat, domain, cacheOptions)
 }
 
-// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, its Service, and
+// EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, migrated if need be, its Service, and
 // whatever operators and autoscalers have changed in its Deployment, except for the image and what patches set.
 //
 // started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
 // rules at most once a second, and would spend one update on their endpoints before those are ready.
 func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set, started func(context.Context) error) error {
-	installed, err := cluster.Get(ctx, &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)})
+	running, template := workload(CoreDNS)
+	installed, err := cluster.Get(ctx, running)
 	if err != nil && !errors.Is(err, event.ErrUnknown) {
 		return err
 	}
@@ -79,6 +80,12 @@ func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.Clu
 	deployment := objects[len(objects)-1]
 	for _, object := range objects[:len(objects)-1] {
 		if err := ensureKeepingEdits(ctx, cluster, object); err != nil {
+			return err
+		}
+	}
+	// This comes first: once the Deployment has the new image, a second run cannot tell the former version.
+	if installed {
+		if err := migrateCorefile(ctx, cluster, mainContainer(&template.Spec, CoreDNS).Image, mainContainer(&templateOf(deployment).Spec, CoreDNS).Image); err != nil {
 			return err
 		}
 	}
@@ -132,7 +139,7 @@ func coreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, deployment *appsv1.Deplo
 	}
 	watch := []string{"list", "watch"}
 	return []kube.Object{
-		&corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS), Data: map[string]string{"Corefile": corefile(cfg)}},
+		&corev1.ConfigMap{ObjectMeta: kube.System(CoreDNS), Data: map[string]string{corefileKey: corefile(cfg)}},
 		&corev1.ServiceAccount{ObjectMeta: kube.System(CoreDNS)},
 		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "system:coredns"}, Rules: []rbacv1.PolicyRule{
 			{Verbs: watch, APIGroups: []string{""}, Resources: []string{"endpoints", "services", "pods", "namespaces"}},
