@@ -34,7 +34,7 @@ func (p *program) rotateStepCommand(step rotation.Pass, short string) *cobra.Com
 		flags.StringVar(&options.CertificateKey, "certificate-key", "", "On an additional control plane, the key that the first has printed")
 		addFileFlags(flags, "certificate-key")
 	} else {
-		flags.StringSliceVar(&options.IgnoredChecks, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodesBehind, ServiceAccountTokens, or all")
+		flags.StringSliceVar(&options.IgnoredChecks, "ignore-preflight-errors", nil, "Checks whose errors become warnings: NodesBehind, ServiceAccountTokens, CNITokens, or all")
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if command.Flags().Changed("authorities") {

@@ -86,7 +86,8 @@ func TestAPodThatMountsAReplacedKubeconfigIsRestarted(t *testing.T) {
 		onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
 			h.Disk.Put(vipManifest, vipPod)
 			h.CRI.SetPod(host.Pod{ID: "vip", Namespace: "kube-system", Name: "kube-vip-first"}, host.Container{ID: "vip", Running: true, Created: time.Now()})
-			h.do(line)
+			warned := strings.Contains(h.do(line).stderr, "kube-system/kube-vip keeps the former admin.conf")
+			expect.Equal(t, warned, line == "certs renew admin.conf")
 			if containers, _ := h.CRI.Containers(t.Context(), "vip"); containers[0].Running == restarts {
 				t.Errorf("after %s, its container is %+v", line, containers[0])
 			}
@@ -116,7 +117,11 @@ func TestABackupHoldsTheOtherStaticPods(t *testing.T) {
 	const saved = kubeinit.KubernetesDir + "/kubeinit-saved-manifests/kube-vip.yaml"
 	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
 		h.Disk.Put(vipManifest, vipPod)
-		h.do("backup create /root/backup.tar.gz")
+		h.Disk.Put("/etc/kms/key", "hunter2")
+		h.Disk.Put(kubeinit.ManifestsDir+"/kms.yaml", "{kind: Pod, metadata: {name: kms}, spec: {volumes: [{name: key, hostPath: {path: /etc/kms/key}}]}}")
+		warnings := h.do("backup create /root/backup.tar.gz").stderr
+		expect.Contains(t, warnings, "/etc/kms/key is not saved, and the static pod default/kms")
+		expect.Lacks(t, warnings, "kube-vip")
 		expect.Lacks(t, h.do("backup restore /root/backup.tar.gz --yes").stderr, saved)
 		expect.NoError(t, h.Files.RemoveAll(vipManifest))
 		expect.Contains(t, h.do("backup restore /root/backup.tar.gz --yes").stderr, "also ran the static pod in "+saved)
@@ -153,6 +158,7 @@ func TestTheRuntimesOwnSandboxImageIsPulled(t *testing.T) {
 		h.refuse(simulatedWorker, "join", "[ERROR SandboxImage]: pull the image "+image, "registry.k8s.io/pause:3.10.1 instead, set sandbox_image")
 		never := h.run(simulatedWorker+"nodeRegistration: {imagePullPolicy: Never}", "join", "phase", "preflight")
 		expect.Contains(t, never.stderr, "[WARNING SandboxImage]")
+		expect.Contains(t, h.do("config images pull").stderr, "[WARNING SandboxImage]: pull the image "+image)
 		h.fault = nil
 		expect.Contains(t, h.run(simulatedWorker, "join").stderr, "pull the image "+image)
 	})

@@ -31,7 +31,7 @@ spec:
 // apiPlugin is the bridge plugin with Calico's need of the API server to release an address.
 const apiPlugin = `#!/bin/sh
 if [ "$CNI_COMMAND" = DEL ]; then
-	curl -sk -m 2 https://127.0.0.1:6443/readyz/etcd >>/root/releases
+	curl -sk -m 2 https://127.0.0.1:6443/readyz >>/root/releases
 	echo . >>/root/releases
 fi
 exec /usr/lib/cni/real/bridge
@@ -40,7 +40,7 @@ exec /usr/lib/cni/real/bridge
 // TestRealHosts has the traits of Fedora CoreOS, Flatcar, kube-vip and Calico on one cluster.
 func TestRealHosts(t *testing.T) {
 	lab.Full(t)
-	hosts := lab.New(t).Hosts(t, 1, 2)
+	hosts := lab.New(t).Hosts(t, 1, 2, 3)
 	n1, n2 := hosts[0], hosts[1]
 	n1.Sh(t, `mv /usr/local /var/usrlocal; ln -s /var/usrlocal /usr/local; cp --remove-destination /opt/lab/bin/kubeinit /usr/local/bin
 mount -t tmpfs -o ro none /usr/libexec
@@ -90,15 +90,28 @@ mkdir /etc/kubernetes/admin.conf /usr/lib/cni/real; mv /usr/lib/cni/bridge /usr/
 			awaitRead(t, n1)
 		}},
 		step{"a token in the CNI directory", func(t *testing.T) {
-			const renew = `echo "token: $(kubectl create token default)" >/etc/cni/net.d/calico-kubeconfig`
-			n1.Sh(t, renew)
+			worker := hosts[2]
+			worker.Sh(t, n1.Run(t, "kubeinit", "token", "create", "--print-join-command"))
+			renew := func(h *lab.Host) {
+				h.WriteFile(t, "/etc/cni/net.d/calico-kubeconfig", "token: "+n1.Run(t, "kubectl", "create", "token", "default"))
+			}
+			renew(n1)
+			renew(worker)
 			n1.Run(t, rotate("trust", "--authorities", "sa")...)
+			worker.Run(t, rotate("trust")...)
 			switched := n1.Try(t, rotate("switch")...)
 			wantSuccess(t, switched)
 			wantText(t, switched.Stderr, "calico-kubeconfig holds a token that the old key has signed")
+			worker.Run(t, rotate("switch")...)
 			wantRefusal(t, n1.Try(t, rotate("drop")...), "[ERROR CNITokens]", "calico-node")
-			n1.Sh(t, renew)
+			renew(n1)
+			wantRefusal(t, n1.Try(t, rotate("drop")...), "[ERROR CNITokens]", "has signed: n3")
+			renew(worker)
+			worker.Run(t, rotate("switch")...)
 			n1.Run(t, rotate("drop")...)
+			worker.Run(t, rotate("drop")...)
+			resetHost(t, worker, "--cleanup-tmp-dir")
+			n1.Run(t, "kubectl", "delete", "node", worker.Name)
 		}},
 		step{"join", func(t *testing.T) {
 			n2.Sh(t, n1.Run(t, "kubeinit", "token", "create", "--control-plane", "--print-join-command"))

@@ -39,6 +39,8 @@ const (
 	maxEntries  = 1000
 	maxFileSize = 8 << 20
 	maxTotal    = 32 << 20
+	// maxOtherManifests fits, in base64, in the tenth of maxTotal that is left for the index.
+	maxOtherManifests = 1 << 20
 )
 
 // Index is what an archive says of itself.
@@ -60,6 +62,9 @@ type Index struct {
 	Servers []string `json:"servers,omitempty"`
 	// Timers are those that were enabled on it.
 	Timers []timer.Job `json:"timers,omitempty"`
+	// OtherManifests are those of its other static pods, by file name. They are here, and not among
+	// the files, so that the releases which do not know them still take the archive.
+	OtherManifests map[string][]byte `json:"otherManifests,omitempty"`
 }
 
 // Archive is all of a backup but the bytes of its snapshot.

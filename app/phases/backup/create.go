@@ -26,6 +26,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
+	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
@@ -119,14 +120,37 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	for _, file := range pathsToSave(h, a.Config, pods) {
 		problems = append(problems, read(file, file, &a.Files))
 	}
-	for _, pod := range podmanifest.OtherPods(h) {
-		problems = append(problems, read(pod.Path, path.Join(savedManifestsDir, path.Base(pod.Path)), &a.Files))
-	}
 	for _, file := range set.Paths() {
 		problems = append(problems, read(file, filepath.Base(file), &a.Patches))
 	}
-	return cmp.Or(problems...)
+	return cmp.Or(cmp.Or(problems...), a.gatherOtherPods(ctx, h))
 }
+
+// gatherOtherPods takes the manifests of the operator's own static pods, and warns of what they mount and the archive lacks.
+func (a *Archive) gatherOtherPods(ctx context.Context, h *host.Host) error {
+	a.OtherManifests = map[string][]byte{}
+	var total int
+	for _, pod := range podmanifest.OtherPods(h) {
+		data, err := h.Files.ReadFile(pod.Path)
+		if err != nil {
+			return err
+		}
+		if total += len(data); total > maxOtherManifests {
+			return fmt.Errorf("%s exceeds the limits of a backup: %d MiB for the manifests of all other static pods", pod.Path, maxOtherManifests>>20)
+		}
+		a.OtherManifests[path.Base(pod.Path)] = data
+		for _, mounted := range pod.MountedPaths {
+			// A restore makes the node's certificates and kubeconfigs again. Sockets and the kernel's files are the host's own.
+			remade := strings.HasPrefix(mounted+"/", a.Config.Cluster.CertificatesDir+"/") || slices.Contains(kubeconfig.Paths(), mounted) || runtimePath.MatchString(mounted)
+			if !remade && h.Exists(mounted) && !slices.ContainsFunc(a.Files, func(file host.File) bool { return file.Path == mounted }) {
+				event.Warn(ctx, "%s is not saved, and the static pod %s will need it on a fresh host", mounted, pod.Pod)
+			}
+		}
+	}
+	return nil
+}
+
+var runtimePath = regexp.MustCompile(`^/(dev|proc|sys|run|var/run|var/log|lib/modules)(/|$)`)
 
 // checkLeftOut says what a restore would lack. Without its encryption keys, a backup is of no use.
 func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) error {

@@ -202,6 +202,11 @@ func (r *reader) finish() error {
 			return fmt.Errorf("its timer %q is not one of kubeinit's", job.Name)
 		}
 	}
+	for name := range a.OtherManifests {
+		if name != path.Base(name) || strings.HasPrefix(name, ".") || !fs.ValidPath(name) {
+			return fmt.Errorf("its manifest %q does not have a plain file name", name)
+		}
+	}
 	a.Config = &kubeinit.ClusterRuntimeConfig{
 		Cluster: file.Cluster, Kubelet: file.Kubelet, Agent: a.Agent, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
 		LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: a.Address, BindPort: a.Port},
@@ -212,8 +217,7 @@ func (r *reader) finish() error {
 	return nil
 }
 
-// checkPlaces lets an archive bring only the files that a backup of its own configuration would
-// hold, and manifests into a directory that the kubelet does not read.
+// checkPlaces lets an archive bring only the files that a backup of its own configuration would hold.
 func (a *Archive) checkPlaces(ctx context.Context, h *host.Host) error {
 	plan := h.Plan()
 	set, err := a.RestoreFiles(event.Silent(ctx), plan)
@@ -226,7 +230,7 @@ func (a *Archive) checkPlaces(ctx context.Context, h *host.Host) error {
 	}
 	belonging := pathsToSave(plan, a.Config, pods)
 	for _, file := range a.Files {
-		if !slices.Contains(belonging, file.Path) && path.Dir(file.Path) != savedManifestsDir {
+		if !slices.Contains(belonging, file.Path) {
 			return fmt.Errorf("it holds %s, which its configuration does not name", file.Path)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -37,16 +38,27 @@ const RestoredPatchesDir = kubeinit.KubernetesDir + "/kubeinit-patches"
 // may name another host's interface, or take an address that is in use.
 const savedManifestsDir = kubeinit.KubernetesDir + "/kubeinit-saved-manifests"
 
+func (a *Archive) restoreOtherManifests(ctx context.Context, h *host.Host) error {
+	for _, name := range slices.Sorted(maps.Keys(a.OtherManifests)) {
+		if h.Exists(path.Join(kubeinit.ManifestsDir, name)) {
+			continue
+		}
+		file := host.File{Path: path.Join(savedManifestsDir, name), Data: a.OtherManifests[name], Mode: 0o600, Secret: true}
+		event.Warn(ctx, "the saved node also ran the static pod in %s. If it serves the endpoint or decrypts Secrets, the restore waits for it: "+
+			"check that it suits this host, provide the files that it mounts, and copy it to %s", file.Path, kubeinit.ManifestsDir)
+		if err := h.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // RestoreFiles writes the keys, the files that flags name, and the patches, which it returns.
 func (a *Archive) RestoreFiles(ctx context.Context, h *host.Host) (patches.Set, error) {
+	if err := a.restoreOtherManifests(ctx, h); err != nil {
+		return patches.Set{}, err
+	}
 	for _, file := range a.Files {
-		if path.Dir(file.Path) == savedManifestsDir {
-			if h.Exists(path.Join(kubeinit.ManifestsDir, path.Base(file.Path))) {
-				continue
-			}
-			event.Warn(ctx, "the saved node also ran the static pod in %s. If it serves the endpoint or decrypts Secrets, the restore waits for it: "+
-				"check that it suits this host, provide the files that it mounts, and copy it to %s", file.Path, kubeinit.ManifestsDir)
-		}
 		if err := h.EnsureFile(ctx, file); err != nil {
 			return patches.Set{}, err
 		}

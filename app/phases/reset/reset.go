@@ -38,6 +38,8 @@ const (
 	parallelRemovals = 8
 	// shimTimeout is how long a pod's removal may take before its shim counts as hanging.
 	shimTimeout = 10 * time.Second
+	// networkTimeout is how long a network plugin gets to release a pod's address while the API server still runs.
+	networkTimeout = 30 * time.Second
 	// removalTimeout leaves time for a slow network plugin.
 	removalTimeout = 2 * time.Minute
 )
@@ -123,7 +125,7 @@ func StopWorkloads(ctx context.Context, h *host.Host, criSocket string) error {
 		address, _ := runtime.PodAddress(listing, pod.ID)
 		return address == ""
 	})
-	if len(pods) > 0 && removeEach(ctx, runtime, pods, shimTimeout) == nil {
+	if len(pods) > 0 && removeEach(ctx, runtime, pods, networkTimeout) == nil {
 		event.Act(ctx, "remove the pods on the pod network")
 	}
 	return context.Cause(ctx)

@@ -73,7 +73,8 @@ func (r *Setup) preflightMaking(ctx context.Context, made, images []string, more
 		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would look for the images once the archives are imported"})
 		return nil
 	}
-	if err := preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images)); err != nil {
+	// A restore runs these checks before it asks, and pulls in a phase of its own.
+	if err := preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images)); err != nil || r.command == nodestate.Restore {
 		return err
 	}
 	return preflight.Run(ctx, r.Ignored, preflight.SandboxImage(r.Host, r.Config))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
@@ -126,7 +128,13 @@ func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
 		return err
 	}
 	// No component holds an administrator's kubeconfig, but kube-vip does.
-	held := !strings.HasSuffix(leaf.Name, "admin.conf") || podmanifest.OthersMount(r.Host, kubeinit.KubernetesDir+"/"+leaf.Name)
+	held := !strings.HasSuffix(leaf.Name, "admin.conf")
+	for _, pod := range podmanifest.OtherPods(r.Host) {
+		mounts := slices.Contains(pod.MountedPaths, kubeinit.KubernetesDir+"/"+leaf.Name)
+		if held = held || mounts; mounts && !r.restart {
+			event.Warn(ctx, "the static pod %s keeps the former %s until it restarts; --restart restarts it", pod.Pod, leaf.Name)
+		}
+	}
 	r.renewed, r.outdated = true, r.outdated || held
 	return report(output.RenewalRenewed)
 }

@@ -176,7 +176,7 @@ func (r *rotateRun) locate(ctx context.Context) (err error) {
 	case r.options.Step > s.Pass+1:
 		return failure.New(output.ReasonOperationUnfinished, StepName((s.Pass+1).String())+" comes first", "run `kubeinit certs rotate-ca "+(s.Pass+1).String()+"`")
 	case r.IsControlPlane() && r.options.Step > s.Pass:
-		checks = append(checks, s.CheckReady(nodes), s.CheckTokens(r.Admin))
+		checks = append(checks, s.CheckReady(nodes), s.CheckTokens(r.Admin), s.CheckOthersCNITokens(nodes, r.Config.Node.Name))
 	case r.IsControlPlane():
 	case r.options.Step > s.Pass || s.Pass == rotation.Switch && s.Settled < rotation.Switch:
 		return failure.New(output.ReasonOperationUnfinished, "the control planes must complete "+StepName(max(r.options.Step, s.Pass).String())+" first",
@@ -202,6 +202,7 @@ func rotatePhases() []workflow.Phase[*rotateRun] {
 		{Name: "certs", Short: "Change the bundles, keys and certificates", When: onControlPlane, Run: onNode(rotation.Node.Files)},
 		{Name: "control-plane", Short: "Restart what holds them", When: onControlPlane, Run: onNode(rotation.Node.Restart)},
 		{Name: "kubelet", Short: "Change the kubelet's CAs and certificate", Run: func(ctx context.Context, r *rotateRun) error { return r.node().ChangeKubelet(ctx, r.done) }},
+		{Name: "other-pods", Run: func(ctx context.Context, r *rotateRun) error { return r.Replacer().RefreshOthers(ctx) }},
 		{Name: "wait", Short: "Wait for this node to be healthy", Run: plan.Step((*rotateRun).AwaitHealthy)},
 		{Name: "report", Run: plan.Step((*rotateRun).report)},
 		{Name: "cluster", Short: "Change what the cluster publishes", When: onControlPlane, Run: plan.Step((*rotateRun).finish)},
@@ -220,10 +221,8 @@ func (r *rotateRun) beginStep(ctx context.Context) (err error) {
 }
 
 func (r *rotateRun) report(ctx context.Context) error {
-	if r.state.Pass == rotation.Switch {
-		if err := r.state.CheckCNITokens(r.Host).Run(ctx); err != nil {
-			event.Warn(ctx, "%v. Do that once every control plane has switched", err)
-		}
+	if err := r.node().ReportCNITokens(ctx); err != nil {
+		return err
 	}
 	err := r.node().Report(ctx)
 	if err == nil && r.done < r.state.Pass {

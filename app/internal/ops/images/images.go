@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
@@ -55,6 +56,11 @@ func Pull(ctx context.Context, sys *node.System, file *config.File) (*output.Ima
 		return nil, err
 	}
 	if err := errors.Join(failures...); err != nil {
+		return nil, err
+	}
+	// An offline init needs the runtime's own sandbox image too, but the listed images are all that this command promises.
+	sandbox := preflight.SandboxImage(sys.Host, &kubeinit.ClusterRuntimeConfig{Cluster: cfg.Cluster, Node: registration})
+	if err := preflight.Run(ctx, []string{sandbox.Name}, sandbox); err != nil {
 		return nil, err
 	}
 	return &output.ImagePullResult{Operation: op.Result("ImagePullResult"), Images: cfg.Images()}, nil

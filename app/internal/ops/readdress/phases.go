@@ -57,12 +57,16 @@ func (r *readdressRun) moveWorker(ctx context.Context) error {
 		return err
 	}
 	m.WarnOfOthers(ctx, r.Host)
-	return r.replacer().Kubelet(ctx, func(ctx context.Context, h *host.Host) error {
+	err := r.replacer().Kubelet(ctx, func(ctx context.Context, h *host.Host) error {
 		if err := kubeconfig.Repoint(ctx, h, m.FromEndpoint, m.ToEndpoint, kubeinit.KubeletKubeconfig); err != nil {
 			return err
 		}
 		return m.KubeletSettings(ctx, h)
 	})
+	if err != nil {
+		return err
+	}
+	return r.replacer().RefreshOthers(ctx)
 }
 
 func (r *readdressRun) moveFiles(ctx context.Context) error {

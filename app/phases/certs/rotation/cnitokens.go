@@ -12,11 +12,46 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-const cniConfigDir = "/etc/cni/net.d"
+const (
+	cniConfigDir = "/etc/cni/net.d"
+	// oldTokenAnnotation holds the ID of the rotation whose switch last found an old token on that Node.
+	oldTokenAnnotation = "kubeinit/old-cni-token"
+)
+
+// ReportCNITokens warns of an old token on this host, and notes on the Node whether there is one, so that no control plane drops the key yet.
+func (n Node) ReportCNITokens(ctx context.Context) error {
+	var mark string
+	if err := n.CheckCNITokens(n.Host).Run(ctx); err != nil && n.Pass == Switch {
+		event.Warn(ctx, "%v. Do that once every control plane has switched, and then run `kubeinit certs rotate-ca switch` here again", err)
+		mark = n.ID
+	}
+	return marknode.Annotate(event.Quiet(ctx), n.Cluster, n.Config.Node.Name, oldTokenAnnotation, mark)
+}
+
+// CheckOthersCNITokens fails while a Node other than self has reported an old token.
+func (s *State) CheckOthersCNITokens(nodes []corev1.Node, self string) preflight.Check {
+	return preflight.Check{Name: "CNITokens", Run: func(context.Context) error {
+		var names []string
+		for _, node := range nodes {
+			if node.Name != self && node.Annotations[oldTokenAnnotation] == s.ID {
+				names = append(names, node.Name)
+			}
+		}
+		if len(names) == 0 {
+			return nil
+		}
+		return fmt.Errorf("the network plugin on these nodes had a token that the old key has signed: %s; "+
+			"restart the pod network's DaemonSet, and then run `kubeinit certs rotate-ca switch` on each of them again", strings.Join(names, ", "))
+	}}
+}
 
 // CheckCNITokens fails while a network plugin on this host uses a token that the old service account key has signed.
 // Calico and Multus copy their token into a kubeconfig, and renew that only every few hours.
@@ -30,7 +65,8 @@ func (s *State) CheckCNITokens(h *host.Host) preflight.Check {
 			return err
 		}
 		return fmt.Errorf("%s holds a token that the old key has signed, and without that key no pod could start or stop on this node; "+
-			"restart the pod network's DaemonSet before %s, as with `kubectl -n NAMESPACE rollout restart daemonset calico-node`",
+			"restart the pod network's DaemonSet before %s, as with `kubectl -n NAMESPACE rollout restart daemonset calico-node`, "+
+			"or delete the file if that plugin is no longer installed",
 			strings.Join(files, " and "), Drop.step())
 	}}
 }

@@ -184,7 +184,7 @@ func (n Node) Restart(ctx context.Context) error {
 			return err
 		}
 	}
-	return n.RefreshOthers(ctx)
+	return nil
 }
 
 // ChangeKubelet changes what the kubelet trusts, and after the switch has it get a certificate and its pods tokens from the new authorities.
