@@ -211,7 +211,7 @@ func TestFailuresAreErrorDocuments(t *testing.T) {
 		{"reset surplus", "", freshHost, output.ReasonInvalidArgument, "", "surplus", "--help", false},
 		{"upgrade apply", "", runningHost, output.ReasonInvalidArgument, "", "name the version", "upgrade plan", false},
 		{"init --service-cidr nonsense", "", freshHost, output.ReasonInvalidConfiguration, "", "networking.serviceSubnet", "config validate", false},
-		{"init", simulatedInit, oneCPU, output.ReasonPreflightFailed, "preflight", "[ERROR NumCPU]", "--ignore-preflight-errors=NumCPU", false},
+		{"init", simulatedInit, oneCPU, output.ReasonPreflightFailed, "preflight", "[ERROR NumCPU]", "re-run the same command.\nTo continue anyway, add --ignore-preflight-errors=NumCPU", false},
 		{"init --scheduler-extra-args broken=true", simulatedInit, freshHost, output.ReasonComponentFailed, "wait-control-plane/scheduler", "unknown flag: --broken", "no reset is needed", true},
 		{"init", simulatedInit, diskFull, output.ReasonFailed, "certs/apiserver", errInjected.Error(), "no reset is needed", true},
 		{"init", simulatedInit, interrupted, output.ReasonInterrupted, "", "signal", "re-run", true},
@@ -223,6 +223,7 @@ func TestFailuresAreErrorDocuments(t *testing.T) {
 		{"doctor --bundle /root/report.tar.gz", "", noRoomForBundle, output.ReasonFailed, "", errInjected.Error(), "re-run", false},
 		{"reset --force", "", locked, output.ReasonLocked, "", "another run", "wait", false},
 		{"reset", "", runningHost, output.ReasonNotConfirmed, "", "nothing was changed", "--force", false},
+		{"token delete abcdef", "", freshHost, output.ReasonNotAControlPlane, "", "admin.conf", "--kubeconfig", false},
 		{"certs renew all", "", freshHost, output.ReasonNotAControlPlane, "", "holds none", "--cert-dir", false},
 		{"token delete nosuch --kubeconfig " + kubeinit.AdminKubeconfig, "", runningHost, output.ReasonNotFound, "", "not found", "--help", false},
 	} {

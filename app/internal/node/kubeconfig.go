@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
@@ -60,7 +63,11 @@ func (e Environment) readKubeconfig(path string) (*clientcmdapi.Config, error) {
 	}
 	paths = slices.DeleteFunc(paths, func(path string) bool { return !e.Host.Exists(path) })
 	if len(paths) <= 1 {
-		return e.readKubeconfig(append(paths, kubeinit.AdminKubeconfig)[0])
+		config, err := e.readKubeconfig(append(paths, kubeinit.AdminKubeconfig)[0])
+		if len(paths) == 0 && errors.Is(err, fs.ErrNotExist) {
+			err = failure.WithFix(failure.Because(output.ReasonNotAControlPlane, err), "Run the command on a control plane, or give it a --kubeconfig.")
+		}
+		return config, err
 	}
 	merged, err := (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load()
 	if err == nil {

@@ -29,6 +29,10 @@ func Describe(err error, changes *journal.Journal) *output.Error {
 		described.Cause = strings.Replace(described.Cause, "\n  "+strings.ReplaceAll(component.Advice, "\n", "\n  "), "", 1)
 		described.Fix = strings.TrimSpace(component.Advice + "\n" + described.Fix)
 	}
+	if len(parts.Checks) > 0 {
+		// A script may show the fix alone, and ignoring a check must not be its only advice.
+		described.Fix = "Fix what each check reports, and re-run the same command.\n" + described.Fix
+	}
 	described.Cause, described.Fix = event.Redact(described.Cause), event.Redact(cmp.Or(described.Fix, usualFix(described.Reason)))
 	described.Changed = len(described.Changes) > 0
 	return described
@@ -59,7 +63,7 @@ func usualFix(reason output.Reason) string {
 	case output.ReasonInvalidArgument, output.ReasonNotFound:
 		return "Correct the command line, and run it again. --help lists the flags and arguments."
 	case output.ReasonInvalidConfiguration:
-		return "Correct the configuration, and re-run the same command. `kubeinit config validate --config FILE` checks a file."
+		return "Correct the configuration, or the flag or argument that sets that field, and re-run the same command. `kubeinit config validate --config FILE` checks a file."
 	case output.ReasonNotAControlPlane:
 		return "Run the command on a control plane."
 	case output.ReasonConflict:
