@@ -53,6 +53,7 @@ func warnOfLegacyFlags(command *cobra.Command) {
 		}
 		warnUnused(command, "here: no config command asks a cluster", "kubeconfig")
 		warnUnused(command, "here: there is no experimental configuration API", experimentalFlag)
+		warnUnused(command, "here: kubeinit always reads v1beta3", deprecatedFlag)
 	}
 	for _, sub := range command.Commands() {
 		warnOfLegacyFlags(sub)
@@ -60,6 +61,7 @@ func warnOfLegacyFlags(command *cobra.Command) {
 }
 
 const (
+	deprecatedFlag    = "allow-deprecated-api"
 	experimentalFlag  = "allow-experimental-api"
 	experimentalUsage = "Draws a warning, and is here for scripts that pass it: there is no experimental API to allow"
 )
@@ -107,6 +109,7 @@ func (p *program) configValidateCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&path, "config", "", "The file to check, or - for stdin (required)")
 	command.Flags().Bool(experimentalFlag, false, experimentalUsage)
+	command.Flags().Bool(deprecatedFlag, false, "Draws a warning, and is here for scripts that pass it: v1beta3 is always read")
 	return command
 }
 

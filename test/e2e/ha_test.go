@@ -181,6 +181,9 @@ discovery:
 		"kubelet-start", "etcd-join", "control-plane-join etcd", "control-plane-join mark-control-plane", "wait-control-plane",
 	} {
 		n2.Sh(t, "kubeinit join phase "+phase+" --config /root/join.yaml")
+		if phase == "etcd-join" {
+			n2.Sh(t, "kubeinit join phase kubelet-wait-bootstrap; test ! -e /etc/kubernetes/bootstrap-kubelet.conf; kubectl get node n2")
+		}
 	}
 	awaitMembers(t, n1, "n1=ok n2=ok")
 	awaitHealthy(t, n2)

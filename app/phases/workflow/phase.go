@@ -21,7 +21,7 @@ type Phase[T any] struct {
 	Flags []string
 	// Hidden phases are not offered by name. They run with their group, or in a whole run.
 	Hidden bool
-	// Implied phases are hidden, and run whenever a phase that names them in Needs does.
+	// Implied phases run whenever a phase that names them in Needs does. They are hidden, unless they have Flags.
 	Implied bool
 	// When, if set, says at the start of a run whether a top-level phase applies to it at all.
 	When func(data T) bool
@@ -32,7 +32,7 @@ type Phase[T any] struct {
 
 // Offered returns those of phases that can be run by name.
 func Offered[T any](phases []Phase[T]) []Phase[T] {
-	return slices.DeleteFunc(slices.Clone(phases), func(p Phase[T]) bool { return p.Hidden || p.Implied })
+	return slices.DeleteFunc(slices.Clone(phases), func(p Phase[T]) bool { return p.Hidden || p.Implied && len(p.Flags) == 0 })
 }
 
 // Selection says which phases to run, and how. The zero value is a whole, concurrent run.
@@ -136,7 +136,7 @@ func order[T any](phases []Phase[T], selection Selection) ([]*step[T], error) {
 // choose marks the ordered steps that are to run. A step that does not apply implies nothing.
 func choose[T any](ordered []*step[T], data T, selection Selection) {
 	for _, s := range slices.Backward(ordered) {
-		s.selected = (s.selected || !s.implied && selection.Includes(s.path)) && (s.top.When == nil || s.top.When(data))
+		s.selected = (s.selected || (!s.implied || selection.Only == s.path) && selection.Includes(s.path)) && (s.top.When == nil || s.top.When(data))
 		for _, need := range s.after {
 			need.selected = need.selected || s.selected && need.implied
 		}

@@ -76,8 +76,8 @@ func checkJoin(ctx context.Context, sys *node.System, file *config.File, only st
 	if file.Has(v1beta4.KindKubelet) {
 		event.Warn(ctx, "the file's %s is not used: a joining node takes the cluster's, which --patches can change", v1beta4.KindKubelet)
 	}
-	// This phase has no flags; the host says what it is.
-	if only == "wait-control-plane" && sys.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
+	// These phases have no --control-plane; the host says what it is.
+	if (only == "wait-control-plane" || only == "kubelet-wait-bootstrap") && sys.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
 		file.Join.ControlPlane = cmp.Or(file.Join.ControlPlane, &v1beta4.JoinControlPlane{})
 	}
 	top, _, _ := strings.Cut(only, "/")

@@ -55,7 +55,7 @@ func joinPhases(order Order) []joinPhase {
 			Run:   plan.Step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-ip", "node-name", "patches")},
 		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
 			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: plan.Step((*joinRun).joinEtcdEarly)}),
-		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true,
+		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true, Flags: names{"cri-socket"},
 			Needs: append(names{"discovery"}, order.needs(held, names{"wait-control-plane/apiserver"})...), Run: plan.Step((*joinRun).finishBootstrap)}),
 		onControlPlane(joinPhase{Name: "control-plane-join", Short: "Make this node a control plane", Needs: names{"discovery"}, Phases: []joinPhase{
 			{Name: "etcd", Short: "The same as etcd-join, for clusters without ControlPlaneKubeletLocalMode", Flags: member,
