@@ -223,7 +223,7 @@ func TestFailuresAreErrorDocuments(t *testing.T) {
 		{"doctor --bundle /root/report.tar.gz", "", noRoomForBundle, output.ReasonFailed, "", errInjected.Error(), "re-run", false},
 		{"reset --force", "", locked, output.ReasonLocked, "", "another run", "wait", false},
 		{"reset", "", runningHost, output.ReasonNotConfirmed, "", "nothing was changed", "--force", false},
-		{"token delete abcdef", "", freshHost, output.ReasonNotAControlPlane, "", "admin.conf", "--kubeconfig", false},
+		{"token create --print-join-command", "", freshHost, output.ReasonNotAControlPlane, "", "admin.conf", "--kubeconfig", false},
 		{"certs renew all", "", freshHost, output.ReasonNotAControlPlane, "", "holds none", "--cert-dir", false},
 		{"token delete nosuch --kubeconfig " + kubeinit.AdminKubeconfig, "", runningHost, output.ReasonNotFound, "", "not found", "--help", false},
 	} {

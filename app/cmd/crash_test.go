@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/kubeinit/kubeinit/app/internal/expect"
@@ -18,6 +19,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
+	"github.com/kubeinit/kubeinit/app/util/token"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 // injection fails some of a run's requests, which it counts.
@@ -94,6 +97,9 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 		if s.name == "reset" && first.code == 0 && strings.Contains(first.stderr, "kubeinit node remove") {
 			continue
 		}
+		if first.code == 0 && strings.HasPrefix(s.name, "init") && strings.HasSuffix(failed, " cluster-info") {
+			h.cluster.playBootstrapSigner()
+		}
 		if first.code == 0 && s.name != "reset" {
 			expect.Equal(t, h.meaning(), want)
 		}
@@ -110,6 +116,14 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 			t.Errorf("after a failure at request %d, %s:\n%s\nthe second run says:\n%s", n, failed, first.stderr, second.stderr)
 		}
 	}
+}
+
+// playBootstrapSigner does what the controller manager does for init's token. init signs only to save a join that wait.
+func (c *simulatedCluster) playBootstrapSigner() {
+	signing, err := token.Parse("abcdef.0123456789abcdef")
+	expect.NoError(c.t, err)
+	info := &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}
+	expect.NoError(c.t, c.api.Edit(c.t.Context(), info, func() error { return clusterinfo.Sign(info, signing) }))
 }
 
 // mismatches names the keys that do not go with their certificates, and the certificates and kubeconfigs that do not go with their CAs.

@@ -189,7 +189,8 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 		return err
 	}
 	event.Act(ctx, "restore etcd's data of %s into %s", a.Created.Format(time.RFC3339), dataDir)
-	return nil
+	// The snapshot in it holds every Secret, so a run that leaves it has not succeeded.
+	return h.Files.RemoveAll(staging)
 }
 
 // revisionBump is etcd's advice of a billion, and more as the backup ages, so that a second restore of it passes the first.
