@@ -35,6 +35,10 @@ apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 conntrack:
   maxPerCore: 0 # nf_conntrack_max cannot be set from a network namespace
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+failCgroupV1: false # The hosts have the machine's cgroup version.
 `
 
 // workload puts the server and the client on different hosts.
@@ -114,7 +118,7 @@ func buildCluster(ctx context.Context, o options, set *lab.Set) error {
 		return err
 	}
 	n1, n2, family := machines[0], machines[1], families[o.family]
-	config := fmt.Sprintf(clusterConfig, lab.KubernetesVersion, family.pods, family.services)
+	config := fmt.Sprintf(clusterConfig, o.version, family.pods, family.services)
 	if err := errors.Join(
 		n1.Put(ctx, "/root/cluster.yaml", strings.NewReader(config)),
 		n1.Put(ctx, "/root/workload.yaml", strings.NewReader(workload)),

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/kubeinit/kubeinit/test/lab"
@@ -28,8 +29,8 @@ Flags:
 `
 
 type options struct {
-	set, tool, family string
-	noPodNetwork      bool
+	set, tool, family, version string
+	noPodNetwork, containerd2  bool
 }
 
 func main() {
@@ -37,6 +38,8 @@ func main() {
 	flag.StringVar(&o.set, "set", os.Getenv("KUBEINIT_LAB_SET"), "name of the set of hosts (default $KUBEINIT_LAB_SET, else \"lab\", or \"demo\" for the demo)")
 	flag.StringVar(&o.tool, "tool", "kubeinit", "kubeinit or kubeadm: what the demo runs; with kubeadm, kubeinit is not built")
 	flag.StringVar(&o.family, "family", "ipv4", "ipv4, ipv6 or dual: the addresses of a new set")
+	flag.StringVar(&o.version, "kubernetes", lab.KubernetesVersion, "the Kubernetes version of the hosts that are booted: "+strings.Join(lab.Versions(), ", "))
+	flag.BoolVar(&o.containerd2, "containerd2", false, "give a new set containerd 2 in place of 1.6")
 	flag.BoolVar(&o.noPodNetwork, "no-pod-network", false, "leave the pod network out of a new set")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
@@ -75,7 +78,7 @@ func run(ctx context.Context, o options, command string, args []string) error {
 	}
 	switch {
 	case command == "prepare" && len(args) == 0:
-		cache, err := lab.Prepare(ctx, lab.KubernetesVersion, logf)
+		cache, err := lab.Prepare(ctx, o.version, logf)
 		if err == nil {
 			logf("ready: %s", cache)
 		}
@@ -97,7 +100,7 @@ func logf(format string, args ...any) { fmt.Fprintf(os.Stderr, "lab: "+format+"\
 
 // open opens the set, with kubeinit rebuilt.
 func open(ctx context.Context, o options) (*lab.Cache, *lab.Set, error) {
-	cache, err := lab.Prepare(ctx, lab.KubernetesVersion, logf)
+	cache, err := lab.Prepare(ctx, o.version, logf)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -109,6 +112,9 @@ func open(ctx context.Context, o options) (*lab.Cache, *lab.Set, error) {
 	opts := families[o.family].options
 	if o.noPodNetwork {
 		opts = append(opts, lab.NoPodNetwork())
+	}
+	if o.containerd2 {
+		opts = append(opts, lab.Containerd2())
 	}
 	set, err := cache.OpenSet(ctx, o.set, opts...)
 	return cache, set, err

@@ -24,8 +24,8 @@ type comparison struct {
 	apiVersion          string
 	// before is a script that runs first, in the shell of the phases.
 	before string
-	// since is the oldest kubeadm that takes the input.
-	since string
+	// since is the oldest kubeadm that takes the input, and goneIn the first that no longer does.
+	since, goneIn string
 }
 
 func (c comparison) config(version string) string {
@@ -105,16 +105,22 @@ scheduler: {extraArgs: [{name: bind-address, value: "::1"}]}`},
 		{name: "external etcd and a proxy", before: "export HTTPS_PROXY=http://proxy.example.com:3128 no_proxy=10.0.0.0/8", cluster: quickKeys + `
 etcd:
   external: {endpoints: ["https://a.example.com:2379", "https://b.example.com:2379"], caFile: /etc/etcd/ca/ca.pem, certFile: /etc/etcd/client/client.pem, keyFile: /etc/kubernetes/pki/etcd.key}`},
-		{name: "v1beta3", apiVersion: "v1beta3", init: `nodeRegistration: {criSocket: /run/crio/crio.sock, kubeletExtraArgs: {v: "2"}}`, cluster: `
+		// kubeadm 1.36 gives this etcd flags that only 3.6 takes.
+		{name: "v1beta3", goneIn: "v1.36", apiVersion: "v1beta3", init: `nodeRegistration: {criSocket: /run/crio/crio.sock, kubeletExtraArgs: {v: "2"}}`, cluster: `
 featureGates: {PublicKeysECDSA: true}
 apiServer: {extraArgs: {v: "3", advertise-address: 192.0.2.98}}
 controllerManager: {extraArgs: {allocate-node-cidrs: "false"}}
 networking: {podSubnet: 10.80.0.0/12}
 etcd: {local: {imageTag: 3.5.21-0, extraArgs: {advertise-client-urls: "https://192.0.2.98:2379", name: other}}}`},
-		{name: "gates off", since: "v1.32", cluster: quickKeys + "controlPlaneEndpoint: api.example.com\nfeatureGates: {ControlPlaneKubeletLocalMode: false, NodeLocalCRISocket: false}"},
-		{name: "gates on", since: "v1.32", cluster: quickKeys + "controlPlaneEndpoint: api.example.com\nfeatureGates: {ControlPlaneKubeletLocalMode: true, NodeLocalCRISocket: true}"},
+		{name: "gates off", since: "v1.32", goneIn: "v1.35", cluster: quickKeys + "controlPlaneEndpoint: api.example.com\nfeatureGates: {ControlPlaneKubeletLocalMode: false, NodeLocalCRISocket: false}"},
+		{name: "gates on", since: "v1.32", goneIn: "v1.36", cluster: quickKeys + "controlPlaneEndpoint: api.example.com\nfeatureGates: {ControlPlaneKubeletLocalMode: true, NodeLocalCRISocket: true}"},
 		{name: "P-384", since: "v1.34", cluster: "encryptionAlgorithm: ECDSA-P384"},
-		{name: "v1beta3 timeout", since: "v1.34", apiVersion: "v1beta3", cluster: "featureGates: {PublicKeysECDSA: true}\napiServer: {timeoutForControlPlane: 10m}"},
+		{name: "v1beta3 timeout", since: "v1.34", goneIn: "v1.37", apiVersion: "v1beta3", cluster: "featureGates: {PublicKeysECDSA: true}\napiServer: {timeoutForControlPlane: 10m}"},
+		{name: "external etcd with HTTP endpoints", since: "v1.35", cluster: quickKeys + `
+etcd:
+  external: {endpoints: ["https://a.example.com:2379"], httpEndpoints: ["https://a.example.com:2382"], caFile: /etc/etcd/ca.pem, certFile: /etc/etcd/client.pem, keyFile: /etc/etcd/client.key}`},
+		{name: "a patch of kube-proxy", since: "v1.37", cluster: quickKeys, init: "patches: {directory: /root/patches}",
+			before: "mkdir -p /root/patches; echo 'spec: {minReadySeconds: 7}' >/root/patches/kubeproxydaemonset.yaml"},
 		{name: "external CA", cluster: quickKeys,
 			before: "for phase in certs kubeconfig; do $tool init phase $phase all --config $config; done; cd /etc/kubernetes/pki; rm ca.key front-proxy-ca.key"},
 		{name: "rootless", cluster: quickKeys + "featureGates: {RootlessControlPlane: true}"},
@@ -160,7 +166,7 @@ func TestCompareFiles(t *testing.T) {
 	idleKubelet(t, h)
 	eachKubeadm(t, h, func(t *testing.T, kubeadm, version string) {
 		for _, c := range comparisons() {
-			if version < c.since {
+			if version < c.since || c.goneIn != "" && version >= c.goneIn {
 				continue
 			}
 			t.Run(c.name, func(t *testing.T) {

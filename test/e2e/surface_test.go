@@ -15,15 +15,23 @@ import (
 // eachKubeadm runs a subtest for each kubeadm that kubeinit is compared with, on one host. It passes the binary's path there.
 func eachKubeadm(t *testing.T, h *lab.Host, test func(t *testing.T, kubeadm, version string)) {
 	t.Run(lab.KubernetesVersion, func(t *testing.T) { test(t, "kubeadm", lab.KubernetesVersion) })
-	for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {
-		t.Run(version, func(t *testing.T) {
-			lab.Full(t)
-			path := "/opt/" + version + "/kubeadm"
-			putFile(t, h, filepath.Join(lab.Programs(t, version), "kubeadm"), path)
-			h.Run(t, "chmod", "+x", path)
-			test(t, path, version)
-		})
+	for _, version := range lab.Versions() {
+		if version != lab.KubernetesVersion {
+			t.Run(version, func(t *testing.T) {
+				lab.Full(t)
+				test(t, putProgram(t, h, version, "kubeadm"), version)
+			})
+		}
 	}
+}
+
+// putProgram gives a host one of another version's binaries, and returns its path there.
+func putProgram(t *testing.T, h *lab.Host, version, name string) string {
+	t.Helper()
+	path := "/opt/" + version + "/" + name
+	putFile(t, h, filepath.Join(lab.Programs(t, version), name), path)
+	h.Run(t, "chmod", "+x", path)
+	return path
 }
 
 var (
@@ -56,7 +64,7 @@ func TestSurface(t *testing.T) {
 	goneBefore134 := regexp.MustCompile(`^(--add-dir-header|--skip-headers|experimental-cert-rotation)$`)
 	eachKubeadm(t, h, func(t *testing.T, kubeadm, version string) {
 		var commands, flags int
-		excused := func(name string) bool { return version != lab.KubernetesVersion && goneBefore134.MatchString(name) }
+		excused := func(name string) bool { return version < lab.KubernetesVersion && goneBefore134.MatchString(name) }
 		var walk func(path ...string)
 		walk = func(path ...string) {
 			wantCommands, wantFlags := helpOf(t, h, append([]string{kubeadm}, path...))

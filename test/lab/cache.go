@@ -19,9 +19,6 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab/internal/cgroup"
 )
 
-// KubernetesVersion is what hosts run unless a program prepares another.
-const KubernetesVersion = "v1.34.3"
-
 // Logf receives progress lines. It may be called from several goroutines.
 type Logf func(format string, args ...any)
 
@@ -55,7 +52,7 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the lab needs root")
 	}
-	tags, err := tagsFor(version)
+	tags, err := releaseOf(version)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +65,7 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	c := &Cache{dir: dir, logf: logf, version: version, pause: tags.pause}
+	c := &Cache{dir: dir, logf: logf, version: version, pause: "registry.k8s.io/pause:" + tags.pause}
 	if err := c.Sweep(); err != nil {
 		return nil, err
 	}
@@ -84,7 +81,7 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 			if pause, err = c.buildGo(ctx, "pause", "hack/pause", "."); err != nil {
 				return err
 			}
-			if c.etcd, err = c.buildGo(ctx, "etcd", tags.etcdModule, "."); err != nil {
+			if c.etcd, err = c.buildEtcd(ctx, tags.etcdMinor()); err != nil {
 				return err
 			}
 			coredns, err = c.buildGo(ctx, "coredns", "hack/coredns", ".")

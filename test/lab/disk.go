@@ -28,6 +28,17 @@ var maskedUnits = []string{
 	"systemd-journald-audit.socket", "systemd-logind.service", "getty.target", "timers.target",
 }
 
+// containerd2Config keeps every default but those that would reach the machine's kernel; see the
+// configuration in rootfs. So the cgroup driver is cgroupfs, and the sandbox image is containerd2Sandbox.
+const containerd2Config = `version = 3
+
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
+disable_apparmor = true
+`
+
+const containerd2Sandbox = "registry.k8s.io/pause:3.10.2"
+
 func (m *Machine) disk() string { return filepath.Join(m.dir, "disk") }
 
 // createDisk gives a new host its files. An existing disk is left as it is.
@@ -41,7 +52,7 @@ func (m *Machine) createDisk() error {
 	}
 	for _, dir := range []string{
 		"root", "work", "var/log/journal", "var/lib/kubelet", "upper/etc/kubernetes/manifests", "upper/etc/cni/net.d",
-		"upper/etc/systemd/system/multi-user.target.wants", "upper/usr/lib/modules", "upper/usr/local/bin", "var/lib/haproxy",
+		"upper/etc/systemd/system/multi-user.target.wants", "upper/usr/lib/modules", "upper/usr/local/bin", "var/lib/haproxy", "upper/opt/cni",
 	} {
 		if err := os.MkdirAll(filepath.Join(partial, dir), 0o755); err != nil {
 			return err
@@ -71,7 +82,7 @@ func (m *Machine) createDisk() error {
 }
 
 func hostLinks() map[string]string {
-	links := map[string]string{"usr/local/bin/kubeinit": wire.BinDir + "/kubeinit"}
+	links := map[string]string{"usr/local/bin/kubeinit": wire.BinDir + "/kubeinit", "opt/cni/bin": "/usr/lib/cni"}
 	for _, unit := range maskedUnits {
 		links["etc/systemd/system/"+unit] = "/dev/null"
 	}
@@ -89,6 +100,9 @@ func (m *Machine) hostFiles() (map[string]string, error) {
 	files := map[string]string{}
 	for path, content := range embedded {
 		files[strings.TrimPrefix(path, "rootfs/")] = strings.ReplaceAll(content, "@PAUSE_IMAGE@", m.set.cache.pause)
+	}
+	if m.set.config.Containerd2 {
+		files["etc/containerd/config.toml"] = containerd2Config
 	}
 	families := m.set.config.families()
 	files["etc/hostname"] = m.Name + "\n"

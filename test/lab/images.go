@@ -17,26 +17,6 @@ const BusyboxImage = "docker.io/library/busybox:lab"
 // imageRecipe must be raised with any change to what goes into an image.
 const imageRecipe = "1"
 
-// imageTags are the references that a Kubernetes version's kubeadm asks for.
-type imageTags struct {
-	etcd, coredns, pause string
-	// etcdModule builds an etcd of that minor.
-	etcdModule string
-}
-
-var tagsByMinor = map[string]imageTags{
-	"v1.34": {"registry.k8s.io/etcd:3.6.5-0", "registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/pause:3.10.1", "hack/etcd"},
-	"v1.33": {"registry.k8s.io/etcd:3.5.21-0", "registry.k8s.io/coredns/coredns:v1.12.0", "registry.k8s.io/pause:3.10", "hack/etcd35"},
-}
-
-func tagsFor(version string) (imageTags, error) {
-	tags, ok := tagsByMinor[strings.TrimSuffix(version, filepath.Ext(version))]
-	if !ok {
-		return tags, fmt.Errorf("tagsByMinor in test/lab has no row for Kubernetes %s", version)
-	}
-	return tags, nil
-}
-
 // ImageArchive returns the path of an image as a tar file in OCI layout.
 func (c *Cache) ImageArchive(ref string) (string, error) {
 	path, ok := c.images[ref]
@@ -46,17 +26,19 @@ func (c *Cache) ImageArchive(ref string) (string, error) {
 	return path, nil
 }
 
+// recipe makes the image ref, with the binary name of a step at path.
+type recipe struct {
+	ref, step, name, path string
+	entrypoint            bool
+	extras                func(context.Context, *layer) error
+}
+
 // buildImages assembles stand-ins for the official images from the binaries.
-func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause string) error {
-	type recipe struct {
-		ref, step, name, path string
-		entrypoint            bool
-		extras                func(context.Context, *layer) error
-	}
+func (c *Cache) buildImages(ctx context.Context, tags release, coredns, pause string) error {
 	recipes := []recipe{
-		{ref: tags.etcd, step: c.etcd, name: "etcd", path: "/usr/local/bin/etcd"},
-		{ref: tags.coredns, step: coredns, name: "coredns", path: "/coredns", entrypoint: true},
-		{ref: tags.pause, step: pause, name: "pause", path: "/pause", entrypoint: true},
+		{ref: "registry.k8s.io/etcd:" + tags.etcd, step: c.etcd, name: "etcd", path: "/usr/local/bin/etcd"},
+		{ref: "registry.k8s.io/coredns/coredns:" + tags.coredns, step: coredns, name: "coredns", path: "/coredns", entrypoint: true},
+		{ref: c.pause, step: pause, name: "pause", path: "/pause", entrypoint: true},
 		{ref: BusyboxImage, step: c.debian, name: "busybox", path: "/bin/busybox", extras: c.addApplets},
 	}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
@@ -70,29 +52,35 @@ func (c *Cache) buildImages(ctx context.Context, tags imageTags, coredns, pause 
 	}
 	c.images = map[string]string{}
 	for _, r := range recipes {
-		inputs := []string{imageRecipe, r.ref, filepath.Base(r.step), r.path}
-		if r.extras != nil {
-			inputs = append(inputs, filepath.Base(c.debian))
-		}
-		dir, err := c.step(ctx, "image-"+r.name, inputs, func(dir string) error {
-			l := &layer{files: map[string]string{r.path: binaryPath(r.step, r.name)}, links: map[string]string{}}
-			if r.extras != nil {
-				if err := r.extras(ctx, l); err != nil {
-					return err
-				}
-			}
-			var entrypoint []string
-			if r.entrypoint {
-				entrypoint = []string{r.path}
-			}
-			return writeImage(filepath.Join(dir, "image.tar"), r.ref, entrypoint, l)
-		})
+		archive, err := c.buildImage(ctx, r)
 		if err != nil {
 			return err
 		}
-		c.images[r.ref] = filepath.Join(dir, "image.tar")
+		c.images[r.ref] = archive
 	}
 	return nil
+}
+
+// buildImage returns the path of the image's archive.
+func (c *Cache) buildImage(ctx context.Context, r recipe) (string, error) {
+	inputs := []string{imageRecipe, r.ref, filepath.Base(r.step), r.path}
+	if r.extras != nil {
+		inputs = append(inputs, filepath.Base(c.debian))
+	}
+	dir, err := c.step(ctx, "image-"+r.name, inputs, func(dir string) error {
+		l := &layer{files: map[string]string{r.path: binaryPath(r.step, r.name)}, links: map[string]string{}}
+		if r.extras != nil {
+			if err := r.extras(ctx, l); err != nil {
+				return err
+			}
+		}
+		var entrypoint []string
+		if r.entrypoint {
+			entrypoint = []string{r.path}
+		}
+		return writeImage(filepath.Join(dir, "image.tar"), r.ref, entrypoint, l)
+	})
+	return filepath.Join(dir, "image.tar"), err
 }
 
 func (c *Cache) addApplets(ctx context.Context, l *layer) error {

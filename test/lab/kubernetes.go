@@ -47,12 +47,15 @@ func (c *Cache) fetchKubernetes(ctx context.Context, version string) (string, er
 		}
 		return c.step(ctx, name, inputs, func(dir string) error { return copyBinaries(source, dir) })
 	}
-	// Either source gives the same release, so the source is not part of the key.
+	// Each source gives the same release, so the source is not part of the key.
 	return c.step(ctx, name, kubernetesBinaries, func(dir string) error {
-		if _, err := exec.LookPath("micromamba"); err == nil {
+		switch _, err := exec.LookPath("micromamba"); {
+		case err != nil:
+			return fromRelease(ctx, releaseSite, version, dir)
+		case version <= newestInConda:
 			return fromConda(ctx, version, dir)
 		}
-		return fromRelease(ctx, releaseSite, version, dir)
+		return kubernetesTool(version).build(ctx, dir)
 	})
 }
 

@@ -21,7 +21,7 @@ func New(t testing.TB, opts ...Option) *Lab {
 	return newLab(t, prepared(), opts)
 }
 
-// NewAt is New for hosts that have an earlier Kubernetes, with its images and its kubeadm.
+// NewAt is New for hosts that have another of the [Versions], with its images and its kubeadm.
 func NewAt(t testing.TB, version string, opts ...Option) *Lab {
 	t.Helper()
 	cache, err := Prepare(t.Context(), version, t.Logf)

@@ -127,7 +127,7 @@ func (m *Machine) start(ctx context.Context) error {
 	}
 	return json.NewEncoder(spec).Encode(wire.Boot{
 		Hostname: m.Name,
-		Layers:   []string{s.cache.kubernetes, s.cache.etcd, s.cache.debian},
+		Layers:   s.layers,
 		Disk:     m.disk(),
 		Bin:      s.binDir(),
 	})

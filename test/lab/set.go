@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,6 +25,7 @@ import (
 type config struct {
 	IPv4, IPv6   bool
 	NoPodNetwork bool
+	Containerd2  bool
 	Keep         bool // The set outlives the process that made it.
 }
 
@@ -51,6 +53,9 @@ func DualStack() Option { return func(c *config) { c.IPv4, c.IPv6 = true, true }
 // NoPodNetwork leaves out the CNI configuration, so nodes stay NotReady.
 func NoPodNetwork() Option { return func(c *config) { c.NoPodNetwork = true } }
 
+// Containerd2 gives hosts containerd 2 with its default configuration, in place of Debian's 1.6.
+func Containerd2() Option { return func(c *config) { c.Containerd2 = true } }
+
 var errClosed = errors.New("the lab has been torn down")
 
 // Set is a hub and up to nine hosts on it. Sets do not see each other.
@@ -59,6 +64,7 @@ type Set struct {
 	dir      string
 	config   config
 	owner    *flock.Flock // Held while a set that is not kept is in use.
+	layers   []string     // Of the hosts' root, the top one first.
 	machines []*Machine
 
 	mu     sync.RWMutex // Close holds it for writing; booting and saving logs, for reading.
@@ -109,6 +115,14 @@ func (c *Cache) openSet(ctx context.Context, name string, keep bool, opts []Opti
 	}
 	if err != nil {
 		return nil, err
+	}
+	s.layers = []string{c.kubernetes, c.etcd, c.debian}
+	if s.config.Containerd2 {
+		runtime, err := c.buildTool(ctx, "containerd", containerd2)
+		if err != nil {
+			return nil, err
+		}
+		s.layers = slices.Insert(s.layers, 0, runtime)
 	}
 	for n := 1; n <= maxHosts; n++ {
 		s.machines = append(s.machines, newMachine(s, n))

@@ -18,7 +18,7 @@ import (
 // every later host to start from.
 func (c *Cache) buildStore(ctx context.Context) (string, error) {
 	archives := slices.Sorted(maps.Values(c.images))
-	inputs := []string{filepath.Base(c.debian)}
+	inputs := []string{filepath.Base(c.debian), containerd2Sandbox}
 	for _, archive := range archives {
 		inputs = append(inputs, filepath.Base(filepath.Dir(archive)))
 	}
@@ -42,6 +42,11 @@ func (c *Cache) buildStore(ctx context.Context) (string, error) {
 		}
 		for _, archive := range archives {
 			if err := m.importImage(ctx, archive); err != nil {
+				return err
+			}
+		}
+		if c.pause != containerd2Sandbox {
+			if _, err := m.Output(ctx, "ctr", "--namespace", "k8s.io", "images", "tag", c.pause, containerd2Sandbox); err != nil {
 				return err
 			}
 		}
