@@ -126,6 +126,8 @@ func TestABackupHoldsTheOtherStaticPods(t *testing.T) {
 		expect.NoError(t, h.Files.RemoveAll(vipManifest))
 		expect.Contains(t, h.do("backup restore /root/backup.tar.gz --yes").stderr, "also ran the static pod in "+saved)
 		expect.Equal(t, []string{h.Disk.Text(saved), h.Disk.Text(vipManifest)}, []string{vipPod, ""})
+		h.do("reset --force")
+		expect.Equal(t, h.Exists(saved), false)
 	})
 }
 

@@ -16,6 +16,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
+// SavedDir is where a restore puts a backup's other static pods. They are not started, since they
+// may name another host's interface, or take an address that is in use.
+const SavedDir = kubeinit.KubernetesDir + "/kubeinit-saved-manifests"
+
 // OtherFile is a file that the kubelet reads from the manifests directory, and that is not a component's own manifest.
 type OtherFile struct {
 	Path string

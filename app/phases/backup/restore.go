@@ -34,16 +34,12 @@ import (
 // RestoredPatchesDir is where a backup's patches go, wherever they came from.
 const RestoredPatchesDir = kubeinit.KubernetesDir + "/kubeinit-patches"
 
-// savedManifestsDir is where a backup's other static pods go. They are not started, since they
-// may name another host's interface, or take an address that is in use.
-const savedManifestsDir = kubeinit.KubernetesDir + "/kubeinit-saved-manifests"
-
 func (a *Archive) restoreOtherManifests(ctx context.Context, h *host.Host) error {
 	for _, name := range slices.Sorted(maps.Keys(a.OtherManifests)) {
 		if h.Exists(path.Join(kubeinit.ManifestsDir, name)) {
 			continue
 		}
-		file := host.File{Path: path.Join(savedManifestsDir, name), Data: a.OtherManifests[name], Mode: 0o600, Secret: true}
+		file := host.File{Path: path.Join(podmanifest.SavedDir, name), Data: a.OtherManifests[name], Mode: 0o600, Secret: true}
 		event.Warn(ctx, "the saved node also ran the static pod in %s. If it serves the endpoint or decrypts Secrets, the restore waits for it: "+
 			"check that it suits this host, provide the files that it mounts, and copy it to %s", file.Path, kubeinit.ManifestsDir)
 		if err := h.EnsureFile(ctx, file); err != nil {

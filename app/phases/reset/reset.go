@@ -88,7 +88,7 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 		return context.Cause(ctx)
 	}
 	problems := []error{agent.Remove(ctx, h), timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
-	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, kubeinit.KubeletDir, options.CertificatesDir}
+	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, podmanifest.SavedDir, kubeinit.KubeletDir, options.CertificatesDir}
 	if options.TmpDir {
 		dirs = append(dirs, kubeinit.TmpDir)
 	}
