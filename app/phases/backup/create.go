@@ -123,7 +123,10 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	for _, file := range set.Paths() {
 		problems = append(problems, read(file, filepath.Base(file), &a.Patches))
 	}
-	return cmp.Or(cmp.Or(problems...), a.gatherOtherPods(ctx, h))
+	if err := cmp.Or(problems...); err != nil {
+		return err
+	}
+	return a.gatherOtherPods(ctx, h)
 }
 
 // gatherOtherPods takes the manifests of the operator's own static pods, and warns of what they mount and the archive lacks.
