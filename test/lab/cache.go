@@ -34,6 +34,8 @@ type Cache struct {
 	images                                map[string]string // Archives by reference.
 
 	kubeinit string // Set by BuildKubeinit.
+
+	steps sync.Map // Its keys are the directories of all steps that have been asked for.
 }
 
 // CacheDir returns the directory that holds all that the lab builds and runs.
@@ -69,6 +71,9 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 	if err := c.Sweep(); err != nil {
 		return nil, err
 	}
+	if err := checkFreeDisk(dir); err != nil {
+		return nil, err
+	}
 	var coredns, pause string
 	err = parallel(
 		func() (err error) { c.debian, err = c.buildDebian(ctx); return },
@@ -99,6 +104,18 @@ func Prepare(ctx context.Context, version string, logf Logf) (*Cache, error) {
 	return c, nil
 }
 
+// checkFreeDisk fails at the kubelet's default eviction threshold, since the hosts' kubelets see the machine's disk.
+func checkFreeDisk(dir string) error {
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(dir, &disk); err != nil {
+		return err
+	}
+	if free := 100 * disk.Bavail / disk.Blocks; free < 15 {
+		return fmt.Errorf("the disk of %s has %d%% free, and below 15%% the hosts' kubelets evict pods and delete images: free some space, or set KUBEINIT_LAB_CACHE", dir, free)
+	}
+	return nil
+}
+
 // String names the Kubernetes and cgroup versions that hosts will have.
 func (c *Cache) String() string {
 	return fmt.Sprintf("Kubernetes %s on cgroup v%d", c.version, cgroup.Version())
@@ -109,6 +126,7 @@ func (c *Cache) String() string {
 // the inputs' hash, so one step's directory serves as another's input.
 func (c *Cache) step(ctx context.Context, name string, inputs []string, build func(dir string) error) (string, error) {
 	dir := filepath.Join(c.dir, "steps", name+"-"+digest(inputs...))
+	c.steps.Store(dir, nil)
 	if exists(dir) {
 		return dir, nil
 	}

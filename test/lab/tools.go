@@ -16,8 +16,11 @@ import (
 // goTool is another project's programs, which are built from the Go module proxy only to be run.
 type goTool struct {
 	module, version string
-	// packages are below the module; "" is its root.
+	// packages are below the module; "" is its root, which is built alone, as rootName.
 	packages []string
+	rootName string
+	// newer are modules, as "path version", that stand in for versions which cannot be had.
+	newer []string
 	// variables are set by the linker.
 	variables []string
 	// siblings is the version of the k8s.io modules, which Kubernetes itself requires at v0.0.0.
@@ -25,7 +28,7 @@ type goTool struct {
 }
 
 var (
-	etcd37      = goTool{module: "go.etcd.io/etcd/server/v3", version: "v3.7.4", packages: []string{""}}
+	etcd37      = goTool{module: "go.etcd.io/etcd/server/v3", version: "v3.7.4", packages: []string{""}, rootName: "etcd"}
 	containerd2 = goTool{module: "github.com/containerd/containerd/v2", version: "v2.3.7", packages: []string{"cmd/containerd", "cmd/containerd-shim-runc-v2", "cmd/ctr"}}
 )
 
@@ -51,10 +54,14 @@ func (g goTool) build(ctx context.Context, step string) error {
 	defer func() { _ = os.RemoveAll(module) }()
 	goCommand := func(args ...string) (string, error) {
 		cmd := tool(ctx, "go", args...)
-		cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400")
+		// The build cache goes with the module: it is gigabytes that no other build can use.
+		cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400", "GOCACHE="+filepath.Join(module, ".cache"))
 		return runTool(cmd)
 	}
 	definition := fmt.Sprintf("module tool\ngo 1.26\nrequire %s %s\n", g.module, g.version)
+	for _, required := range g.newer {
+		definition += "require " + required + "\n"
+	}
 	if g.siblings != "" {
 		file, err := goCommand("list", "-m", "-f", "{{.GoMod}}", g.module+"@"+g.version)
 		if err != nil {
@@ -72,7 +79,7 @@ func (g goTool) build(ctx context.Context, step string) error {
 		return err
 	}
 	// Leaving out debugging information makes the build much faster.
-	args := []string{"build", "-mod=mod", "-trimpath", "-gcflags=all=-dwarf=false", "-o", binaryPath(step, "") + "/",
+	args := []string{"build", "-mod=mod", "-trimpath", "-gcflags=all=-dwarf=false", "-o", binaryPath(step, "") + "/" + g.rootName,
 		"-ldflags=" + strings.Join(append([]string{"-s -w"}, g.variables...), " -X ")}
 	for _, pkg := range g.packages {
 		args = append(args, path.Join(g.module, pkg))
@@ -89,10 +96,5 @@ func (c *Cache) buildEtcd(ctx context.Context, minor string) (string, error) {
 	if module, own := etcdModules[minor]; own {
 		return c.buildGo(ctx, "etcd", module, ".")
 	}
-	return c.step(ctx, "etcd", []string{etcd37.version}, func(dir string) error {
-		if err := etcd37.build(ctx, dir); err != nil {
-			return err
-		}
-		return os.Rename(binaryPath(dir, "server"), binaryPath(dir, "etcd"))
-	})
+	return c.buildTool(ctx, "etcd", etcd37)
 }
