@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -53,12 +54,12 @@ func migrateCorefile(ctx context.Context, cluster *kube.Cluster, fromImage, toIm
 	return nil
 }
 
-// coreDNSVersion returns an image's version without a vendor's suffix, or else its whole tag.
+// coreDNSVersion returns an image's version without a vendor's suffix, or else its whole tag, or else the image itself.
 func coreDNSVersion(image string) string {
 	if version, err := utilversion.ParseGeneric(release.TagOf(image)); err == nil {
 		return version.String()
 	}
-	return release.TagOf(image)
+	return cmp.Or(release.TagOf(image), image)
 }
 
 // migratedCorefile returns text itself if that needs no change, and with any error.
