@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,11 +52,45 @@ func keepServing(t *testing.T, controlPlane, node *lab.Host) (stop func()) {
 	}
 }
 
-// installCurrent puts one of the current release's binaries in /usr/bin.
-func installCurrent(t *testing.T, h *lab.Host, name string) {
+// installProgram puts one of a version's binaries in /usr/bin.
+func installProgram(t *testing.T, h *lab.Host, version, name string) {
 	t.Helper()
-	putFile(t, h, filepath.Join(lab.Programs(t, lab.KubernetesVersion), name), "/root/"+name)
-	h.Sh(t, "chmod +x /root/"+name+"; mv /root/"+name+" /usr/bin/")
+	h.Run(t, "mv", putProgram(t, h, version, name), "/usr/bin/")
+}
+
+// pullImages gives the hosts a version's images, from a registry on the last of them.
+func pullImages(t *testing.T, images http.Handler, version string, hosts ...*lab.Host) {
+	t.Helper()
+	server := hosts[len(hosts)-1]
+	registry := server.Listen(t, server.IP+":0")
+	go func() { _ = http.Serve(registry, images) }()
+	for _, h := range hosts {
+		h.WriteFile(t, "/etc/containerd/certs.d/registry.k8s.io/hosts.toml", fmt.Sprintf("[host.\"http://%s\"]\n", registry.Addr()))
+		h.Run(t, "kubeinit", "config", "images", "pull", "--kubernetes-version", version)
+	}
+}
+
+// upgradeKubelets replaces the kubelet of each host, of which the first is a control plane, and waits for the addons.
+func upgradeKubelets(t *testing.T, version string, hosts ...*lab.Host) {
+	t.Helper()
+	for _, h := range hosts {
+		installProgram(t, h, version, "kubelet")
+		h.Run(t, "systemctl", "restart", "kubelet")
+		awaitCommand(t, hosts[0], "kubectl", "wait", "--for=jsonpath={.status.nodeInfo.kubeletVersion}="+version, "node/"+h.Name)
+		awaitHealthy(t, h)
+	}
+	awaitCommand(t, hosts[0], "kubectl", "-n", "kube-system", "rollout", "status", "daemonset/kube-proxy", "deployment/coredns")
+}
+
+func etcdVersions(h *lab.Host) []string {
+	return []string{"curl", "-sf", "--cacert", "/etc/kubernetes/pki/etcd/ca.crt", "--cert", "/etc/kubernetes/pki/etcd/peer.crt", "--key", "/etc/kubernetes/pki/etcd/peer.key", "https://" + h.IP + ":2379/version"}
+}
+
+// wantKubeadmAgrees checks that the host's kubeadm finds nothing to change in the manifests that kubeinit has written.
+func wantKubeadmAgrees(t *testing.T, h *lab.Host, version string) {
+	t.Helper()
+	diff := regexp.MustCompile(`(?m)^.*(manifest-hash|annotations:).*$`).ReplaceAllString(h.Run(t, "kubeadm", "upgrade", "diff", version), "")
+	wantSame(t, "kubeadm's changes", "", strings.Join(regexp.MustCompile(`(?m)^[+-] .*`).FindAllString(diff, -1), "\n"))
 }
 
 // TestUpgrade takes two control planes and a worker that kubeadm made from 1.33 and etcd 3.5 to 1.34 and etcd 3.6.
@@ -76,13 +109,10 @@ func TestUpgrade(t *testing.T) {
 	images := func() string {
 		return n1.Run(t, "kubectl", "-n", "kube-system", "get", "daemonset/kube-proxy", "deployment/coredns", "-o", "jsonpath={..image}")
 	}
-	etcdVersions := func(h *lab.Host) []string {
-		return []string{"curl", "-sf", "--cacert", "/etc/kubernetes/pki/etcd/ca.crt", "--cert", "/etc/kubernetes/pki/etcd/peer.crt", "--key", "/etc/kubernetes/pki/etcd/peer.key", "https://" + h.IP + ":2379/version"}
-	}
 	steps(t,
 		step{"plan, diff and refusals change nothing", func(t *testing.T) {
 			before := hostState(t, n1)
-			installCurrent(t, n1, "kubeadm")
+			installProgram(t, n1, lab.KubernetesVersion, "kubeadm")
 			plan := func(tool string) (rows []string) {
 				listing := n1.Run(t, tool, "upgrade", "plan", lab.KubernetesVersion, "--ignore-preflight-errors=all", "-o",
 					`jsonpath={.apiVersion} {.kind} {.configVersions}{"\n"}{range .availableUpgrades[*].components[*]}{.name} {.nodeName} {.currentVersion} {.newVersion}{"\n"}{end}`)
@@ -98,12 +128,7 @@ func TestUpgrade(t *testing.T) {
 			wantText(t, n1.Run(t, etcdVersions(n1)...), `"etcdcluster":"3.5.0"`)
 		}},
 		step{"the first control plane, killed three times", func(t *testing.T) {
-			registry := n3.Listen(t, ":5000")
-			go func() { _ = http.Serve(registry, lab.Registry()) }()
-			for _, h := range hosts {
-				h.WriteFile(t, "/etc/containerd/certs.d/registry.k8s.io/hosts.toml", "[host.\"http://n3:5000\"]\n")
-				h.Run(t, "kubeinit", "config", "images", "pull", "--kubernetes-version", lab.KubernetesVersion)
-			}
+			pullImages(t, lab.Registry(), lab.KubernetesVersion, hosts...)
 			certificate := n1.ReadFile(t, "/etc/kubernetes/pki/apiserver.crt")
 			killAfter(t, n1, "update /etc/kubernetes/pki/apiserver-etcd-client.key", apply...)
 			killAfter(t, n1, "restart etcd", apply...)
@@ -123,20 +148,13 @@ func TestUpgrade(t *testing.T) {
 			n2.Run(t, "kubeinit", "upgrade", "node")
 			wantText(t, images(), "kube-proxy:"+lab.KubernetesVersion, "coredns:v1.12.1")
 			n3.Run(t, "kubeinit", "upgrade", "node")
-			for _, h := range hosts {
-				installCurrent(t, h, "kubelet")
-				h.Run(t, "systemctl", "restart", "kubelet")
-				awaitCommand(t, n1, "kubectl", "wait", "--for=jsonpath={.status.nodeInfo.kubeletVersion}="+lab.KubernetesVersion, "node/"+h.Name)
-			}
-			awaitCommand(t, n1, "kubectl", "-n", "kube-system", "rollout", "status", "daemonset/kube-proxy", "deployment/coredns")
+			upgradeKubelets(t, lab.KubernetesVersion, hosts...)
 			stop()
 			wantText(t, awaitCommand(t, n1, etcdVersions(n1)...), `"etcdcluster":"3.6.0"`)
 			checkTraffic(t, n1, n2, n3)
 			awaitHealthy(t, hosts...)
 			wantNoDrift(t, hosts...)
-			// kubeadm finds nothing to change in what kubeinit has written.
-			wantSame(t, "kubeadm's changes", "", strings.Join(regexp.MustCompile(`(?m)^[+-] .*`).FindAllString(
-				regexp.MustCompile(`(?m)^.*(manifest-hash|annotations:).*$`).ReplaceAllString(n1.Run(t, "kubeadm", "upgrade", "diff", lab.KubernetesVersion), ""), -1), "\n"))
+			wantKubeadmAgrees(t, n1, lab.KubernetesVersion)
 		}},
 	)
 }
