@@ -31,8 +31,8 @@ spec:
 // apiPlugin is the bridge plugin with Calico's need of the API server to release an address.
 const apiPlugin = `#!/bin/sh
 if [ "$CNI_COMMAND" = DEL ]; then
-	curl -sk -m 2 https://127.0.0.1:6443/readyz >>/root/releases
-	echo . >>/root/releases
+	# One write, since pods are removed side by side.
+	echo "$(curl -sk -m 2 https://127.0.0.1:6443/readyz)." >>/root/releases
 fi
 exec /usr/lib/cni/real/bridge
 `
