@@ -23,7 +23,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	jointoken "github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
-	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
@@ -244,23 +243,12 @@ func (r *upgradeRun) renewCertificates(ctx context.Context) error {
 		case status.External:
 			event.Note(ctx, "%s is not renewed: its CA is external", leaf.Name)
 		case r.from != r.Config.Release() || r.Host.Machine.Now().Sub(status.Issued) > 24*time.Hour:
-			if err := r.renew(ctx, leaf); err != nil {
+			if err := leaf.Renew(ctx, r.Host, r.Config, r.Config.KeyAlgorithm()); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// renew takes the API server's kubelet client out of the administrators' group, where a new cluster would not have it there.
-func (r *upgradeRun) renew(ctx context.Context, leaf renewal.Cert) error {
-	if leaf.Name == "apiserver-kubelet-client" && !r.Config.Release().KubeletClientIsAdmin() {
-		if err := jointoken.AllowKubeletAccess(ctx, r.Admin); err != nil {
-			return err
-		}
-		leaf = leaf.OutsideGroup(certs.AdminGroup)
-	}
-	return leaf.Renew(ctx, r.Host, r.Config, r.Config.KeyAlgorithm())
 }
 
 func (r *upgradeRun) replacePod(ctx context.Context, component string) error {

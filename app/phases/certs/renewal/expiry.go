@@ -30,14 +30,6 @@ type Cert struct {
 
 	// pair is the zero value for a kubeconfig.
 	pair certs.Cert
-	// formerGroup is one that a renewal leaves out of the subject.
-	formerGroup string
-}
-
-// OutsideGroup returns c as one whose renewal leaves a group out of the subject.
-func (c Cert) OutsideGroup(group string) Cert {
-	c.formerGroup = group
-	return c
 }
 
 // Table lists the certificates by name. The kubelet's are not among them: see KubeletCerts.
