@@ -28,16 +28,13 @@ var maskedUnits = []string{
 	"systemd-journald-audit.socket", "systemd-logind.service", "getty.target", "timers.target",
 }
 
-// containerd2Config keeps every default but the directory of mirrors and those that would reach the machine's
-// kernel; see the configuration in rootfs. So the cgroup driver is cgroupfs, and the sandbox image is containerd2Sandbox.
+// containerd2Config keeps every default but those that would reach the machine's kernel; see the
+// configuration in rootfs. So the cgroup driver is cgroupfs, and the sandbox image is containerd2Sandbox.
 const containerd2Config = `version = 3
 
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = true
 disable_apparmor = true
-
-[plugins."io.containerd.cri.v1.images".registry]
-config_path = "/etc/containerd/certs.d"
 `
 
 const containerd2Sandbox = "registry.k8s.io/pause:3.10.2"
@@ -95,20 +92,14 @@ func hostLinks() map[string]string {
 	return links
 }
 
-// embeddedFiles returns the units and configuration files that every host has, by path.
-func (c *Cache) embeddedFiles() (map[string]string, error) {
-	embedded, err := readTree(rootfs)
-	files := map[string]string{}
-	for path, content := range embedded {
-		files[strings.TrimPrefix(path, "rootfs/")] = strings.ReplaceAll(content, "@PAUSE_IMAGE@", c.pause)
-	}
-	return files, err
-}
-
 func (m *Machine) hostFiles() (map[string]string, error) {
-	files, err := m.set.cache.embeddedFiles()
+	embedded, err := readTree(rootfs)
 	if err != nil {
 		return nil, err
+	}
+	files := map[string]string{}
+	for path, content := range embedded {
+		files[strings.TrimPrefix(path, "rootfs/")] = strings.ReplaceAll(content, "@PAUSE_IMAGE@", m.set.cache.pause)
 	}
 	if m.set.config.Containerd2 {
 		files["etc/containerd/config.toml"] = containerd2Config
