@@ -177,3 +177,15 @@ func TestEachUpgradeAttemptMakesItsOwnBackup(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUpgradeNarrowsTheKubeletClientAndWaitsForItsNode(t *testing.T) {
+	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
+		subject := func() string { return describeFile(h.Disk.Text("/etc/kubernetes/pki/apiserver-kubelet-client.crt")) }
+		expect.Contains(t, subject(), "kubeadm:cluster-admins")
+		h.setNodeStatus("first", `{"conditions": [{"type": "Ready", "status": "Unknown"}]}`)
+		h.refuse("", "upgrade apply --yes v1.35.12", "its kubelet has not reported")
+		h.setNodeStatus("first", `{"conditions": [{"type": "Ready", "status": "True"}]}`)
+		h.do("upgrade apply --yes v1.35.12")
+		expect.Lacks(t, subject(), "kubeadm:cluster-admins")
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -23,6 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
 	jointoken "github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
+	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/renewal"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
@@ -66,7 +68,9 @@ func upgradePhases(first bool) []upgradePhase {
 	pods = append(pods, upgradePhase{Name: "other-pods", Hidden: true, Run: func(ctx context.Context, r *upgradeRun) error { return r.Replacer().RefreshOthers(ctx) }})
 	controlPlane := upgradePhase{
 		Name: "control-plane", Short: "Save etcd, renew the certificates, and replace the static pods", When: (*upgradeRun).IsControlPlane,
-		Flags: []string{"certificate-renewal", "etcd-upgrade", "patches"}, Phases: append(pods, upgradePhase{Name: "wait", Hidden: true, Run: plan.Step((*upgradeRun).awaitPublished)}),
+		Flags: []string{"certificate-renewal", "etcd-upgrade", "patches"}, Phases: append(pods,
+			upgradePhase{Name: "wait", Hidden: true, Run: plan.Step((*upgradeRun).awaitPublished)},
+			upgradePhase{Name: "node", Hidden: true, Run: plan.Step((*upgradeRun).awaitHeartbeat)}),
 	}
 	kubeletConfig := upgradePhase{Name: "kubelet-config", Short: "Write the kubelet's files, without the flags that are gone", Run: plan.Step((*upgradeRun).writeKubeletFiles), Flags: []string{"patches"}}
 	addon := upgradePhase{Name: "addon", Short: "Upgrade CoreDNS and kube-proxy, after the last control plane", When: (*upgradeRun).IsControlPlane, Flags: []string{"patches"}, Phases: []upgradePhase{
@@ -243,12 +247,38 @@ func (r *upgradeRun) renewCertificates(ctx context.Context) error {
 		case status.External:
 			event.Note(ctx, "%s is not renewed: its CA is external", leaf.Name)
 		case r.from != r.Config.Release() || r.Host.Machine.Now().Sub(status.Issued) > 24*time.Hour:
-			if err := leaf.Renew(ctx, r.Host, r.Config, r.Config.KeyAlgorithm()); err != nil {
+			if err := r.renew(ctx, leaf); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// renew takes the API server's kubelet client out of the administrators' group, where a new cluster would not have it there.
+func (r *upgradeRun) renew(ctx context.Context, leaf renewal.Cert) error {
+	if leaf.Name == "apiserver-kubelet-client" && !r.Config.Release().KubeletClientIsAdmin() {
+		if err := jointoken.AllowKubeletAccess(ctx, r.Admin); err != nil {
+			return err
+		}
+		leaf = leaf.OutsideGroup(certs.AdminGroup, certs.KubeletClientUser)
+	}
+	return leaf.Renew(ctx, r.Host, r.Config, r.Config.KeyAlgorithm())
+}
+
+// awaitHeartbeat lets the next control plane's checks pass. A kubelet that uses its own API server can be silent
+// for long enough to be marked as lost: it holds the new etcd back until its request to delete the mirror pod times out.
+func (r *upgradeRun) awaitHeartbeat(ctx context.Context) error {
+	return r.Host.Wait(ctx, "this Node to be Ready again", r.Timeouts.KubeletHealthCheck.Duration, func(ctx context.Context) error {
+		own := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Config.Node.Name}}
+		_, err := r.Admin.Get(ctx, own)
+		if slices.ContainsFunc(own.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+		}) {
+			return errors.New("its kubelet has not reported since the API server's restart")
+		}
+		return err
+	})
 }
 
 func (r *upgradeRun) replacePod(ctx context.Context, component string) error {

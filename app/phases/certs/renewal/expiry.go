@@ -30,6 +30,14 @@ type Cert struct {
 
 	// pair is the zero value for a kubeconfig.
 	pair certs.Cert
+	// A renewal leaves formerGroup out of the subject of formerMember.
+	formerGroup, formerMember string
+}
+
+// OutsideGroup returns c as one whose renewal leaves a group out of the subject, if that names this user.
+func (c Cert) OutsideGroup(group, user string) Cert {
+	c.formerGroup, c.formerMember = group, user
+	return c
 }
 
 // Table lists the certificates by name. The kubelet's are not among them: see KubeletCerts.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
@@ -38,6 +39,9 @@ func (c Cert) Renew(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunt
 		return fmt.Errorf("%s holds no certificate to renew", c.path(cfg))
 	}
 	id := pki.IdentityOf(old)
+	if id.Subject.CommonName == c.formerMember {
+		id.Subject.Organization = slices.DeleteFunc(id.Subject.Organization, func(group string) bool { return group == c.formerGroup })
+	}
 	id.Names = append(id.Names, c.pair.ConfiguredNames(cfg)...)
 	key, keyPEM, err := pki.NewKeyPEM(cmp.Or(algorithm, pki.AlgorithmOf(old.PublicKey), pki.RSA2048))
 	if err != nil {
