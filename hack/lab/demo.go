@@ -142,7 +142,7 @@ func buildCluster(ctx context.Context, o options, set *lab.Set) error {
 	if _, err := show(ctx, n1, "kubectl", "apply", "-f", "/root/workload.yaml"); err != nil {
 		return err
 	}
-	fetch := []string{"kubectl", "exec", "client", "--", "timeout", "5", "wget", "-qO-", "http://web.default.svc.cluster.local"}
+	fetch := []string{"kubectl", "exec", "client", "--", "timeout", "20", "wget", "-qO-", "http://web.default.svc.cluster.local"}
 	if err := await(ctx, n1, "the pod on n2 to resolve and reach the Service", fetch...); err != nil {
 		return err
 	}
@@ -165,10 +165,10 @@ func show(ctx context.Context, m *lab.Machine, args ...string) (string, error) {
 	return printed.String(), nil
 }
 
-// await repeats a command until it succeeds.
+// await repeats a command until it succeeds. Its timeout leaves room for an emulated machine.
 func await(ctx context.Context, m *lab.Machine, what string, args ...string) error {
 	logf("waiting for %s", what)
-	return lab.Await(ctx, 3*time.Minute, what, func() error {
+	return lab.Await(ctx, 10*time.Minute, what, func() error {
 		_, err := m.Output(ctx, args...)
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -70,6 +71,15 @@ func pullImages(t *testing.T, images http.Handler, version string, hosts ...*lab
 	}
 }
 
+// staticPodsAreCurrent succeeds once the kubelet of node $0 wants its $1 static pods, and those very pods are Ready.
+// A kubelet of another minor gives them other UIDs, and so recreates them a few seconds after its start.
+const staticPodsAreCurrent = `pods="-n kube-system -l tier=control-plane --field-selector spec.nodeName=$0"
+wanted=($(kubectl get --raw /api/v1/nodes/$0/proxy/pods | grep -oP '"kubernetes.io/config.hash": ?"\K\w+' || true))
+test ${#wanted[@]} = $1
+for uid in ${wanted[@]}; do
+	kubectl get pods $pods -o jsonpath='{range .items[*]}{.metadata.annotations.kubernetes\.io/config\.hash}={.status.containerStatuses[0].ready} {end}' | grep -q $uid=true
+done`
+
 // upgradeKubelets replaces the kubelet of each host, of which the first is a control plane, and waits for the addons.
 func upgradeKubelets(t *testing.T, version string, hosts ...*lab.Host) {
 	t.Helper()
@@ -77,6 +87,8 @@ func upgradeKubelets(t *testing.T, version string, hosts ...*lab.Host) {
 		installProgram(t, h, version, "kubelet")
 		h.Run(t, "systemctl", "restart", "kubelet")
 		awaitCommand(t, hosts[0], "kubectl", "wait", "--for=jsonpath={.status.nodeInfo.kubeletVersion}="+version, "node/"+h.Name)
+		manifests := strings.Fields(h.Sh(t, "find /etc/kubernetes -maxdepth 2 -path '*/manifests/*.yaml'"))
+		awaitCommand(t, hosts[0], "bash", "-ec", staticPodsAreCurrent, h.Name, fmt.Sprint(len(manifests)))
 		awaitHealthy(t, h)
 	}
 	awaitCommand(t, hosts[0], "kubectl", "-n", "kube-system", "rollout", "status", "daemonset/kube-proxy", "deployment/coredns")
@@ -157,4 +169,62 @@ func TestUpgrade(t *testing.T) {
 			wantKubeadmAgrees(t, n1, lab.KubernetesVersion)
 		}},
 	)
+}
+
+// TestUpgradeToTheNewest takes three control planes and a worker that kubeadm made through each later minor,
+// while a workload serves and a client writes.
+func TestUpgradeToTheNewest(t *testing.T) {
+	lab.Full(t)
+	// Building these later would starve the cluster.
+	registries := map[string]http.Handler{}
+	for _, version := range lab.Versions() {
+		if version > lab.KubernetesVersion {
+			registries[version] = lab.RegistryAt(t, version)
+		}
+	}
+	all := lab.New(t, lab.Containerd2()).Hosts(t, 1, 2, 3, 4, 9)
+	hosts, controlPlanes, n1, worker := all[:4], all[:3], all[0], all[3]
+	startLoadBalancer(t, all[4], all[0].IP, all[1].IP, all[2].IP)
+	n1.Run(t, config{cluster: balanced, proxy: anyCgroupVersion}.initCommand(t, n1, "kubeadm")...)
+	for _, h := range controlPlanes[1:] {
+		h.Run(t, joinWith("kubeadm", n1.Run(t, "kubeinit", "token", "create", "--control-plane"))...)
+	}
+	worker.Sh(t, n1.Run(t, "kubeadm", "token", "create", "--print-join-command"))
+	awaitHealthy(t, hosts...)
+	stopServing, stopWriting := keepServing(t, n1, worker), keepWriting(t, controlPlanes)
+	// No option has been removed since 1.8, so CoreDNS poses as older. The pod that is left keeps its Corefile.
+	n1.Sh(t, `kubectl -n kube-system set image deployment/coredns coredns=registry.k8s.io/coredns/coredns:v1.6.9
+kubectl -n kube-system get configmap coredns -o yaml | sed 's/^\( *\)pods insecure$/&\n\1upstream/' | kubectl replace -f -`)
+	for _, version := range slices.Sorted(maps.Keys(registries)) {
+		if !t.Run(version, func(t *testing.T) {
+			pullImages(t, registries[version], version, hosts...)
+			n1.Run(t, "kubeinit", "upgrade", "apply", "--yes", version)
+			for _, h := range hosts[1:] {
+				h.Run(t, "kubeinit", "upgrade", "node")
+			}
+			upgradeKubelets(t, version, hosts...)
+			awaitHealthy(t, hosts...)
+			wantNoDrift(t, hosts...)
+			installProgram(t, n1, version, "kubeadm")
+			wantKubeadmAgrees(t, n1, version)
+			running := n1.Run(t, "kubectl", "-n", "kube-system", "get", "pods", "-o", "jsonpath={..spec.containers[*].image}")
+			for image := range strings.FieldsSeq(n1.Run(t, "kubeadm", "config", "images", "list", "--kubernetes-version", version)) {
+				if !strings.Contains(image, "/pause:") {
+					wantText(t, running, image)
+				}
+			}
+		}) {
+			return
+		}
+	}
+	stopWriting()
+	stopServing()
+	wantText(t, n1.Run(t, etcdVersions(n1)...), `"etcdcluster":"3.7.0"`)
+	wantSame(t, "the Corefiles with the removed option", "Corefile-backup\n", n1.Sh(t, `for key in Corefile Corefile-backup; do
+	if kubectl -n kube-system get configmap coredns -o "jsonpath={.data.$key}" | grep -q upstream; then echo $key; fi
+done`))
+	for _, h := range controlPlanes {
+		wantSame(t, "the kubelet client", "subject=CN = kube-apiserver-kubelet-client\n", h.Run(t, "openssl", "x509", "-noout", "-subject", "-in", "/etc/kubernetes/pki/apiserver-kubelet-client.crt"))
+	}
+	checkTraffic(t, n1, n1, worker)
 }

@@ -34,6 +34,8 @@ type Cache struct {
 	images                                map[string]string // Archives by reference.
 
 	kubeinit string // Set by BuildKubeinit.
+
+	steps sync.Map // Its keys are the directories of all steps that have been asked for.
 }
 
 // CacheDir returns the directory that holds all that the lab builds and runs.
@@ -124,6 +126,7 @@ func (c *Cache) String() string {
 // the inputs' hash, so one step's directory serves as another's input.
 func (c *Cache) step(ctx context.Context, name string, inputs []string, build func(dir string) error) (string, error) {
 	dir := filepath.Join(c.dir, "steps", name+"-"+digest(inputs...))
+	c.steps.Store(dir, nil)
 	if exists(dir) {
 		return dir, nil
 	}

@@ -17,8 +17,8 @@ const debianRelease = "bookworm"
 
 var debianPackages = []string{
 	"busybox-static", "ca-certificates", "conntrack", "containerd", "containernetworking-plugins", "curl",
-	"dbus", "ethtool", "haproxy", "iproute2", "iptables", "kmod", "nftables", "openssl", "procps", "runc",
-	"socat", "systemd",
+	"dbus", "ethtool", "haproxy", "iproute2", "iptables", "kmod", "nftables", "openssl", "procps", "rpm",
+	"runc", "socat", "systemd",
 }
 
 // debianLeftovers are removed from the root. With the first go the links by
@@ -30,13 +30,18 @@ var debianLeftovers = []string{
 
 // buildDebian makes the bottom layer of every host's root.
 func (c *Cache) buildDebian(ctx context.Context) (string, error) {
-	inputs := slices.Concat([]string{debianRelease}, debianPackages, debianLeftovers)
-	return c.step(ctx, "debian", inputs, func(dir string) error {
+	return c.bootstrap(ctx, "debian", debianPackages)
+}
+
+// bootstrap makes a step that is a Debian root with the packages.
+func (c *Cache) bootstrap(ctx context.Context, name string, packages []string) (string, error) {
+	inputs := slices.Concat([]string{debianRelease}, packages, debianLeftovers)
+	return c.step(ctx, name, inputs, func(dir string) error {
 		if _, err := exec.LookPath("debootstrap"); err != nil {
 			return errors.New("install the packages debootstrap and debian-archive-keyring")
 		}
 		cmd := tool(ctx, "debootstrap", "--variant=minbase", "--force-check-gpg",
-			"--include="+strings.Join(debianPackages, ","), debianRelease, dir, debianMirror(ctx))
+			"--include="+strings.Join(packages, ","), debianRelease, dir, debianMirror(ctx))
 		// Its mounts and its children end with it.
 		cmd.SysProcAttr.Unshareflags, cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWNS, syscall.CLONE_NEWPID
 		if _, err := runTool(cmd); err != nil {

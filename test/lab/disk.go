@@ -35,6 +35,10 @@ const containerd2Config = `version = 3
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = true
 disable_apparmor = true
+
+# Without this, containerd 2.3 does not read the hosts.toml that points it at the lab's registry.
+[plugins."io.containerd.cri.v1.images".registry]
+config_path = "/etc/containerd/certs.d"
 `
 
 const containerd2Sandbox = "registry.k8s.io/pause:3.10.2"
@@ -92,14 +96,20 @@ func hostLinks() map[string]string {
 	return links
 }
 
-func (m *Machine) hostFiles() (map[string]string, error) {
+// embeddedFiles returns the units and configuration files that every host has, by path.
+func (c *Cache) embeddedFiles() (map[string]string, error) {
 	embedded, err := readTree(rootfs)
-	if err != nil {
-		return nil, err
-	}
 	files := map[string]string{}
 	for path, content := range embedded {
-		files[strings.TrimPrefix(path, "rootfs/")] = strings.ReplaceAll(content, "@PAUSE_IMAGE@", m.set.cache.pause)
+		files[strings.TrimPrefix(path, "rootfs/")] = strings.ReplaceAll(content, "@PAUSE_IMAGE@", c.pause)
+	}
+	return files, err
+}
+
+func (m *Machine) hostFiles() (map[string]string, error) {
+	files, err := m.set.cache.embeddedFiles()
+	if err != nil {
+		return nil, err
 	}
 	if m.set.config.Containerd2 {
 		files["etc/containerd/config.toml"] = containerd2Config

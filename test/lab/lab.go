@@ -24,10 +24,7 @@ func New(t testing.TB, opts ...Option) *Lab {
 // NewAt is New for hosts that have another of the [Versions], with its images and its kubeadm.
 func NewAt(t testing.TB, version string, opts ...Option) *Lab {
 	t.Helper()
-	cache, err := Prepare(t.Context(), version, t.Logf)
-	must(t, err)
-	cache.kubeinit = prepared().kubeinit
-	return newLab(t, cache, opts)
+	return newLab(t, preparedAt(t, version), opts)
 }
 
 func newLab(t testing.TB, cache *Cache, opts []Option) *Lab {

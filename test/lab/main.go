@@ -109,6 +109,20 @@ func ImageArchive(ref string) string {
 // Registry is [Cache.Registry] for tests. Serve it on a [Host.Listen] listener.
 func Registry() http.Handler { return prepared().Registry() }
 
+// RegistryAt is Registry for the images of another of the [Versions].
+func RegistryAt(t testing.TB, version string) http.Handler {
+	t.Helper()
+	return preparedAt(t, version).Registry()
+}
+
+func preparedAt(t testing.TB, version string) *Cache {
+	t.Helper()
+	cache, err := Prepare(t.Context(), version, t.Logf)
+	must(t, err)
+	cache.kubeinit = prepared().kubeinit
+	return cache
+}
+
 // Programs is [Cache.Programs] for tests.
 func Programs(t testing.TB, version string) string {
 	t.Helper()

@@ -34,6 +34,9 @@ var etcdModules = map[string]string{"3.5": "hack/etcd35", "3.6": "hack/etcd"}
 // Versions lists the Kubernetes versions that hosts can have, one for each minor, oldest first.
 func Versions() []string { return slices.Sorted(maps.Keys(releases)) }
 
+// NewestVersion is the last of the [Versions].
+func NewestVersion() string { return slices.Max(Versions()) }
+
 func releaseOf(version string) (release, error) {
 	r, known := releases[version]
 	if !known {

@@ -19,6 +19,10 @@ type goTool struct {
 	// packages are below the module; "" is its root, which is built alone, as rootName.
 	packages []string
 	rootName string
+	// cgo links C code in, statically.
+	cgo bool
+	// newer are modules, as "path version", that stand in for versions which cannot be had.
+	newer []string
 	// variables are set by the linker.
 	variables []string
 	// siblings is the version of the k8s.io modules, which Kubernetes itself requires at v0.0.0.
@@ -54,9 +58,15 @@ func (g goTool) build(ctx context.Context, step string) error {
 		cmd := tool(ctx, "go", args...)
 		// The build cache goes with the module: it is gigabytes that no other build can use.
 		cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400", "GOCACHE="+filepath.Join(module, ".cache"))
+		if g.cgo {
+			cmd.Env = append(cmd.Env, "CGO_ENABLED=1", "CGO_LDFLAGS=-O2 -static", "GOFLAGS=-tags=netgo,osusergo")
+		}
 		return runTool(cmd)
 	}
 	definition := fmt.Sprintf("module tool\ngo 1.26\nrequire %s %s\n", g.module, g.version)
+	for _, required := range g.newer {
+		definition += "require " + required + "\n"
+	}
 	if g.siblings != "" {
 		file, err := goCommand("list", "-m", "-f", "{{.GoMod}}", g.module+"@"+g.version)
 		if err != nil {
