@@ -17,7 +17,7 @@ export RUN
 export CGO_ENABLED := 0
 
 .NOTPARALLEL:
-.PHONY: build dist cross lint test test-api test-unit test-cluster test-full bench lab demo demo-down
+.PHONY: build dist cross lint test test-api test-unit test-cluster test-arm64 test-full bench lab demo demo-down
 
 build:
 	go build -ldflags '$(strip $(LDFLAGS))' -o bin/kubeinit ./cmd/kubeinit
@@ -49,15 +49,23 @@ test-unit:
 
 test-cluster:
 ifeq ($(shell go env GOOS),linux)
-	@hack/ensure-packages lab
+	@hack/ensure-packages lab $(if $(KUBEINIT_TEST_FULL),guest race)
 	go test -v -count=1 -timeout $(TIMEOUT) -run "$$RUN" ./test/e2e
 else
 	@echo 'CLUSTER TESTS SKIPPED: they need Linux'; test -z "$$CI"
 endif
 
+test-arm64:
+ifeq ($(shell go env GOOS)/$(shell go env GOARCH),linux/amd64)
+	@hack/ensure-packages arm64
+	KUBEINIT_TEST_FULL= GOARCH=arm64 GOGC=400 go test -exec '$(CURDIR)/hack/on-arm64' -short -timeout $(TIMEOUT) $$(go list ./... | grep -v /test/e2e)
+else
+	@echo 'EMULATED ARM64 TESTS SKIPPED: they need Linux on amd64'
+endif
+
 test-full: export KUBEINIT_TEST_FULL := 1
 test-full: TIMEOUT := 4h
-test-full: test
+test-full: test test-arm64
 
 bench:
 	@hack/ensure-packages lab

@@ -34,6 +34,7 @@ ctr -n k8s.io images list -q | xargs ctr -n k8s.io images remove --sync`)
 }
 
 // TestInstall makes a cluster from the .deb of `make dist` and from archives of images, on hosts with only a kubelet and a runtime.
+// Then it replaces the .deb with the .rpm.
 func TestInstall(t *testing.T) {
 	lab.Full(t)
 	dist := t.TempDir()
@@ -46,7 +47,7 @@ func TestInstall(t *testing.T) {
 	var archives []string
 	for _, h := range hosts {
 		strip(t, h)
-		for _, name := range []string{"SHA256SUMS", "kubeinit_1.2.3_amd64.deb", "kubeinit-v1.2.3-linux-amd64.tar.gz"} {
+		for _, name := range []string{"SHA256SUMS", "kubeinit_1.2.3_amd64.deb", "kubeinit-1.2.3-1.x86_64.rpm", "kubeinit-v1.2.3-linux-amd64.tar.gz"} {
 			putFile(t, h, filepath.Join(dist, name), "/root/"+name)
 		}
 		h.Sh(t, "cd /root; sha256sum --check --ignore-missing SHA256SUMS; dpkg --install kubeinit_1.2.3_amd64.deb")
@@ -86,6 +87,13 @@ func TestInstall(t *testing.T) {
 			wantText(t, examine(t, n2).result("Service-Kubelet"), "has no drop-in")
 			wantText(t, n2.Run(t, "kubeinit", "apply", "--yes"), "05-kubeinit.conf")
 			n1.Sh(t, "dpkg --purge kubeinit; systemctl daemon-reload; systemctl restart kubelet")
+			checkTraffic(t, n1, n1, n2)
+		}},
+		step{"the .rpm", func(t *testing.T) {
+			n1.Sh(t, "rpm --install /root/kubeinit-*.rpm; rpm --verify kubeinit; systemctl daemon-reload; systemctl restart kubelet")
+			n1.Sh(t, "tar -xzOf /root/kubeinit-*.tar.gz --wildcards '*/kubeinit' | cmp - /usr/bin/kubeinit")
+			awaitHealthy(t, n1)
+			n1.Sh(t, "rpm --erase kubeinit; test ! -e /usr/bin/kubeinit")
 			checkTraffic(t, n1, n1, n2)
 		}},
 	)
