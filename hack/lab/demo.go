@@ -27,6 +27,7 @@ var families = map[string]struct {
 const clusterConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %s
+encryptionAlgorithm: ECDSA-P256 # Quicker than RSA, to make and in each probe.
 networking:
   podSubnet: %s
   serviceSubnet: %s

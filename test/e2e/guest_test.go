@@ -73,7 +73,7 @@ func TestGuestDemo(t *testing.T) {
 	if os.Getenv("KUBEINIT_LAB_K8S_DIR") != "" {
 		t.Skip("the lab in the guest would look for binaries that were downloaded")
 	}
-	g := lab.NewGuest(t, lab.KubernetesVersion)
+	g := lab.NewSlowedGuest(t, lab.KubernetesVersion)
 	wantText(t, g.Sh(t, "systemctl stop kubelet containerd; lab demo"), "on cgroup v2", "Hello from the pod web")
 	wantSame(t, "the cgroups that are left", "", g.Sh(t, "lab --set demo down; find /sys/fs/cgroup -name 'kubeinit-*'"))
 }

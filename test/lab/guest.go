@@ -26,6 +26,7 @@ const guestTimeout = 40 * time.Minute
 // It is a host named n1 with the lab's first address. It also has the command `lab`, with a cache for its version.
 type Guest struct {
 	root, dir string
+	slowed    bool
 
 	// These belong to the present run of qemu.
 	kill  func()
@@ -36,6 +37,18 @@ type Guest struct {
 // NewGuest boots a guest that has one of the [Versions]. It is removed when the test has passed.
 func NewGuest(t testing.TB, version string) *Guest {
 	t.Helper()
+	return newGuest(t, version, false)
+}
+
+// NewSlowedGuest is NewGuest with a clock that runs at a quarter of the real speed, so that its programs see a machine four times
+// as fast. At the real speed, the probes and housekeeping of two nodes take all that emulation can do, and every timeout passes.
+func NewSlowedGuest(t testing.TB, version string) *Guest {
+	t.Helper()
+	return newGuest(t, version, true)
+}
+
+func newGuest(t testing.TB, version string, slowed bool) *Guest {
+	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an amd64 machine, and runs this machine's binaries")
 	}
@@ -43,7 +56,7 @@ func NewGuest(t testing.TB, version string) *Guest {
 	root, err := cache.buildGuestRoot(t.Context())
 	must(t, err)
 	// One test process runs at a time, so what is there was left by a test that failed.
-	g := &Guest{root: root, dir: filepath.Join(cache.dir, "guest"), kill: func() {}}
+	g := &Guest{root: root, dir: filepath.Join(cache.dir, "guest"), slowed: slowed, kill: func() {}}
 	must(t, os.RemoveAll(g.dir))
 	must(t, os.Mkdir(g.dir, 0o755))
 	t.Cleanup(func() {
@@ -65,13 +78,18 @@ func (g *Guest) PowerOn(t testing.TB) {
 	ctx, cancel := context.WithCancel(context.Background())
 	qemu := tool(ctx, "qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg,tb-size=1024", "-cpu", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt", "-smp", "2", "-m", "6G",
 		"-kernel", g.root+"/vmlinuz", "-initrd", g.root+"/initrd.img",
-		"-append", "root=/dev/vda rw init=/lib/systemd/systemd console=ttyS0 quiet mitigations=off systemd.journald.forward_to_console",
+		// Linux distrusts the TSC of this processor, and would read an emulated HPET whenever a program asks for the time.
+		"-append", "root=/dev/vda rw init=/lib/systemd/systemd console=ttyS0 quiet mitigations=off tsc=reliable no_timer_check systemd.journald.forward_to_console",
 		// What the guest has flushed is with the machine's kernel, which outlives qemu.
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-device", "virtio-rng",
 		"-nic", "user,model=virtio-net-pci,restrict=on,net=192.0.2.0/24,host="+ipv4.hub,
 		"-chardev", "file,id=console,path=console.log,append=on", "-serial", "chardev:console",
 		"-chardev", "stdio,id=shell", "-device", "virtio-serial", "-device", "virtserialport,chardev=shell,name=lab")
 	qemu.Dir, qemu.Stderr = g.dir, os.Stderr
+	if g.slowed {
+		// The command faketime would run qemu as its child, which would outlive it.
+		qemu.Env = append(os.Environ(), "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1", "FAKETIME=+0 x0.25")
+	}
 	g.kill = cancel
 	input, err := qemu.StdinPipe()
 	must(t, err)
