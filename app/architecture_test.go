@@ -68,11 +68,11 @@ var layers = [][]string{
 	{"internal/ops"},
 	{"internal/plan"},
 	{"internal/node", "internal/configfile"},
-	{"phases", "internal/staticpod", "internal/podmanifest", "internal/leaselock", "internal/readyz"},
+	{"phases", "internal/staticpod", "internal/podmanifest", "internal/leaselock", "internal/readyz", "internal/encryption", "internal/flagfiles", "internal/schedule"},
 	{"internal/failure"},
 	{"apis"},
 	{"util"},
-	{"internal/journal"},
+	{"internal/journal", "internal/period", "internal/vip"},
 }
 
 // forTests are above every layer, so the product cannot import them.

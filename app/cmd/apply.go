@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/cmd/internal/ui"
-	"github.com/kubeinit/kubeinit/app/internal/failure"
-	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
 	"github.com/kubeinit/kubeinit/app/internal/ops/reconfigure"
 )
 
@@ -18,20 +18,15 @@ const ownKubeconfigUsage = "The kubeconfig with which to reach the cluster (defa
 func (p *program) addApplyFlags(command *cobra.Command, options *reconfigure.Options) (load func() error) {
 	f, flags := newConfigFlags(), command.Flags()
 	f.Lookup("config").Usage = "A kubeadm configuration file, or - for stdin (default: the cluster's stored configuration)"
-	f.offer(flags, "config")
+	f.addSettingsFlags()
+	f.offer(flags, f.settings...)
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", ownKubeconfigUsage)
 	patches := flags.String("patches", "", "A directory of patches (default: the one that this node was last given)")
-	addAgentFlags(flags, &options.Agent)
 	return func() (err error) {
-		for _, flag := range bootstrap.AgentFlags() {
-			if on, _ := flags.GetBool(flag); flags.Changed(flag) && !on {
-				return failure.Usage("--%s can be turned on, and not off", flag)
-			}
-		}
 		if flags.Changed("patches") {
 			options.Patches = &v1beta4.Patches{Directory: *patches}
 		}
-		options.File, err = p.load(f, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, v1beta4.KindInit, v1beta4.KindJoin)
+		options.File, err = p.load(f, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, v1beta4.KindInit, v1beta4.KindJoin, configv1.KindSettings)
 		return err
 	}
 }
@@ -100,13 +95,18 @@ func (p *program) applyCommand() *cobra.Command {
 		if !result.Changed {
 			text = "This node already matches the stored configuration. Nothing was changed.\n"
 		}
-		if len(result.PendingNodes) > 0 {
-			text += "These nodes still need `" + p.name + " apply`: " + strings.Join(result.PendingNodes, ", ") + "\n"
-		}
-		if result.RunAgain {
-			text += "After them, run it once more on a control plane, which finishes turning the agent's options on.\n"
-		}
-		return p.print(result, unlessDryRun(result.Operation, text))
+		return p.print(result, unlessDryRun(result.Operation, text+p.remainderText(result)))
 	}
 	return command
+}
+
+// remainderText says what is left to do on other nodes.
+func (p *program) remainderText(result *output.ApplyResult) (text string) {
+	if len(result.PendingNodes) > 0 {
+		text = "These nodes still need `" + p.name + " apply`: " + strings.Join(result.PendingNodes, ", ") + "\n"
+	}
+	if result.RunAgain {
+		text += "Once every node has, run it once more on a control plane: the change to the Settings has another stage.\n"
+	}
+	return text
 }

@@ -60,6 +60,9 @@ func changeScenarios() []scenario {
 	words := strings.Fields
 	return []scenario{
 		{name: "apply", config: simulatedChange, command: words("apply --yes"), host: withWorker},
+		{name: "settings on", config: everySetting, command: words("apply --yes"), host: hostWithSettings("")},
+		{name: "settings off", config: settingsHeader, command: words("apply --yes"), host: hostWithSettings(everySetting)},
+		{name: "rotate-key", command: words("secrets rotate-key --yes"), host: hostWithSettings(settingsHeader + "encryptSecrets: true\n")},
 		{name: "upgrade", command: words("upgrade apply --yes v1.35.0"), host: runningHost},
 		{name: "renew", command: words("certs renew all --if-expiring 30d --restart"), host: func(t *testing.T) *simulatedHost {
 			h := runningHost(t)
@@ -96,8 +99,8 @@ func TestChangesAreMadeOnceAndPlannedInMemory(t *testing.T) {
 			if first := s.run(h); len(first.changes()) == 0 {
 				t.Fatalf("the first run reports no change:\n%s", first.stderr)
 			}
-			// A restore is asked for again each time.
-			if s.name != "restore" {
+			// A restore and a new key are asked for again each time.
+			if s.name != "restore" && s.name != "rotate-key" {
 				expect.Equal(t, s.run(h).changes(), nil)
 			}
 			expect.Equal(t, h.run("", "diff").stdout, "")

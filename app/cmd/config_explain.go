@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
@@ -34,7 +35,7 @@ func (p *program) configExplainCommand() *cobra.Command {
 	flags.offer(command.Flags(), flags.settings...)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
-		file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
+		file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster, configv1.KindSettings)
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
@@ -34,6 +35,7 @@ func (p *program) configPrintCommand() *cobra.Command {
 			file.Reset.CRISocket = config.DefaultCRISocket
 			return names{v1beta4.KindReset}, nil
 		}),
+		p.defaultsCommand("settings", func(context.Context, *config.File) ([]string, error) { return names{configv1.KindSettings}, nil }),
 		p.defaultsCommand("upgrade", func(context.Context, *config.File) ([]string, error) { return names{v1beta4.KindUpgrade}, nil }))
 }
 

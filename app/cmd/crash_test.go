@@ -89,6 +89,9 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 		stride = max(requests/150, 1)
 	case in.sample > 0:
 		stride = max(requests/in.sample, 1)
+	case strings.HasPrefix(s.name, "settings "):
+		// Each of their runs has several rounds, and so takes long.
+		stride = max(requests/10, 1)
 	}
 	for n := (stride + 1) / 2; n <= requests && !t.Failed(); n += stride {
 		h := s.host(t)

@@ -132,7 +132,7 @@ func TestARebuiltConfigurationIsFitForAllNodes(t *testing.T) {
 		expect.NoError(t, err)
 		for _, object := range []kube.Object{
 			&corev1.ConfigMap{ObjectMeta: kube.System("kubeadm-config")}, &corev1.ConfigMap{ObjectMeta: kube.System("kubelet-config")},
-			&corev1.ConfigMap{ObjectMeta: kube.System("kubeinit-agent")}, &rbacv1.Role{ObjectMeta: kube.System("kubeadm:nodes-kubeadm-config")},
+			&corev1.ConfigMap{ObjectMeta: kube.System("kubeinit-settings")}, &rbacv1.Role{ObjectMeta: kube.System("kubeadm:nodes-kubeadm-config")},
 		} {
 			found, err := h.cluster.api.Delete(t.Context(), object)
 			expect.NoError(t, err)

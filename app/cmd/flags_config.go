@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
-	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
 )
 
 // addClusterFlags adds the flags that stand for fields of the ClusterConfiguration.
@@ -146,9 +145,15 @@ func (f *configFlags) addTTLFlag(name string) {
 	})
 }
 
-func addAgentFlags(flags *pflag.FlagSet, options *kubeinit.AgentOptions) {
-	flags.BoolVar(&options.LocalLoadBalancer, bootstrap.AgentFlags()[0], false, "Have each node reach all the API servers through a proxy of its own, with no load balancer")
-	flags.BoolVar(&options.KubeletServingCerts, bootstrap.AgentFlags()[1], false, "Have the cluster's CA sign what kubelets serve, and the API server verify that")
+// addSettingsFlags adds the flags that stand for fields of the Settings.
+func (f *configFlags) addSettingsFlags() {
+	const kind = configv1.KindSettings
+	f.toggle("local-load-balancer", kind, "localLoadBalancer", "Have each node reach all the API servers through a proxy of its own, with no load balancer",
+		func(c *config.File, v bool) { c.Settings.LocalLoadBalancer = v })
+	f.toggle("kubelet-serving-certs", kind, "kubeletServingCerts", "Have the cluster's CA sign what kubelets serve, and the API server verify that",
+		func(c *config.File, v bool) { c.Settings.KubeletServingCerts = v })
+	f.toggle("encrypt-secrets", kind, "encryptSecrets", "Encrypt Secrets in etcd, with a key that is kept beside the CAs",
+		func(c *config.File, v bool) { c.Settings.EncryptSecrets = v })
 }
 
 // addIgnoreFlag adds --ignore-preflight-errors for a list in a document.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
@@ -55,14 +56,13 @@ func initFlags(options *bootstrap.InitOptions) *configFlags {
 		func(c *config.File, v string) { configfile.FirstToken(c).Token = v1beta4.Secret(v) })
 	f.addTTLFlag("token-ttl")
 	f.BoolVar(&options.UploadCerts, "upload-certs", false, "Store the CA material in the cluster for two hours, encrypted, for additional control planes")
-	f.BoolVar(&options.EncryptSecrets, "encrypt-secrets", false, "Encrypt Secrets in etcd, with a key that is kept beside the CAs")
 	f.BoolVar(&options.WithholdToken, "skip-token-print", false, "Do not print the token")
 	f.BoolVar(&options.WithholdKey, "skip-certificate-key-print", false, "Do not print the certificate key")
 	f.Bool("print-manifest", false, "Print the addon's objects in place of installing them")
 	f.StringVar(&options.Kubeconfig, "kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to reach the cluster")
 	f.StringVar(&options.KubeconfigDir, "kubeconfig-dir", kubeinit.KubernetesDir, "The directory to write kubeconfigs to")
 	f.StringArrayVar(&options.AddonPaths, "addon", nil, "A file, directory or kustomization of manifests to install, such as a pod network; may repeat")
-	addAgentFlags(f.FlagSet, &options.Agent)
+	f.addSettingsFlags()
 	addFileFlags(f.FlagSet, "token", "certificate-key")
 	return f
 }
@@ -73,7 +73,7 @@ func bootstrapOptions(command *cobra.Command, flags *configFlags, file *config.F
 }
 
 func (p *program) runInit(command *cobra.Command, flags *configFlags, options bootstrap.InitOptions, only string) error {
-	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster)
+	file, err := p.load(flags, v1beta4.KindInit, v1beta4.KindCluster, configv1.KindSettings)
 	if err != nil {
 		return err
 	}

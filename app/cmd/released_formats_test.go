@@ -252,6 +252,24 @@ func TestReleasedAgentOptions(t *testing.T) {
 	})
 }
 
+func TestReleasedAgentOptionsAreMigrated(t *testing.T) {
+	withoutSettings := func(t *testing.T) *simulatedHost {
+		h := freshHost(t)
+		h.run(simulatedInit, "init", "--local-load-balancer", "--kubelet-serving-certs")
+		_, err := h.cluster.api.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: kube.System("kubeinit-settings")})
+		expect.NoError(t, err)
+		return h
+	}
+	withReleased(t, "agent.txtar", withoutSettings, func(t *testing.T, h *simulatedHost) {
+		h.do("apply --yes")
+		h.run(simulatedSettings, "diff")
+		expect.Contains(t, h.cluster.stored("kubeinit-agent", "options"), "localLoadBalancer: true")
+		h.do("apply --yes --encrypt-secrets")
+		expect.Contains(t, h.cluster.stored("kubeinit-settings", "settings"), "localLoadBalancer: true", "kubeletServingCerts: true", "encryptSecrets: true")
+		expect.Equal(t, h.cluster.stored("kubeinit-agent", "options"), "")
+	})
+}
+
 // The sample is a whole control plane on which the release has completed step 1 (trust) for every authority.
 func TestReleasedRotationIsFinished(t *testing.T) {
 	withReleased(t, "rotation.txtar", freshHost, func(t *testing.T, h *simulatedHost) {

@@ -203,7 +203,7 @@ func (p *program) rootCommand() *cobra.Command {
 		flags.Lookup(name).Hidden = true
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
-	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand())
+	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand(), p.secretsCommand())
 	p.results.addFlag(root)
 	root.AddCommand(p.agentCommand(), absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.

@@ -71,6 +71,14 @@ func newSimulatedCluster(t *testing.T) *simulatedCluster {
 	c := &simulatedCluster{t: t, etcd: &fake.Etcd{}}
 	c.api, c.store = fake.NewCluster()
 	c.first = c.newHost("first", "192.0.2.11")
+	// The Secrets are as the first API server would write them.
+	c.etcd.Values = func() map[string]string {
+		value := "k8s\x00"
+		if written := firstKey.FindStringSubmatch(c.first.Disk.Text(keyFile)); written != nil {
+			value = "k8s:enc:secretbox:v1:" + written[1] + ":"
+		}
+		return map[string]string{"/registry/secrets/default/a": value}
+	}
 	return c
 }
 
@@ -355,6 +363,8 @@ var (
 	encoded     = regexp.MustCompile(`[A-Za-z0-9+/]{60,}=*|eyJ[\w.-]+`)
 	instant     = regexp.MustCompile(`\d{4}-?\d\d-?\d\d[Tt][\d:]+[Zz]`)
 	certificate = regexp.MustCompile(`(?s)-----BEGIN.*?-----END`)
+	randomKey   = regexp.MustCompile(`\bkey-[a-z2-7]{8}\b`)
+	firstKey    = regexp.MustCompile(`providers:\s+- secretbox:\s+keys:\s+- name: (\S+)`)
 	randomToken = regexp.MustCompile(`bootstrap-token-[a-z0-9]{6}`)
 )
 
@@ -377,6 +387,9 @@ func (h *simulatedHost) meaning() map[string]string {
 		key := randomToken.ReplaceAllString(name, "bootstrap-token")
 		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(instant.ReplaceAllString(encoded.ReplaceAllString(certificate.ReplaceAllString(string(text), "PEM"), "ENCODED"), "INSTANT"), "bootstrap-token"))
 		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
+	}
+	for name, text := range state {
+		state[name] = randomKey.ReplaceAllString(text, "KEY")
 	}
 	// A Lease that could not be released expires.
 	delete(state, "Lease kube-system/kubeinit-restart")
@@ -402,6 +415,9 @@ func describeFile(text string) string {
 	}
 	if kind, isPEM := strings.CutPrefix(text, "-----BEGIN "); isPEM {
 		return kind[:strings.Index(kind, "-")]
+	}
+	if strings.Contains(text, "kind: EncryptionConfiguration") {
+		return regexp.MustCompile(`secret: .*`).ReplaceAllString(text, "SECRET")
 	}
 	return encoded.ReplaceAllString(text, "ENCODED")
 }

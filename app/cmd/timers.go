@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	certsops "github.com/kubeinit/kubeinit/app/internal/ops/certs"
 	"github.com/kubeinit/kubeinit/app/internal/ops/timers"
@@ -57,7 +57,8 @@ func timerText(name string, status output.Timer) string {
 }
 
 func (p *program) certsAutoRenewCommand() *cobra.Command {
-	within := certsops.Period{Duration: 30 * 24 * time.Hour, Text: "30d"}
+	var within certsops.Period
+	_ = within.Set(configv1.DefaultIfExpiring) // The default is valid.
 	enable := &cobra.Command{Use: "enable", Short: "Install and start the timer", Example: p.example(`kubeinit certs auto-renew enable --if-expiring 60d`), Args: cobra.NoArgs}
 	enable.Flags().Var(&within, "if-expiring", "Renew what expires within this time")
 	return group(&cobra.Command{
@@ -78,8 +79,8 @@ func (p *program) backupScheduleCommand() *cobra.Command {
 	}
 	var options timers.BackupOptions
 	enable.Flags().StringArrayVar(&options.Recipients, "recipient", nil, recipientUsage)
-	enable.Flags().UintVar(&options.Keep, "keep", 7, "How many backups to keep")
-	enable.Flags().StringVar(&options.Calendar, "calendar", "daily", "When to run, as systemd's OnCalendar takes it")
+	enable.Flags().UintVar(&options.Keep, "keep", configv1.DefaultKeep, "How many backups to keep")
+	enable.Flags().StringVar(&options.Calendar, "calendar", configv1.DefaultCalendar, "When to run, as systemd's OnCalendar takes it")
 	return group(&cobra.Command{Use: "schedule", Short: "Have systemd make backups, and keep the last few"},
 		p.timerCommands(timer.Backup, enable, func(ctx context.Context, args []string, dryRun bool) (*output.TimerStatus, error) {
 			options.Path, options.DryRun = args[0], dryRun

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -9,11 +10,13 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 )
 
 const configIntroduction = "# Configuration\n\n" +
 	"A file holds YAML or JSON documents in any order, each with an `apiVersion` and a `kind`. The kinds below\n" +
-	"are `kubeadm.k8s.io/v1beta4`; v1beta3 is read too. `KubeletConfiguration` (`" + kubeinit.KubeletAPIVersion + "`) and\n" +
+	"are `kubeadm.k8s.io/v1beta4`, for which v1beta3 is read too, except for [`Settings`](settings.md), which is `" + configv1.APIVersion + "`.\n" +
+	"`KubeletConfiguration` (`" + kubeinit.KubeletAPIVersion + "`) and\n" +
 	"`KubeProxyConfiguration` (`" + kubeinit.KubeProxyAPIVersion + "`) are passed on to their components. Their field names and types are checked, and few of their values.\n\n" +
 	"`kubeinit config validate` checks a file, and `kubeinit config schema` prints this page for editors.\n"
 
@@ -34,7 +37,7 @@ func configReference() string {
 	page := &configPage{definitions: config.NewSchema().Definitions}
 	page.WriteString(configIntroduction)
 	for _, kind := range config.Kinds() {
-		if page.definitions["v1beta4."+kind] != nil {
+		if page.definition(kind) != nil {
 			page.mentioned = append(page.mentioned, mention{kind, defaultsOf(kind)})
 		}
 	}
@@ -44,9 +47,13 @@ func configReference() string {
 	return page.String()
 }
 
+func (p *configPage) definition(name string) *config.Schema {
+	return cmp.Or(p.definitions["v1beta4."+name], p.definitions["kubeinit."+name])
+}
+
 // defaultsOf returns a document with nothing but its defaults, whose errors do not matter.
 func defaultsOf(kind string) kubeinit.Document {
-	file := &config.File{}
+	file := &config.File{Settings: configv1.Settings{CertificateRenewal: &configv1.CertificateRenewal{}, Backup: &configv1.Backup{}}}
 	_, _ = file.Check(false, kind)
 	data, _ := file.YAML(kind)
 	document, _ := kubeinit.ParseDocument(data)
@@ -54,7 +61,7 @@ func defaultsOf(kind string) kubeinit.Document {
 }
 
 func (p *configPage) writeType(t mention) {
-	schema := p.definitions["v1beta4."+t.name]
+	schema := p.definition(t.name)
 	fmt.Fprintf(p, "\n## %s\n\n%s\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n", t.name, schema.Description)
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
 		if name != "apiVersion" && name != "kind" {
@@ -83,7 +90,7 @@ func (p *configPage) typeOf(schema *config.Schema, fallback any) string {
 		return schema.Type[0]
 	}
 	version, name, _ := strings.Cut(path.Base(schema.Ref), ".")
-	if version != "v1beta4" {
+	if version != "v1beta4" && version != "kubeinit" {
 		return "Kubernetes' " + name
 	}
 	if !slices.ContainsFunc(p.mentioned, func(m mention) bool { return m.name == name }) {

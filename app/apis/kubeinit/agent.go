@@ -13,7 +13,7 @@ const (
 	LocalProxyEndpoint = "127.0.0.1:6444"
 )
 
-// AgentConfigMap stores the AgentOptions, in kube-system.
+// AgentConfigMap is in kube-system, and stores the AgentOptions of a cluster that has no stored Settings.
 const AgentConfigMap = "kubeinit-agent"
 
 // KubeletCAFlag has the API server verify kubelets.

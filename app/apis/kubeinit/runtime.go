@@ -5,6 +5,7 @@ package kubeinit
 import (
 	"errors"
 
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -17,8 +18,12 @@ type ClusterRuntimeConfig struct {
 	Cluster   v1beta4.ClusterConfiguration
 	Kubelet   Document
 	KubeProxy Document
-	Agent     AgentOptions
-	Node      v1beta4.NodeRegistrationOptions
+	// Agent holds the options that nodes use. It wins over the same fields of Settings.
+	Agent AgentOptions
+	// Settings lacks the content of its files, which may be secret.
+	Settings configv1.Settings
+	Rollout  Rollout
+	Node     v1beta4.NodeRegistrationOptions
 	// LocalAPIEndpoint is the zero value on a worker.
 	LocalAPIEndpoint v1beta4.APIEndpoint
 }

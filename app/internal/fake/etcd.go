@@ -27,6 +27,8 @@ type Etcd struct {
 	Release string
 	// Raised holds the alarms of each member, by its name.
 	Raised map[string][]string
+	// Values, if set, gives what Scan visits.
+	Values func() map[string]string
 
 	mu      sync.Mutex
 	members []etcd.Member
@@ -170,3 +172,22 @@ func (e *Etcd) SetPeerURL(_ context.Context, id uint64, peerURL string) error {
 
 // Read implements etcd.Membership. It holds no key.
 func (e *Etcd) Read(context.Context, string) ([]byte, error) { return nil, e.Fail.check(Read, "key") }
+
+// Scan implements etcd.Keyspace.
+func (e *Etcd) Scan(_ context.Context, prefix string, visit func(key string, value []byte) error) (int64, error) {
+	if err := e.Fail.check(Read, prefix); err != nil || e.Values == nil {
+		return 0, err
+	}
+	for key, value := range e.Values() {
+		if err := visit(key, []byte(value)); err != nil {
+			return 0, err
+		}
+	}
+	return 1, nil
+}
+
+// Compact implements etcd.Keyspace.
+func (e *Etcd) Compact(context.Context, int64) error { return e.Fail.check(Write, "compact") }
+
+// Defragment implements etcd.Keyspace.
+func (e *Etcd) Defragment(context.Context) error { return e.Fail.check(Write, "defragment") }

@@ -30,7 +30,7 @@ type Host struct {
 // a test that waits belongs in a synctest bubble.
 func NewHost() *Host {
 	h := &Host{Disk: &Disk{}, Systemd: &Services{}, CRI: &Runtime{}, Facts: newMachine()}
-	h.Host = &host.Host{Files: h.Disk, Services: h.Systemd, Runtime: func(string) host.Runtime { return h.CRI }, Machine: h.Facts, Wait: await.Until}
+	h.Host = &host.Host{Files: h.Disk, Services: h.Systemd, Runtime: func(string) host.Runtime { return h.CRI }, Machine: h.Facts, Wait: await.Until, Neighbor: h.Facts.neighbor}
 	h.Systemd.Set("kubelet", host.Unit{Enabled: true})
 	h.Disk.Put("/proc/meminfo", "MemTotal:        4000000 kB\n")
 	h.Disk.Put("/proc/sys/net/bridge/bridge-nf-call-iptables", "1\n")

@@ -21,6 +21,8 @@ type Machine struct {
 	Root            bool
 	Env             []string
 	MissingBinaries []string
+	// Neighbors holds the hardware addresses of other hosts.
+	Neighbors map[netip.Addr]string
 	// Binary is kubeinit's path, by default in /usr/bin.
 	Binary string
 	// Kubelet is the kubelet's version, or "" if it is not installed.
@@ -98,3 +100,10 @@ func (m *Machine) Executable() (string, error) { return cmp.Or(m.Binary, "/usr/b
 
 // InterfaceAddresses implements host.Machine.
 func (m *Machine) InterfaceAddresses() []netip.Addr { return m.Addresses }
+
+func (m *Machine) neighbor(_ context.Context, address netip.Addr) (string, error) {
+	if !m.SourceAddress(address).IsValid() {
+		return "", errors.New("it is outside this host's subnets")
+	}
+	return m.Neighbors[address], nil
+}

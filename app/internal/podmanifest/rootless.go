@@ -28,7 +28,7 @@ func DropRoot(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 	}
 	user, files := privateFiles(cfg, component)
 	owner := host.Access{UID: uids[user], GID: gids[user], Mode: 0o600}
-	for _, file := range files {
+	for _, file := range append(files, cfg.SettingsFiles(component)...) {
 		if err := handOver(ctx, h, file, owner); err != nil {
 			return err
 		}

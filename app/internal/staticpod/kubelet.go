@@ -34,7 +34,9 @@ func (r Replacer) RestartKubelet(ctx context.Context) error {
 }
 
 func (r Replacer) kubelet() subject {
-	return r.onFiles(kubelet.Unit, r.startKubelet, kubeinit.KubeletFlagsFile, kubeinit.KubeletInstanceFile, kubeinit.KubeletConfigFile, kubeinit.KubeletKubeconfig)
+	return r.onFiles(kubelet.Unit, r.startKubelet, func() []string {
+		return []string{kubeinit.KubeletFlagsFile, kubeinit.KubeletInstanceFile, kubeinit.KubeletConfigFile, kubeinit.KubeletKubeconfig}
+	})
 }
 
 func (r Replacer) startKubelet(ctx context.Context) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/leaselock"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/internal/readyz"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/util/kube"
@@ -43,6 +44,9 @@ func (r Replacer) withLease(ctx context.Context, component string, restart func(
 	err = r.restartLock(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
 		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
 			return nil //nolint:nilerr // Nothing was restarted, so the Lease is released.
+		}
+		if component == kubeinit.Etcd || component == kubeinit.APIServer {
+			agent.Yield(ctx, r.Host)
 		}
 		if outcome = restart(); outcome != nil && !errors.As(outcome, new(*rolledBack)) {
 			return outcome

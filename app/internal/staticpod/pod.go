@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
@@ -133,12 +134,13 @@ func (r Replacer) pod(component string) subject {
 			return err
 		}
 		return r.awaitSteadyLeader(ctx)
-	}, kubeinit.ManifestPath(component))
+	}, func() []string { return append(flagfiles.OnHost(r.Host, component), kubeinit.ManifestPath(component)) })
 }
 
 func (r Replacer) heldFiles(component string) []string {
 	manifest, _ := podmanifest.Read(r.Host, component)
-	return slices.DeleteFunc(podmanifest.HeldFiles(manifest), func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
+	held := append(podmanifest.HeldFiles(manifest), r.Config.SettingsFiles(component)...)
+	return slices.DeleteFunc(held, func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
 }
 
 // newest skips a file from the future, which no restart would catch up with.

@@ -211,12 +211,12 @@ func (r Replacer) changes(ctx context.Context, change Change) (bool, error) {
 }
 
 // onFiles returns a subject whose settings are files, by their paths.
-func (r Replacer) onFiles(name string, start func(context.Context) error, paths ...string) subject {
+func (r Replacer) onFiles(name string, start func(context.Context) error, paths func() []string) subject {
 	return subject{
 		name: name, start: start,
 		read: func(context.Context) (map[string]string, error) {
 			files := map[string]string{}
-			for _, path := range paths {
+			for _, path := range paths() {
 				data, err := r.Host.Read(path)
 				if err != nil {
 					return nil, err
@@ -230,7 +230,7 @@ func (r Replacer) onFiles(name string, start func(context.Context) error, paths 
 		write: func(ctx context.Context, files map[string]string) error {
 			// As many as possible go back, since the component is failing as it is.
 			var problems []error
-			for _, path := range paths {
+			for _, path := range paths() {
 				mode, _ := r.Host.Files.Mode(path)
 				if data, existed := files[path]; existed {
 					problems = append(problems, r.Host.EnsureFile(ctx, host.File{Path: path, Data: []byte(data), Mode: cmp.Or(mode.Perm(), 0o600), Secret: true}))

@@ -2,6 +2,7 @@ package addons
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -47,6 +48,16 @@ func Restart(ctx context.Context, cluster *kube.Cluster, addon string, at time.T
 	})
 	if apierrors.IsNotFound(err) {
 		return nil
+	}
+	return err
+}
+
+// CheckRolledOut fails while a pod of kube-proxy runs with former settings.
+func CheckRolledOut(ctx context.Context, cluster *kube.Cluster) error {
+	proxy := &appsv1.DaemonSet{ObjectMeta: kube.System(KubeProxy)}
+	found, err := cluster.Get(ctx, proxy)
+	if status := proxy.Status; found && (status.ObservedGeneration < proxy.Generation || status.UpdatedNumberScheduled < status.DesiredNumberScheduled) {
+		return fmt.Errorf("%d of %d pods have the new settings; a node that is gone holds that up until `kubeinit node remove`", status.UpdatedNumberScheduled, status.DesiredNumberScheduled)
 	}
 	return err
 }

@@ -1,5 +1,5 @@
 // Package agent installs `kubeinit agent`, and implements it: a load balancer for one node, and
-// on control planes the approver of kubelets' serving certificates. docs/agent.md describes its files.
+// on control planes the approver of kubelets' serving certificates and the holder of the virtual IP. docs/agent.md describes its files.
 package agent
 
 import (
@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,10 @@ const (
 	approverPath = configDir + "/approver.pem"
 	stateDir     = "/var/lib/kubeinit/agent"
 	serversPath  = stateDir + "/servers.json"
+	// foundingPath exists while init has yet to make the cluster in which an election could be held.
+	foundingPath = configDir + "/founding"
+	// yieldPath is written to ask the agent to let another control plane have the virtual IP.
+	yieldPath = stateDir + "/yield"
 )
 
 // Config is what the agent does on this node.
@@ -43,7 +48,26 @@ type Config struct {
 	Endpoint string `json:"endpoint,omitempty"`
 	// KubeletCertificate is the credential with which it learns the API servers.
 	KubeletCertificate string `json:"kubeletCertificate"`
+	// KeepsListening is set while other processes may still use a load balancer that has been turned off.
+	KeepsListening bool `json:"keepsListening,omitempty"`
+	// VirtualIP and FormerVirtualIP are the addresses that this control plane holds when it is elected to.
+	VirtualIP       string `json:"virtualIP,omitempty"`
+	FormerVirtualIP string `json:"formerVirtualIP,omitempty"`
+	// Node and Server, a host:port on the loopback, are set with those.
+	Node   string `json:"node,omitempty"`
+	Server string `json:"server,omitempty"`
 }
+
+// Listens reports whether the load balancer's port is open.
+func (c Config) Listens() bool { return c.LocalLoadBalancer || c.KeepsListening }
+
+// VirtualIPs returns those that are set.
+func (c Config) VirtualIPs() []string {
+	return strings.Fields(c.VirtualIP + " " + c.FormerVirtualIP)
+}
+
+// hasIdentity reports whether the agent has a certificate of its own.
+func (c Config) hasIdentity() bool { return c.Approves || len(c.VirtualIPs()) > 0 }
 
 // serverList is the API servers that the node knows, as host:port.
 type serverList struct {

@@ -19,7 +19,7 @@ import (
 
 const unitPath = systemdunit.Dir + Unit
 
-// unitFormat runs as root only to read the kubelet's certificate. It has no capability, and sees no other key and no socket.
+// unitFormat runs as root only to read the kubelet's certificate. Only a virtual IP gives it capabilities, and it sees no other key and no socket.
 const unitFormat = `[Unit]
 Description=kubeinit agent: this node's way to the API servers, and the approver of kubelets' certificates
 After=network.target
@@ -31,7 +31,7 @@ ExecStart=%[1]s agent
 Restart=always
 RestartSec=1
 OOMScoreAdjust=-999
-CapabilityBoundingSet=
+CapabilityBoundingSet=%[5]s
 NoNewPrivileges=yes
 ProtectSystem=strict
 ProtectHome=tmpfs
@@ -40,7 +40,7 @@ PrivateDevices=yes
 ProtectKernelTunables=yes
 ProtectKernelModules=yes
 ProtectControlGroups=yes
-RestrictAddressFamilies=AF_INET AF_INET6
+RestrictAddressFamilies=AF_INET AF_INET6%[6]s
 RestrictNamespaces=yes
 RestrictRealtime=yes
 LockPersonality=yes
@@ -67,9 +67,16 @@ type Options struct {
 
 // Ensure installs and starts the agent, if the cluster's options need it on this node.
 func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, options Options) error {
-	config := Config{formatVersion, cfg.Agent, cfg.Agent.KubeletServingCerts && cfg.IsControlPlane(), options.Endpoint, cfg.KubeletClientCertPath()}
 	if !Needed(cfg) {
 		return nil
+	}
+	config := Config{
+		Version: formatVersion, AgentOptions: cfg.Agent, Approves: cfg.ProvidedAgent().KubeletServingCerts && cfg.IsControlPlane(),
+		Endpoint: options.Endpoint, KubeletCertificate: cfg.KubeletClientCertPath(), KeepsListening: cfg.Rollout.Former.LocalLoadBalancer,
+	}
+	if holdsVirtualIP(cfg) {
+		config.VirtualIP, config.FormerVirtualIP = cfg.Settings.VirtualIP, cfg.Rollout.Former.VirtualIP
+		config.Node, config.Server = cfg.Node.Name, cfg.EndpointAt(cfg.Loopback().String())
 	}
 	kubeletDir := path.Dir(config.KubeletCertificate)
 	for _, dir := range []string{configDir, stateDir, kubeinit.KubeletDir} {
@@ -131,7 +138,11 @@ func Program(h *host.Host) (string, error) {
 
 // Needed reports whether a node runs the agent.
 func Needed(cfg *kubeinit.ClusterRuntimeConfig) bool {
-	return cfg.Agent.LocalLoadBalancer || cfg.Agent.KubeletServingCerts && cfg.IsControlPlane()
+	return cfg.ProvidedAgent().LocalLoadBalancer || cfg.UsesAgent() && cfg.IsControlPlane()
+}
+
+func holdsVirtualIP(cfg *kubeinit.ClusterRuntimeConfig) bool {
+	return cfg.IsControlPlane() && len(cfg.VirtualIPs()) > 0
 }
 
 func unitFile(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, kubeletDir string) (host.File, error) {
@@ -152,7 +163,12 @@ func unitFile(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, kubeletDir strin
 	if dir := cfg.Cluster.CertificatesDir; !strings.HasPrefix(dir, kubeinit.KubernetesDir+"/") && !strings.HasPrefix(dir, "/var/") {
 		hidden += " -" + dir
 	}
-	return host.File{Path: unitPath, Mode: 0o644, Data: fmt.Appendf(nil, unitFormat, executable, hidden, configDir+" "+kubeletDir, stateDir)}, nil
+	var capabilities, families string
+	if holdsVirtualIP(cfg) {
+		capabilities, families = "CAP_NET_ADMIN CAP_NET_RAW", " AF_NETLINK AF_PACKET"
+	}
+	unit := fmt.Appendf(nil, unitFormat, executable, hidden, configDir+" "+kubeletDir, stateDir, capabilities, families)
+	return host.File{Path: unitPath, Mode: 0o644, Data: unit}, nil
 }
 
 // Refresh gives an agent that is installed the CAs to trust, and a credential from the one that signs.
@@ -166,8 +182,11 @@ func Refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConf
 
 // refresh issues the approver's certificate for as long as its CA lasts, since nothing else renews it. RBAC can take its access away.
 func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, config Config, bundle []byte) error {
-	if err := h.EnsureFile(ctx, certs.File(caPath, bundle, "the cluster's CAs have changed")); err != nil || !config.Approves {
+	if err := h.EnsureFile(ctx, certs.File(caPath, bundle, "the cluster's CAs have changed")); err != nil {
 		return err
+	}
+	if !config.hasIdentity() {
+		return h.Remove(ctx, approverPath)
 	}
 	ca, err := certs.LoadCA(h, cfg, "ca")
 	if err != nil {
@@ -184,7 +203,7 @@ func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConf
 	}
 	cert, err := ca.Issue(identity, key, now, ca.Cert.NotAfter.Sub(now))
 	if err != nil {
-		return fmt.Errorf("kubelets' serving certificates need a CA that is not external: %w", err)
+		return fmt.Errorf("kubelets' serving certificates and a virtual IP need a CA that is not external: %w", err)
 	}
 	return h.EnsureFile(ctx, host.File{Path: approverPath, Data: append(pki.EncodeCert(cert), keyPEM...), Mode: 0o600, Secret: true, Summary: pki.Describe, Reason: "another CA signs"})
 }

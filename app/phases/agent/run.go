@@ -13,11 +13,14 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -50,11 +53,16 @@ type agent struct {
 	// absent holds since when each known server has not been listed by the cluster.
 	absent  map[string]time.Time
 	lastErr string
+
+	// credentials are what the elections connect with. holders has the function that ends each, and elections waits for them all.
+	credentials atomic.Pointer[tls.Config]
+	holders     map[string]context.CancelFunc
+	elections   sync.WaitGroup
 }
 
 // Run is `kubeinit agent`. It returns when ctx ends, or if it cannot start.
 func Run(ctx context.Context, h *host.Host, out io.Writer) error {
-	a := &agent{host: h, log: log.New(out, "", 0), absent: map[string]time.Time{}}
+	a := &agent{host: h, log: log.New(out, "", 0), absent: map[string]time.Time{}, holders: map[string]context.CancelFunc{}}
 	a.pool = &pool{probe: a.probe, dial: new(net.Dialer).DialContext, log: a.log, servers: map[string]*server{}}
 	config, err := a.configure(ctx)
 	if err != nil {
@@ -73,6 +81,7 @@ func Run(ctx context.Context, h *host.Host, out io.Writer) error {
 		}
 		select {
 		case <-ctx.Done():
+			a.elections.Wait()
 			return nil
 		case <-sheds:
 			host.ShedMemory()
@@ -91,20 +100,45 @@ func (a *agent) configure(ctx context.Context) (Config, error) {
 	if err := a.loadCredentials(config); err != nil {
 		return config, err
 	}
+	a.followVirtualIPs(ctx, config)
 	// A damaged list is learnt again through the endpoint, if there is one.
 	servers, err := Servers(a.host)
 	if err != nil && config.Endpoint == "" {
 		return config, err
 	}
 	a.pool.set(ctx, servers, config.Endpoint)
-	if config.LocalLoadBalancer && a.listener == nil {
-		if a.listener, err = net.Listen("tcp", kubeinit.LocalProxyEndpoint); err != nil {
+	switch {
+	case config.Listens() && a.listener == nil:
+		listener, err := net.Listen("tcp", kubeinit.LocalProxyEndpoint)
+		if err != nil {
 			return config, err
 		}
-		context.AfterFunc(ctx, func() { _ = a.listener.Close() })
-		go a.pool.serve(ctx, a.listener)
+		a.listener = listener
+		context.AfterFunc(ctx, func() { _ = listener.Close() })
+		go a.pool.serve(ctx, listener)
+	case !config.Listens() && a.listener != nil:
+		err, a.listener = a.listener.Close(), nil
+		return config, err
 	}
 	return config, nil
+}
+
+// followVirtualIPs takes part in one election for each address.
+func (a *agent) followVirtualIPs(ctx context.Context, config Config) {
+	for address, stop := range a.holders {
+		if !slices.Contains(config.VirtualIPs(), address) {
+			stop()
+			delete(a.holders, address)
+		}
+	}
+	for _, text := range config.VirtualIPs() {
+		if address, err := netip.ParseAddr(text); err == nil && a.holders[text] == nil {
+			var running context.Context
+			running, a.holders[text] = context.WithCancel(ctx)
+			h := &holder{agent: a, address: address, server: config.Server, identity: config.Node + "_" + string(uuid.NewUUID())}
+			a.elections.Go(func() { h.run(running) })
+		}
+	}
 }
 
 func (a *agent) loadCredentials(config Config) error {
@@ -114,7 +148,7 @@ func (a *agent) loadCredentials(config Config) error {
 	}
 	// A joining kubelet has no certificate yet.
 	own, _ := a.host.Read(config.KubeletCertificate)
-	if config.Approves {
+	if config.hasIdentity() {
 		own, _ = a.host.Read(approverPath)
 	}
 	name := "kubernetes"
@@ -133,6 +167,7 @@ func (a *agent) loadCredentials(config Config) error {
 	if pair, err := tls.X509KeyPair(own, own); err == nil {
 		settings.Certificates = []tls.Certificate{pair}
 	}
+	a.credentials.Store(settings)
 	// Over HTTP/1.1 a request that times out takes its connection with it, so none outlives a silent server.
 	earlier := a.probes.Swap(&http.Client{Transport: &http.Transport{TLSClientConfig: settings, IdleConnTimeout: time.Minute}})
 	if earlier != nil {
@@ -146,11 +181,15 @@ func (a *agent) loadCredentials(config Config) error {
 }
 
 func (a *agent) probe(ctx context.Context, address string) error {
+	return probeReady(ctx, a.probes.Load(), address)
+}
+
+func probeReady(ctx context.Context, client *http.Client, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/readyz", nil)
 	if err != nil {
 		return err
 	}
-	response, err := a.probes.Load().Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}

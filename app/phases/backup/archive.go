@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -58,6 +59,9 @@ type Index struct {
 	// Environ holds the proxy settings of its components.
 	Environ []string              `json:"environ,omitempty"`
 	Agent   kubeinit.AgentOptions `json:"agent,omitzero"`
+	// Settings and Rollout are absent from the archives of earlier releases.
+	Settings configv1.Settings `json:"settings,omitzero"`
+	Rollout  kubeinit.Rollout  `json:"rollout,omitzero"`
 	// Servers are the API servers that its agent knew.
 	Servers []string `json:"servers,omitempty"`
 	// Timers are those that were enabled on it.

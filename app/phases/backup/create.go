@@ -51,6 +51,7 @@ func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubein
 	a := &Archive{Config: cfg, Index: Index{
 		Version: formatVersion, Created: h.Machine.Now().UTC().Truncate(time.Second), KubernetesVersion: cfg.Cluster.KubernetesVersion, Environ: options.Environ, Agent: cfg.Agent,
 		Node: cfg.Node.Name, Address: cfg.LocalAPIEndpoint.AdvertiseAddress, Port: cfg.LocalAPIEndpoint.BindPort, KubeletArgs: cfg.Node.KubeletExtraArgs,
+		Settings: cfg.CurrentSettings(), Rollout: cfg.Rollout,
 	}}
 	a.Servers, _ = agent.Servers(h) // A backup is worth more than this list.
 	for _, name := range timer.Names() {
@@ -103,6 +104,11 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	for _, shared := range certs.Shared(a.Config) {
 		if !shared.Optional && !h.Exists(shared.Path) {
 			return fmt.Errorf("%s is missing, and a backup without it could not be restored", shared.Path)
+		}
+	}
+	for _, file := range a.Config.SettingsFiles(kubeinit.StaticPods()...) {
+		if !h.Exists(file) {
+			return fmt.Errorf("%s is missing, and a backup without it could not be restored; run `kubeinit apply` first", file)
 		}
 	}
 	var total int
@@ -225,6 +231,9 @@ func pathsToSave(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev
 	for _, pod := range pods {
 		for _, file := range podmanifest.NamedFiles(pod) {
 			follow(pod, file.Value)
+		}
+		for _, file := range cfg.SettingsFiles(pod.Name) {
+			follow(pod, file)
 		}
 	}
 	return paths

@@ -207,8 +207,13 @@ func (r *reader) finish() error {
 			return fmt.Errorf("its manifest %q does not have a plain file name", name)
 		}
 	}
+	for _, file := range a.Settings.Files {
+		if path.Dir(path.Dir(kubeinit.SettingsFilePath(file))) != kubeinit.FilesDir {
+			return fmt.Errorf("its file %q does not have a plain file name", file.Name)
+		}
+	}
 	a.Config = &kubeinit.ClusterRuntimeConfig{
-		Cluster: file.Cluster, Kubelet: file.Kubelet, Agent: a.Agent, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
+		Cluster: file.Cluster, Kubelet: file.Kubelet, Agent: a.Agent, Settings: a.Settings, Rollout: a.Rollout, Node: v1beta4.NodeRegistrationOptions{Name: a.Node},
 		LocalAPIEndpoint: v1beta4.APIEndpoint{AdvertiseAddress: a.Address, BindPort: a.Port},
 	}
 	if a.Config.Release().Minor() == 0 || !a.Config.IsControlPlane() || !a.Config.AdvertiseAddress().IsValid() || (file.Cluster.Etcd.Local != nil) != (a.SnapshotSize > 0) {

@@ -105,7 +105,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath(), cfg.KubeletServerCertPath())
 	}
 	// What a later rotation has made does not go with the archive's CAs.
-	others := []string{controlplane.SignerPath(cfg)}
+	others := []string{controlplane.SignerPath(cfg), cfg.EncryptionKeyPath()}
 	for _, authority := range rotation.Authorities() {
 		others = append(others, rotation.NextKeyPath(cfg, authority))
 	}

@@ -2,29 +2,15 @@ package certs
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/base64"
 	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/internal/encryption/keyfile"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
-
-// encryptionFormat uses secretbox, which unlike aesgcm needs no rotation after a number of writes.
-// identity reads what was stored before.
-const encryptionFormat = `apiVersion: apiserver.config.k8s.io/v1
-kind: EncryptionConfiguration
-resources:
-- resources: [secrets]
-  providers:
-  - secretbox:
-      keys:
-      - name: key1
-        secret: %s
-  - identity: {}
-`
 
 // EnsureEncryptionKey makes the key of a cluster that encrypts its Secrets. It never replaces one, even a lost one.
 func EnsureEncryptionKey(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
@@ -50,7 +36,6 @@ func EnsureEncryptionKey(ctx context.Context, h *host.Host, cfg *kubeinit.Cluste
 			return err
 		}
 	}
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // It never fails.
-	return h.EnsureFile(ctx, host.File{Path: path, Data: fmt.Appendf(nil, encryptionFormat, base64.StdEncoding.EncodeToString(key)), Mode: 0o600, Secret: true})
+	key := keyfile.NewKey("key1")
+	return keyfile.File{Keys: []keyfile.Key{key}, Write: key.Name}.Ensure(ctx, h, path)
 }

@@ -17,7 +17,7 @@ func (n *Node) examineAgent(ctx context.Context) (findings []output.Check) {
 	installed, err := agent.ReadConfig(n.host)
 	options := n.cfg.Agent.Or(installed.AgentOptions)
 	if agent.Needed(n.cfg) || installed.Version != 0 || err != nil {
-		if err == nil && installed.AgentOptions != options {
+		if err == nil && (installed.AgentOptions != options || installed.Version == 0) {
 			err = errors.New("the cluster's options need it, and this node has not followed them; run `kubeinit apply`")
 		}
 		if err == nil {

@@ -72,7 +72,7 @@ func (n *Node) examineOnce(ctx context.Context) []output.Check {
 	}{
 		{"host", n.examineHost}, {"runtime", n.examineRuntime}, {"kubelet", n.examineKubelet}, {"components", n.examineComponents},
 		{"etcd", n.examineEtcd}, {"certificates", n.examineCertificates}, {"tokens", n.examineTokens}, {"versions", n.examineVersions},
-		{"agent", n.examineAgent},
+		{"agent", n.examineAgent}, {"resilience", n.examineResilience},
 	}
 	if !n.isNode() {
 		areas = areas[:3]

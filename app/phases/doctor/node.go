@@ -11,6 +11,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -55,6 +56,9 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 		}
 		// Not through a local load balancer: the address in admin.conf is under examination too.
 		n.cluster = connect(func() (*clientcmdapi.Config, error) { return kube.ReadKubeconfig(h.Files.ReadFile, n.kubeconfig) })
+		// The stored Settings cannot be read while no control plane holds the address.
+		installed, _ := agent.ReadConfig(h)
+		n.cfg.Settings.VirtualIP = installed.VirtualIP
 		n.clusterErr = n.readCluster(ctx)
 	}
 	n.watch = health.NewWatch(h, n.cfg)
@@ -87,7 +91,7 @@ func (n *Node) readCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	n.cfg.Cluster, n.cfg.Agent = stored.Cluster, stored.Agent
+	n.cfg.Cluster, n.cfg.Agent, n.cfg.Settings, n.cfg.Rollout = stored.Cluster, stored.Agent, stored.Settings, stored.Rollout
 	// A worker may read this only while kube-proxy runs on it.
 	if proxy, _ := addons.FetchKubeProxy(ctx, n.cluster); proxy != nil {
 		n.cfg.KubeProxy = proxy

@@ -23,6 +23,8 @@ const (
 	PendingKubelet      = "kubelet"
 	PendingEndpoint     = "endpoint"
 	PendingAgent        = "agent"
+	PendingVirtualIP    = "virtual-ip"
+	PendingTimers       = "timers"
 )
 
 // PendingRemoval begins a part that continues with CERTIFICATE=NAME: a name that has been taken out of
@@ -34,7 +36,7 @@ func Pending(node *corev1.Node) []string {
 	return strings.FieldsFunc(node.Annotations[pendingAnnotation], func(r rune) bool { return r == ',' })
 }
 
-// MarkPending notes parts on each Node but one. PendingControlPlane and PendingRemoval are for control planes alone.
+// MarkPending notes parts on each Node but one. PendingControlPlane, PendingVirtualIP and PendingRemoval are for control planes alone.
 func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, parts []string) error {
 	if len(parts) == 0 {
 		return nil
@@ -45,7 +47,7 @@ func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, part
 	}
 	for _, node := range nodes {
 		add := slices.DeleteFunc(slices.Clone(parts), func(part string) bool {
-			return !IsControlPlane(&node) && (part == PendingControlPlane || strings.HasPrefix(part, PendingRemoval))
+			return !IsControlPlane(&node) && (part == PendingControlPlane || part == PendingVirtualIP || strings.HasPrefix(part, PendingRemoval))
 		})
 		if node.Name == except || len(add) == 0 {
 			continue

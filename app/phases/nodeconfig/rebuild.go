@@ -41,7 +41,7 @@ func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set
 	}
 	cfg := new(*local)
 	installed, _ := agent.ReadConfig(h) // The agent reports a damaged file, and then has no options.
-	cfg.Agent, cfg.Kubelet = installed.AgentOptions, local.Kubelet.Clone()
+	cfg.Agent, cfg.Settings.VirtualIP, cfg.Kubelet = installed.AgentOptions, installed.VirtualIP, local.Kubelet.Clone()
 	delete(cfg.Kubelet, "containerRuntimeEndpoint")
 	if cfg.Kubelet.Text("resolvConf") == kubelet.ResolvedConf {
 		delete(cfg.Kubelet, "resolvConf")

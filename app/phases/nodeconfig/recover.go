@@ -70,9 +70,10 @@ func fillIn(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg, local
 		cfg.Kubelet = rebuilt.Kubelet
 		omitted = append(omitted, omitOwnSettings(cfg.Kubelet, set)...)
 	}
-	if !cfg.Agent.Any() {
-		cfg.Agent = rebuilt.Agent
+	if !cfg.UsesAgent() {
+		cfg.Agent, cfg.Settings.VirtualIP = rebuilt.Agent, rebuilt.Settings.VirtualIP
 	}
+	cfg.Settings.EncryptSecrets = cfg.EncryptsSecrets()
 	if len(omitted) > 0 {
 		event.Warn(ctx, "the rebuilt configuration leaves out %s, which are secret or this node's own; a patch keeps them on this node", strings.Join(omitted, ", "))
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
@@ -87,8 +88,9 @@ func Cleanup(ctx context.Context, h *host.Host, options Options) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	problems := []error{agent.Remove(ctx, h), timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags)}
-	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, podmanifest.SavedDir, kubeinit.KubeletDir, options.CertificatesDir}
+	problems := []error{agent.Remove(ctx, h), timer.Remove(ctx, h, timer.Renewal), timer.Remove(ctx, h, timer.Backup), timer.Remove(ctx, h, schedule.SpreadDNS)}
+	problems = append(problems, h.UnmountBelow(ctx, kubeinit.KubeletDir, options.UnmountFlags))
+	dirs := []string{nodestate.RollbackDir, kubeinit.ManifestsDir, podmanifest.SavedDir, kubeinit.FilesDir, kubeinit.KubeletDir, options.CertificatesDir}
 	if options.TmpDir {
 		dirs = append(dirs, kubeinit.TmpDir)
 	}

@@ -46,3 +46,14 @@ func Installed(ctx context.Context, h *host.Host, name string) (*Job, error) {
 	job.Spread = time.Duration(seconds) * time.Second
 	return job, nil
 }
+
+var descriptionLine = regexp.MustCompile(`(?m)^Description=(.*)$`)
+
+// Description returns that of a job whose service is installed, even in part, or "".
+func Description(h *host.Host, name string) (string, error) {
+	data, err := h.Read(systemdunit.Dir + name + ".service")
+	if match := descriptionLine.FindSubmatch(data); match != nil {
+		return string(match[1]), nil
+	}
+	return "", err
+}

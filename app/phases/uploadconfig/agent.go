@@ -15,7 +15,7 @@ import (
 
 const agentVersion = 1
 
-// agentOptions is format 1 of the value that agentConfig stores.
+// agentOptions is format 1 of the value in agentConfig. It is read where no Settings are stored, and deleted once they are.
 type agentOptions struct {
 	Version int `json:"version"`
 	kubeinit.AgentOptions
@@ -25,21 +25,15 @@ func agentConfig() stored {
 	return stored{kubeinit.AgentConfigMap, "options", "kubeinit:agent-options", [2]string{token.NodeGroup, rbac.NodesGroup}}
 }
 
-// writeAgent stores nothing in a cluster that has no use for the agent.
-func writeAgent(ctx context.Context, cluster *kube.Cluster, options kubeinit.AgentOptions) error {
-	if !options.Any() {
-		return nil
-	}
-	return agentConfig().write(ctx, cluster, agentOptions{agentVersion, options}, func(text string) string { return text })
-}
-
 // FetchAgent returns the cluster's options for the agent. Nodes may read them only where there are some.
 func FetchAgent(ctx context.Context, cluster *kube.Cluster) (kubeinit.AgentOptions, error) {
-	text, err := agentConfig().read(ctx, cluster)
+	r, err := read(ctx, cluster, settingsConfig(), agentConfig())
 	if err != nil {
 		return kubeinit.AgentOptions{}, err
 	}
-	return parseAgent(text)
+	cfg := &kubeinit.ClusterRuntimeConfig{}
+	err = r.settingsInto(cfg)
+	return cfg.Agent, err
 }
 
 func parseAgent(text string) (kubeinit.AgentOptions, error) {

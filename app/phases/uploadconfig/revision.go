@@ -25,12 +25,18 @@ var ErrChanged = errors.New("has been changed since this run read it; re-run the
 // Revision is the stored configuration as one run has read it. Its writes never replace a change that was made since.
 type Revision struct{ texts map[stored]string }
 
-func all() []stored { return []stored{clusterConfig(), kubeletConfig(), agentConfig()} }
+func all() []stored {
+	return []stored{clusterConfig(), kubeletConfig(), settingsConfig(), agentConfig()}
+}
 
 // Read fails only if the cluster cannot be asked. Into reports what is missing or damaged.
 func Read(ctx context.Context, cluster *kube.Cluster) (*Revision, error) {
+	return read(ctx, cluster, all()...)
+}
+
+func read(ctx context.Context, cluster *kube.Cluster, wanted ...stored) (*Revision, error) {
 	r := &Revision{texts: map[stored]string{}}
-	for _, s := range all() {
+	for _, s := range wanted {
 		var err error
 		if r.texts[s], err = s.read(ctx, cluster); err != nil {
 			return nil, err
@@ -42,7 +48,7 @@ func Read(ctx context.Context, cluster *kube.Cluster) (*Revision, error) {
 // Clone returns a revision for a plan, whose writes must not count as the real run's.
 func (r *Revision) Clone() *Revision { return &Revision{texts: maps.Clone(r.texts)} }
 
-// Into sets each of cfg's Cluster, Kubelet and Agent whose ConfigMap can be used, and says why the first of the others cannot.
+// Into sets each of cfg's Cluster, Kubelet and Settings whose ConfigMap can be used, and says why the first of the others cannot.
 func (r *Revision) Into(cfg *kubeinit.ClusterRuntimeConfig) error {
 	cluster, clusterErr := parseCluster(r.texts[clusterConfig()])
 	if _, err := release.Parse(cluster.KubernetesVersion); clusterErr == nil && err != nil {
@@ -55,13 +61,11 @@ func (r *Revision) Into(cfg *kubeinit.ClusterRuntimeConfig) error {
 	if kubeletErr = kubeletConfig().unusable(r.texts[kubeletConfig()], kubeletErr); kubeletErr == nil {
 		cfg.Kubelet = document
 	}
-	options, agentErr := parseAgent(r.texts[agentConfig()])
-	if agentErr == nil {
-		cfg.Agent = options
-	} else if !errors.Is(agentErr, errDamaged) {
-		return agentErr
+	settingsErr := r.settingsInto(cfg)
+	if settingsErr != nil && !errors.Is(settingsErr, errDamaged) {
+		return settingsErr
 	}
-	return cmp.Or(clusterErr, kubeletErr, agentErr)
+	return cmp.Or(clusterErr, kubeletErr, settingsErr)
 }
 
 // Check returns ErrChanged if the cluster holds another revision by now.
@@ -82,10 +86,8 @@ func (s stored) changed() error { return fmt.Errorf("ConfigMap kube-system/%s %w
 
 // StoreCluster is Cluster, unless that would replace another's change.
 func (r *Revision) StoreCluster(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
-	if cfg.Agent.Any() {
-		if err := r.store(ctx, cluster, agentConfig(), agentOptions{agentVersion, cfg.Agent}, func(text string) string { return text }); err != nil {
-			return err
-		}
+	if err := r.storeChangedSettings(ctx, cluster, cfg); err != nil {
+		return err
 	}
 	return r.store(ctx, cluster, clusterConfig(), cfg.Cluster, clusterMeaning)
 }

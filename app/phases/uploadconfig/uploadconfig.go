@@ -71,8 +71,8 @@ func (s stored) access() []kube.Object {
 func (s stored) read(ctx context.Context, cluster *kube.Cluster) (string, error) {
 	configMap := &corev1.ConfigMap{ObjectMeta: kube.System(s.name)}
 	_, err := cluster.Get(ctx, configMap)
-	// Nodes may read the agent's options only where there are some.
-	if s == agentConfig() && apierrors.IsForbidden(err) {
+	// Nodes may read these only where they exist.
+	if (s == settingsConfig() || s == agentConfig()) && apierrors.IsForbidden(err) {
 		return "", nil
 	}
 	return configMap.Data[s.key], err
@@ -89,10 +89,16 @@ func (s stored) unusable(text string, cause error) error {
 	return nil
 }
 
-// Cluster stores the ClusterConfiguration in kubeadm-config. The agent's options go first, so that no node that can read the one misses the other.
+// Cluster stores the ClusterConfiguration in kubeadm-config. The Settings go first, so that no node that can read the one misses the other.
 func Cluster(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
-	if err := writeAgent(ctx, cluster, cfg.Agent); err != nil {
-		return err
+	if hasSettings(cfg) {
+		revision, err := read(ctx, cluster, settingsConfig(), agentConfig())
+		if err == nil {
+			err = revision.storeChangedSettings(ctx, cluster, cfg)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return clusterConfig().write(ctx, cluster, cfg.Cluster, clusterMeaning)
 }
@@ -189,7 +195,7 @@ func InEtcd(ctx context.Context, member etcd.Membership) (*kube.Cluster, error) 
 	return cluster, nil
 }
 
-// Fetch returns the cluster's part of a runtime configuration: Cluster, Kubelet and Agent.
+// Fetch returns the cluster's part of a runtime configuration: Cluster, Kubelet and the Settings.
 func Fetch(ctx context.Context, cluster *kube.Cluster) (*kubeinit.ClusterRuntimeConfig, error) {
 	revision, err := Read(ctx, cluster)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/kubeinit/kubeinit/app/internal/vip"
 	"github.com/kubeinit/kubeinit/app/util/await"
 )
 
@@ -23,12 +24,14 @@ type Host struct {
 	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
 	// Run runs a command that changes the host. It is nil in a plan.
 	Run func(ctx context.Context, program string, args ...string) error
+	// Neighbor returns the hardware address of another host that answers for an address, or "". It fails for an address outside this host's subnets.
+	Neighbor func(ctx context.Context, address netip.Addr) (string, error)
 }
 
 // Real returns the machine that this process runs on.
 func Real() *Host {
 	return &Host{
-		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until,
+		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until, Neighbor: vip.Neighbor,
 		Run: func(ctx context.Context, program string, args ...string) error {
 			_, err := run(ctx, program, args...)
 			return err

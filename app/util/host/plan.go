@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -19,6 +20,10 @@ func (h *Host) Plan() *Host {
 		Services: &plannedServices{Services: h.Services},
 		Runtime:  func(socket string) Runtime { return plannedRuntime{h.Runtime(socket), h.Machine} },
 		Machine:  h.Machine,
+		Neighbor: func(ctx context.Context, address netip.Addr) (string, error) {
+			holder, err := h.Neighbor(ctx, address)
+			return holder, unknownIfDenied(err)
+		},
 		Wait: func(ctx context.Context, what string, _ time.Duration, _ await.Probe) error {
 			event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would wait for " + what})
 			return nil

@@ -82,7 +82,11 @@ func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
 func (c *Cluster) Apply(ctx context.Context, object Object) error {
 	err := c.takeOverFromKubectl(ctx, refTo(object))
 	if err == nil {
-		err = c.ensure(ctx, object, func(_, _ any) bool { return false })
+		store := c.Store
+		if plan, planning := store.(*planned); planning {
+			store = previewing{plan}
+		}
+		err = (&Cluster{Store: store}).ensure(ctx, object, func(_, _ any) bool { return false })
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", refTo(object), err)
@@ -278,6 +282,11 @@ func (c *Cluster) Delete(ctx context.Context, object Object) (bool, error) {
 // DeleteNow is Delete for a pod that has no kubelet left to end it.
 func (c *Cluster) DeleteNow(ctx context.Context, object Object) (bool, error) {
 	return c.delete(ctx, object, *metav1.NewDeleteOptions(0))
+}
+
+// DeleteWithDependents is Delete for an object of any kind. Some, such as a Job, would otherwise leave their pods.
+func (c *Cluster) DeleteWithDependents(ctx context.Context, object Object) (bool, error) {
+	return c.delete(ctx, object, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 }
 
 // DeleteUnchanged is Delete for an object that has been read. It gives the API's conflict error if that has changed since.

@@ -233,3 +233,18 @@ func (p *planned) Try(ctx context.Context, object *unstructured.Unstructured, cr
 	}
 	return p.base.Try(ctx, object, create)
 }
+
+// previewing is a plan that has the server work out an Apply. A merge would drop the defaults in lists, and so show a change where there is none.
+type previewing struct{ *planned }
+
+func (p previewing) Apply(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if live, asks := p.base.(server); asks && p.unreachable() == nil {
+		// The server refuses an object that needs an earlier one of the plan.
+		if applied, err := live.preview(ctx, object); err == nil {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			return p.put(refOf(object), applied), nil
+		}
+	}
+	return p.planned.Apply(ctx, object)
+}

@@ -180,14 +180,21 @@ func (s server) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (b
 
 // Try asks once: the server answers 500 to some errors in an object.
 func (s server) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
-	dryRun := []string{metav1.DryRunAll}
+	if !create {
+		_, err := s.preview(ctx, object)
+		return err
+	}
 	_, err := call(ctx, server{factory: s.factory}, refOf(object), func(ctx context.Context, r dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
-		if create {
-			return r.Create(ctx, object, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun})
-		}
-		return r.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: dryRun})
+		return r.Create(ctx, object, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: []string{metav1.DryRunAll}})
 	})
 	return err
+}
+
+// preview returns what Apply would make of an object.
+func (s server) preview(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return call(ctx, server{factory: s.factory}, refOf(object), func(ctx context.Context, r dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
+		return r.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}})
+	})
 }
 
 var errStarting = errors.New("it is still starting")

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -23,6 +24,7 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, er
 	init := f.Init
 	init.NodeRegistration, init.LocalAPIEndpoint = cfg.Node, cfg.LocalAPIEndpoint
 	documents := map[string]any{v1beta4.KindInit: init, v1beta4.KindCluster: cfg.Cluster, v1beta4.KindKubelet: cfg.Kubelet, v1beta4.KindKubeProxy: cfg.KubeProxy}
+	documents[configv1.KindSettings] = f.Settings
 	var settings []output.Setting
 	for _, kind := range Kinds() {
 		var fields map[string]any
@@ -79,7 +81,7 @@ func flatten(field string, value any, visit func(field, value string)) {
 			}
 		}
 	case string:
-		if list == "token" || list == "certificateKey" {
+		if list == "token" || list == "certificateKey" || list == "content" {
 			value = masked
 		}
 		if value != "" {
@@ -105,6 +107,8 @@ func (f *File) source(kind, field string) string {
 	switch {
 	case line != 0:
 		return fmt.Sprintf("%s:%d", f.name, line)
+	case field == "controlPlaneEndpoint":
+		return f.source(configv1.KindSettings, "virtualIP")
 	case field == "localAPIEndpoint.advertiseAddress" && f.AdvertiseNodeIP:
 		return "--" + kubeinit.NodeIPFlag
 	case slices.Contains([]string{"kubernetesVersion", "localAPIEndpoint.advertiseAddress", "nodeRegistration.name", "nodeRegistration.criSocket"}, field):

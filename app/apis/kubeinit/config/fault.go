@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/validation"
 )
@@ -74,6 +75,9 @@ func (f *File) SetByFlag(kind, field, flag string) {
 	f.flags[location{kind, field}] = flag
 }
 
+// HasFlag reports whether a flag has replaced a field.
+func (f *File) HasFlag(kind, field string) bool { return f.flags[location{kind, field}] != "" }
+
 // Refuse adds an error that only the caller can find. Check reports it with the others.
 func (f *File) Refuse(kind, field string, problem error) {
 	f.faults = append(f.faults, f.locate(validation.Fault{Kind: kind, Field: field, Message: problem.Error()}))
@@ -131,6 +135,9 @@ func (f *File) validate(kind string) []validation.Fault {
 		return validation.Upgrade(&f.Upgrade)
 	case v1beta4.KindKubeProxy:
 		return validation.KubeProxy(f.KubeProxy, &f.Cluster)
+	case configv1.KindSettings:
+		f.Settings.SetDefaults()
+		return validation.Settings(&f.Settings, &f.Cluster)
 	case v1beta4.KindKubelet:
 		return validation.Kubelet(f.Kubelet, &f.Cluster)
 	}

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -44,7 +45,7 @@ func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRunt
 // ClusterRuntime is Runtime for commands that need neither the node's name nor its address. Of the host it takes only the version.
 func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	versionErr := f.resolveVersion(ctx, h)
-	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy)
+	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)
 	}
@@ -52,7 +53,13 @@ func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.Clus
 		return nil, err
 	}
 	Normalise(&f.Cluster)
-	return &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy, Node: f.Init.NodeRegistration}, nil
+	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy, Node: f.Init.NodeRegistration}
+	cfg.SetSettings(f.Settings, kubeinit.Rollout{})
+	// The port is needed for the endpoint at a virtual IP.
+	cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint
+	cfg.StartWithSettings()
+	cfg.LocalAPIEndpoint = v1beta4.APIEndpoint{}
+	return cfg, nil
 }
 
 // resolveVersion goes online only for a label that was written. A node that has a control plane

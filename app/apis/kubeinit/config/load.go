@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/internal/v1beta3"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
@@ -43,6 +45,7 @@ type File struct {
 	Upgrade   v1beta4.UpgradeConfiguration
 	Kubelet   kubeinit.Document
 	KubeProxy kubeinit.Document
+	Settings  configv1.Settings
 	// AdvertiseNodeIP makes the kubelet's node-ip the default advertise address. No file sets it,
 	// because under kubeadm a file's node-ip does not mean that.
 	AdvertiseNodeIP bool
@@ -60,6 +63,14 @@ type location struct{ kind, field string }
 
 // Has reports whether the file holds a document of this kind.
 func (f *File) Has(kind string) bool { return f.lines[location{kind: kind}] != 0 }
+
+// Resolve returns a path that the file gives, as seen from the working directory.
+func (f *File) Resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(f.name), path)
+}
 
 // Load reads a file of YAML or JSON documents. It fails only where the file cannot be read as
 // YAML at all; Check reports what is wrong inside it. name appears in messages.
@@ -183,6 +194,8 @@ func (l *loader) document(root *yaml.Node) {
 		f.Kubelet = passThrough[kubeletconfig.KubeletConfiguration](l, root)
 	case location{v1beta4.KindKubeProxy, kubeinit.KubeProxyAPIVersion}:
 		f.KubeProxy = passThrough[proxyconfig.KubeProxyConfiguration](l, root)
+	case location{configv1.KindSettings, configv1.APIVersion}:
+		f.Settings = decode[configv1.Settings](l, root)
 	default:
 		l.unsupported(header["kind"], header["apiVersion"])
 	}
@@ -192,7 +205,7 @@ func (l *loader) unsupported(kind, apiVersion *yaml.Node) {
 	both := v1beta4.APIVersion + " or " + v1beta3.APIVersion
 	versions := map[string]string{
 		v1beta4.KindInit: both, v1beta4.KindCluster: both, v1beta4.KindJoin: both, v1beta4.KindReset: v1beta4.APIVersion, v1beta4.KindUpgrade: v1beta4.APIVersion,
-		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion,
+		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion, configv1.KindSettings: configv1.APIVersion,
 	}
 	if supported, known := versions[kind.Value]; known {
 		l.report(severityError, apiVersion.Line, "apiVersion", "%q is not supported for %s; use %s", apiVersion.Value, kind.Value, supported)

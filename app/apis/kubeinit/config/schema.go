@@ -13,6 +13,7 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/internal/v1beta3"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/util/pki"
@@ -45,8 +46,10 @@ const durationPattern = `^[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h
 
 // NewSchema returns the schema of one document of a configuration file, of any kind and version that Load reads.
 func NewSchema() *Schema {
-	b := &schemaBuilder{descriptions: v1beta4.Descriptions(), definitions: map[string]*Schema{}}
-	kind, apiVersion := &Schema{}, &Schema{Enum: []string{v1beta4.APIVersion, v1beta3.APIVersion, kubeinit.KubeletAPIVersion, kubeinit.KubeProxyAPIVersion}}
+	b := &schemaBuilder{definitions: map[string]*Schema{}, descriptions: map[string]map[string]string{
+		reflect.TypeFor[v1beta4.Arg]().PkgPath(): v1beta4.Descriptions(), settingsType.PkgPath(): configv1.Descriptions(),
+	}}
+	kind, apiVersion := &Schema{}, &Schema{Enum: []string{v1beta4.APIVersion, v1beta3.APIVersion, kubeinit.KubeletAPIVersion, kubeinit.KubeProxyAPIVersion, configv1.APIVersion}}
 	kind.Enum = Kinds()
 	root := &Schema{
 		Draft: "http://json-schema.org/draft-07/schema#", Title: "A document of a kubeadm configuration file", Type: []string{"object", "null"},
@@ -65,11 +68,15 @@ func NewSchema() *Schema {
 	add(v1beta3.APIVersion, reflect.TypeFor[v1beta3.InitConfiguration](), reflect.TypeFor[v1beta3.ClusterConfiguration](), reflect.TypeFor[v1beta3.JoinConfiguration]())
 	add(kubeinit.KubeletAPIVersion, reflect.TypeFor[kubeletconfig.KubeletConfiguration]())
 	add(kubeinit.KubeProxyAPIVersion, reflect.TypeFor[proxyconfig.KubeProxyConfiguration]())
+	add(configv1.APIVersion, settingsType)
 	return root
 }
 
+var settingsType = reflect.TypeFor[configv1.Settings]()
+
 type schemaBuilder struct {
-	descriptions map[string]string
+	// descriptions are those of our own packages, by their paths.
+	descriptions map[string]map[string]string
 	definitions  map[string]*Schema
 }
 
@@ -105,6 +112,9 @@ func (b *schemaBuilder) of(t reflect.Type) *Schema {
 			return b.object(t)
 		}
 		name := path.Base(t.PkgPath()) + "." + t.Name()
+		if t.PkgPath() == settingsType.PkgPath() {
+			name = "kubeinit." + t.Name()
+		}
 		if b.definitions[name] == nil {
 			b.definitions[name] = b.object(t)
 		}
@@ -116,7 +126,7 @@ func (b *schemaBuilder) of(t reflect.Type) *Schema {
 func (b *schemaBuilder) object(t reflect.Type) *Schema {
 	object := &Schema{Type: []string{"object", "null"}, Description: b.describe(t, "", t.Name()), Properties: map[string]*Schema{}, AdditionalProperties: false}
 	// A component's document may hold fields newer than our libraries.
-	if strings.Contains(t.PkgPath(), "/config/") {
+	if strings.Contains(t.PkgPath(), "/config/") && t.PkgPath() != settingsType.PkgPath() {
 		object.AdditionalProperties = nil
 	}
 	for _, field := range reflect.VisibleFields(t) {
@@ -145,8 +155,5 @@ func (b *schemaBuilder) object(t reflect.Type) *Schema {
 
 // describe returns the comment of a type of ours or of its field, which then starts with the name that files use.
 func (b *schemaBuilder) describe(t reflect.Type, field, written string) string {
-	if t.PkgPath() != reflect.TypeFor[v1beta4.Arg]().PkgPath() {
-		return ""
-	}
-	return strings.Replace(b.descriptions[strings.TrimSuffix(t.Name()+"."+field, ".")], cmp.Or(field, written), written, 1)
+	return strings.Replace(b.descriptions[t.PkgPath()][strings.TrimSuffix(t.Name()+"."+field, ".")], cmp.Or(field, written), written, 1)
 }

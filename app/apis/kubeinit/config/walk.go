@@ -11,6 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 )
 
 // walk turns a YAML node into the JSON value for a Go type, noting the line of each field. It
@@ -93,7 +95,12 @@ func (l *loader) unknownField(line int, path, name string, known map[string]refl
 	if len(l.file.faults) < maxErrorsShown {
 		hint = cmp.Or(belongsElsewhere(name, known), didYouMean(name, known))
 	}
-	l.report(severityUnknown, line, path, "unknown field%s", hint)
+	// A misspelt setting would turn its feature off.
+	severity := severityUnknown
+	if l.kind == configv1.KindSettings {
+		severity = severityError
+	}
+	l.report(severity, line, path, "unknown field%s", hint)
 }
 
 type pair struct {

@@ -6,12 +6,13 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
 // Kinds lists the kinds of document that a file may hold.
 func Kinds() []string {
-	return []string{v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindJoin, v1beta4.KindReset, v1beta4.KindUpgrade, v1beta4.KindKubelet, v1beta4.KindKubeProxy}
+	return []string{v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindJoin, v1beta4.KindReset, v1beta4.KindUpgrade, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings}
 }
 
 // Documents returns the kinds that the file needs as v1beta4: those that it holds, and an
@@ -30,7 +31,7 @@ func (f *File) Documents() []string {
 func (f *File) YAML(kinds ...string) ([]byte, error) {
 	documents := map[string]any{
 		v1beta4.KindInit: f.Init, v1beta4.KindCluster: f.Cluster, v1beta4.KindJoin: f.Join, v1beta4.KindReset: f.Reset,
-		v1beta4.KindUpgrade: f.Upgrade, v1beta4.KindKubelet: f.Kubelet, v1beta4.KindKubeProxy: f.KubeProxy,
+		v1beta4.KindUpgrade: f.Upgrade, v1beta4.KindKubelet: f.Kubelet, v1beta4.KindKubeProxy: f.KubeProxy, configv1.KindSettings: f.Settings,
 	}
 	texts := make([][]byte, len(kinds))
 	for i, kind := range kinds {

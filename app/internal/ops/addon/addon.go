@@ -1,15 +1,19 @@
-// Package addon holds addon apply.
+// Package addon holds addon apply and addon spread-dns.
 package addon
 
 import (
 	"context"
 	"errors"
+	"io/fs"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
+	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -49,4 +53,41 @@ func ReadBundle(load kube.Loader, paths []string) (addons.Bundle, error) {
 	}
 	bundle, err := addons.NewBundle(manifests)
 	return bundle, errors.Join(append(problems, err)...)
+}
+
+// SettingsPaths returns the paths of a file's addons, as seen from the working directory.
+func SettingsPaths(file *config.File) (paths []string) {
+	for _, path := range file.Settings.Addons {
+		paths = append(paths, file.Resolve(path))
+	}
+	return paths
+}
+
+// SpreadOptions are the options of SpreadDNS.
+type SpreadOptions struct {
+	Kubeconfig string
+	// RemoveTimer removes the timer that runs this, once it has nothing left to wait for.
+	RemoveTimer, DryRun bool
+}
+
+// SpreadDNS deletes one CoreDNS pod if all are on one node. Their anti-affinity then has the scheduler pick another.
+func SpreadDNS(ctx context.Context, sys *node.System, options SpreadOptions) (*output.AddonResult, error) {
+	ctx, op := plan.Begin(ctx, sys, options.DryRun)
+	env := op.Environment(node.InteractiveTimeout)
+	cluster := env.Cluster(node.Access{Path: options.Kubeconfig, Balanced: true})
+	placement, err := addons.FindCoreDNS(ctx, cluster)
+	// kubeadm's reset leaves the timer, and not the kubeconfig.
+	if options.RemoveTimer && errors.Is(err, fs.ErrNotExist) {
+		placement.Settled, err = true, nil
+	}
+	if err == nil && placement.Movable != nil {
+		_, err = cluster.Delete(ctx, placement.Movable)
+	}
+	if err == nil && options.RemoveTimer && (placement.Settled || placement.Movable != nil) {
+		err = timer.Remove(ctx, env.Host, schedule.SpreadDNS)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &output.AddonResult{Operation: op.Result("AddonResult")}, nil
 }

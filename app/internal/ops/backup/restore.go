@@ -10,6 +10,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/encryption"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/ops/bootstrap"
@@ -75,6 +76,7 @@ func Restore(ctx context.Context, sys *node.System, options RestoreOptions) (*ou
 	}
 	checked.Patches = base.Patches
 	checks := append(checked.BasicChecks(base.Config.Node.CRISocket), base.in(sys.Real(0)).clusterIsDown(), backup.CheckDataDir(base.Config, base.Patches))
+	checks = append(checks, encryption.CheckRestore(checked.Host, sys.DialEtcd, base.Config, base.Patches))
 	if err := checked.Preflight(ctx, nil, checks...); err != nil {
 		return nil, err
 	}

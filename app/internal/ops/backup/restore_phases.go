@@ -72,6 +72,10 @@ func (r *restoreRun) putBack(ctx context.Context) error {
 	if err := backup.AlignCredentials(ctx, r.Host, r.Config); err != nil {
 		return err
 	}
+	// An init that did not finish may have been here first.
+	if err := agent.EndFounding(ctx, r.Host); err != nil {
+		return err
+	}
 	if err := agent.AddServer(ctx, r.Host, r.Config.LocalEndpoint()); err != nil {
 		return err
 	}

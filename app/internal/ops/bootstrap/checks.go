@@ -4,7 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/node"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
@@ -57,7 +59,7 @@ func (r *Setup) preflightMaking(ctx context.Context, made, images []string, more
 		return err
 	}
 	checks := slices.Concat(more, r.identityChecks(), preflight.Host(r.Host, r.Config, settings), preflight.Ports(r.Host, r.Config, settings), preflight.Agent(r.Host, r.Config))
-	checks = append(checks, preflight.NodeIP(r.Host, r.Config), preflight.AddressPlan(r.Host, r.Config), preflight.StrayManifests(r.Host, r.Config))
+	checks = append(checks, preflight.NodeIP(r.Host, r.Config), preflight.AddressPlan(r.Host, r.Config), preflight.StrayManifests(r.Host, r.Config), schedule.Check(r.Host, r.Config))
 	checks = append(checks, preflight.Kubelet(r.Host, r.Config, settings, made)...)
 	if r.Config.IsControlPlane() {
 		checks = append(checks, preflight.NodeAddress(r.Host, r.Config, ""), preflight.HostFiles(r.Host, pods, made))
@@ -89,7 +91,7 @@ func (r *Setup) madeFiles() []string {
 	for _, file := range certs.Shared(r.Config) {
 		files = append(files, file.Path)
 	}
-	return slices.Concat(files, node.IssuedFiles(r.Config), kubeconfig.Paths())
+	return slices.Concat(files, node.IssuedFiles(r.Config), kubeconfig.Paths(), r.Config.SettingsFiles(kubeinit.StaticPods()...))
 }
 
 // warnOfProxy belongs to the phases that pass the shell's proxy settings on, which run without preflight too.

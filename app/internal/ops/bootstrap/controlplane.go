@@ -7,10 +7,13 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/node"
+	"github.com/kubeinit/kubeinit/app/internal/readyz"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -55,14 +58,30 @@ func (r *ControlPlane) ensureAdminAccess(ctx context.Context) error {
 }
 
 func (r *ControlPlane) installAgent(ctx context.Context) error {
-	if !r.Config.Agent.Any() {
+	if !r.Config.UsesAgent() {
 		return nil
 	}
 	ca, err := certs.LoadCA(r.Host, r.Config, "ca")
 	if err != nil {
 		return err
 	}
+	if r.foundsVirtualIP(ctx) {
+		if err := agent.Found(ctx, r.Host); err != nil {
+			return err
+		}
+	}
 	return r.EnsureAgent(ctx, r.Config, ca.PEM, r.Config.LocalEndpoint())
+}
+
+// foundsVirtualIP reports whether this run begins a cluster, in which no other control plane can have the address.
+func (r *ControlPlane) foundsVirtualIP(ctx context.Context) bool {
+	if installed, _ := agent.ReadConfig(r.Host); r.command != nodestate.Init || r.Config.Settings.VirtualIP == "" || installed.VirtualIP != "" {
+		return false
+	}
+	if r.whole() {
+		return r.State.Stage != nodestate.Established
+	}
+	return !r.State.Joined && readyz.Probe(ctx, r.Host, r.Config.LocalEndpoint()).Unreachable() && readyz.Probe(ctx, r.Host, r.Config.Endpoint()).Unreachable()
 }
 
 func (r *ControlPlane) finalizeKubelet(ctx context.Context) error {

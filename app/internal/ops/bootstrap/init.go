@@ -3,21 +3,25 @@ package bootstrap
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
@@ -30,13 +34,13 @@ type InitOptions struct {
 	// FromFile means that File was read from a file, and not only made from flags.
 	FromFile bool
 	// Binary is the name with which the join commands start.
-	Binary                      string
-	Kubeconfig, KubeconfigDir   string
-	UploadCerts, EncryptSecrets bool
+	Binary                    string
+	Kubeconfig, KubeconfigDir string
+	UploadCerts               bool
 	// WithholdToken and WithholdKey keep those secrets out of the result.
 	WithholdToken, WithholdKey bool
-	AddonPaths                 []string
-	Agent                      kubeinit.AgentOptions
+	// AddonPaths win over the addons of the file's Settings.
+	AddonPaths []string
 }
 
 // InitResult adds to the result what a person needs for the next steps.
@@ -126,6 +130,9 @@ func AddonManifest(ctx context.Context, sys *node.System, options InitOptions) (
 func initConfig(ctx context.Context, sys *node.System, options InitOptions) (*kubeinit.ClusterRuntimeConfig, error) {
 	file := options.File
 	configfile.CheckSkipPhases(ctx, file, v1beta4.KindInit, "skipPhases", InitPhases(), file.Init.SkipPhases)
+	if err := resumeSettings(sys.Host, file); err != nil {
+		return nil, err
+	}
 	cfg, err := file.Runtime(ctx, sys.Host)
 	if err != nil {
 		return nil, err
@@ -133,17 +140,27 @@ func initConfig(ctx context.Context, sys *node.System, options InitOptions) (*ku
 	if cfg.Node.CRISocket, err = config.CRISocket(ctx, sys.Host, cfg.Node.CRISocket); err != nil && !options.RuntimeOptional {
 		return nil, err
 	}
-	// Once the key is there, the flag need not be repeated.
-	if options.EncryptSecrets || sys.Host.Exists(cfg.EncryptionKeyPath()) {
-		if cfg.EncryptSecrets(); options.EncryptSecrets && !cfg.EncryptsSecrets() {
-			return nil, failure.Usage("--encrypt-secrets cannot be combined with the configuration's own %s", kubeinit.EncryptionFlag)
-		}
-	}
-	installed, _ := agent.ReadConfig(sys.Host) // The agent reports a damaged one, and this run replaces it.
-	if cfg.UseAgent(options.Agent.Or(installed.AgentOptions)); cfg.Agent.KubeletServingCerts {
-		cfg.VerifyKubelets()
-	}
 	return cfg, nil
+}
+
+// resumeSettings keeps on what an earlier run has turned on, so its flags need not be repeated. A file's Settings say it all.
+func resumeSettings(h *host.Host, file *config.File) error {
+	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
+	cfg.Cluster.CertificatesDir = cmp.Or(cfg.Cluster.CertificatesDir, v1beta4.DefaultCertificatesDir)
+	cfg.EncryptSecrets()
+	settings, hasKey := &file.Settings, h.Exists(cfg.EncryptionKeyPath()) && cfg.EncryptsSecrets()
+	switch {
+	case settings.EncryptSecrets && file.HasFlag(configv1.KindSettings, "encryptSecrets") && !cfg.EncryptsSecrets():
+		return failure.Usage("--encrypt-secrets cannot be combined with the configuration's own %s", kubeinit.EncryptionFlag)
+	case !file.Has(configv1.KindSettings):
+		installed, _ := agent.ReadConfig(h) // The agent reports a damaged one, and this run replaces it.
+		settings.LocalLoadBalancer = settings.LocalLoadBalancer || installed.LocalLoadBalancer
+		settings.KubeletServingCerts = settings.KubeletServingCerts || installed.KubeletServingCerts
+		settings.VirtualIP, settings.EncryptSecrets = installed.VirtualIP, settings.EncryptSecrets || hasKey
+	case hasKey && !settings.EncryptSecrets:
+		file.Refuse(configv1.KindSettings, "encryptSecrets", errors.New("this node already encrypts Secrets; set it to true here, or turn it off with `kubeinit apply`"))
+	}
+	return nil
 }
 
 func newInitRun(ctx context.Context, sys *node.System, options InitOptions, cfg *kubeinit.ClusterRuntimeConfig) (*initRun, error) {
@@ -155,6 +172,12 @@ func newInitRun(ctx context.Context, sys *node.System, options InitOptions, cfg 
 	r := &initRun{options: options, ControlPlane: ControlPlane{
 		Setup: setup, KubeconfigPath: cmp.Or(options.Kubeconfig, kubeinit.AdminKubeconfig), KubeconfigDir: cmp.Or(options.KubeconfigDir, kubeinit.KubernetesDir),
 	}}
+	if r.files, err = flagfiles.Read(sys.Host, options.File); err != nil {
+		return nil, err
+	}
+	if len(r.files) > 0 {
+		flagfiles.Mount(cfg, func(component string) int { return r.files.RevisionOnHost(sys.Host, component) })
+	}
 	return r, r.readAddons(sys.Real(0).Kubeconfig(node.Access{Path: r.KubeconfigPath}))
 }
 

@@ -2,15 +2,20 @@ package bootstrap
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
@@ -42,11 +47,35 @@ func (r *initRun) readAddons(load kube.Loader) (err error) {
 	if len(r.options.AddonPaths) > 0 && !r.Selection.Includes("addon/manifests") {
 		return failure.Usage("--addon needs the phase addon/manifests, which is skipped")
 	}
-	if r.bundle, err = addonops.ReadBundle(load, r.options.AddonPaths); err == nil && r.whole() && r.State.Stage == nodestate.Fresh {
+	paths := r.options.AddonPaths
+	if len(paths) > 0 {
+		r.Config.Settings.Addons = nil
+	} else if r.Selection.Includes("addon/manifests") || r.Selection.Includes("upload-config/kubeadm") {
+		paths = addonops.SettingsPaths(r.options.File)
+	}
+	if r.bundle, err = addonops.ReadBundle(load, paths); err == nil && r.whole() && r.State.Stage == nodestate.Fresh {
 		err = r.bundle.CheckForNewCluster(r.Config.Release())
 	}
-	if err != nil {
+	switch {
+	case len(r.options.AddonPaths) == 0 && err != nil:
+		return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+	case err != nil:
 		return failure.Usage("--addon: %w", err)
+	case len(r.options.AddonPaths) == 0:
+		r.Config.Rollout.AddonObjects = r.bundle.Names()
+	}
+	return nil
+}
+
+// scheduleSpread leaves a timer, because a worker that joins has no right to move a pod.
+func (r *initRun) scheduleSpread(ctx context.Context) error {
+	job, unfit := schedule.WithBinary(r.Host, schedule.SpreadDNSJob())
+	// Where there is no timer, doctor names the command.
+	if r.whole() && r.State.Stage == nodestate.Established || !r.installsCoreDNS() || unfit != nil {
+		return nil //nolint:nilerr // See above.
+	}
+	if err := job.Ensure(ctx, r.Host); !errors.Is(err, host.ErrNoServiceManager) {
+		return err
 	}
 	return nil
 }

@@ -45,11 +45,15 @@ func initPhases(order Order) []initPhase {
 				{Name: "kube-proxy", Short: "Install kube-proxy", Needs: names{"agent"}, Run: plan.Step((*initRun).installKubeProxy),
 					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpointFlags()...)},
 				// Once in place, the user's webhooks may hold up every later write.
-				{Name: "manifests", Short: "Install what --addon names", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
+				{Name: "manifests", Short: "Install what --addon or the Settings name", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
 					Run: plan.Step((*initRun).installBundle), Flags: names{"addon"}},
 			}},
 		{Name: "addon-health", Short: "Watch the addons start", Hidden: true, Needs: names{"addon/kube-proxy", "wait-control-plane", "mark-control-plane"},
 			Run: plan.Step((*initRun).watchKubeProxy)},
+		{Name: "timers", Short: "Start the timers of the Settings, and the one that spreads CoreDNS", Needs: names{"wait-control-plane/apiserver"}, Phases: []initPhase{
+			{Name: "settings", Hidden: true, Run: plan.Step((*initRun).ensureTimers)},
+			{Name: "spread-dns", Hidden: true, Needs: names{"timers/settings"}, Run: plan.Step((*initRun).scheduleSpread)},
+		}},
 		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon"},
 			Run: plan.Step((*initRun).findJoinToken), Flags: names{"kubeconfig"}},
 	}

@@ -1,11 +1,14 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
@@ -14,6 +17,7 @@ import (
 	jointoken "github.com/kubeinit/kubeinit/app/phases/bootstraptoken/node"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -48,7 +52,8 @@ func (r *initRun) checkHost(ctx context.Context) error {
 	images := slices.DeleteFunc(r.Config.Images(), func(image string) bool {
 		return image == r.Config.CoreDNSImage() && !r.installsCoreDNS() || image == r.Config.KubernetesImage(addons.KubeProxy) && !r.installsKubeProxy()
 	})
-	return r.Preflight(ctx, images, append(r.BasicChecks(r.Config.Node.CRISocket), preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
+	checks := append(r.BasicChecks(r.Config.Node.CRISocket), preflight.VirtualIP(r.Host, r.Config, true))
+	return r.Preflight(ctx, images, append(checks, preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
 }
 
 // warnOfUnmade names what was asked of an established node, and is not made there.
@@ -56,7 +61,7 @@ func (r *initRun) warnOfUnmade(ctx context.Context) {
 	if r.options.UploadCerts {
 		event.Warn(ctx, "--upload-certs has no effect on a finished node; `kubeinit token create --control-plane` uploads the CA material")
 	}
-	if !r.bundle.IsEmpty() {
+	if len(r.options.AddonPaths) > 0 {
 		event.Warn(ctx, "--addon has no effect on a finished node; `kubeinit addon apply` installs manifests")
 	}
 	for i, t := range r.tokens {
@@ -69,7 +74,7 @@ func (r *initRun) warnOfUnmade(ctx context.Context) {
 // configToUpload keeps the phase, run alone and with no file, from replacing a running cluster's configuration with the defaults.
 func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
 	if r.whole() || r.options.FromFile {
-		return r.Config, nil
+		return r.withStoredSettings(ctx)
 	}
 	if stored, err := uploadconfig.EverStored(ctx, r.Admin); !stored {
 		return r.Config, err
@@ -89,13 +94,44 @@ func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeC
 	return loaded.Config, nil
 }
 
+// withStoredSettings keeps a file that has no Settings from taking a running cluster's away.
+func (r *initRun) withStoredSettings(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
+	if r.State.Stage != nodestate.Established || r.options.File.Has(configv1.KindSettings) {
+		return r.Config, nil
+	}
+	revision, err := uploadconfig.Read(ctx, r.Admin)
+	if err != nil {
+		return nil, err
+	}
+	cfg, stored := new(*r.Config), new(*r.Config)
+	if damage := revision.Into(stored); damage != nil && !uploadconfig.Repairable(damage) {
+		return nil, damage
+	}
+	settings := stored.CurrentSettings()
+	settings.VirtualIP, settings.EncryptSecrets = cmp.Or(settings.VirtualIP, cfg.Settings.VirtualIP), settings.EncryptSecrets || cfg.Settings.EncryptSecrets
+	cfg.SetSettings(settings, stored.Rollout)
+	cfg.UseAgent(cfg.Agent.Or(r.Config.Agent))
+	if len(settings.Files) > 0 {
+		flagfiles.Mount(cfg, func(component string) int { return max(flagfiles.Revision(&stored.Cluster, component), 1) })
+	}
+	return cfg, nil
+}
+
 func (r *initRun) uploadClusterConfig(ctx context.Context) error {
 	cfg, err := r.configToUpload(ctx)
 	if err != nil {
 		return err
 	}
-	if err := agent.EnsureAccess(ctx, r.Admin, cfg.Agent); err != nil {
+	if err := agent.GrantAccess(ctx, r.Admin, cfg); err != nil {
 		return err
+	}
+	if err := agent.EndFounding(ctx, r.Host); err != nil {
+		return err
+	}
+	if len(r.files) > 0 {
+		if err := r.files.Store(ctx, r.Admin); err != nil {
+			return err
+		}
 	}
 	return uploadconfig.Cluster(ctx, r.Admin, cfg)
 }

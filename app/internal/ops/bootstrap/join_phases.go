@@ -21,6 +21,7 @@ func joinPhases(order Order) []joinPhase {
 	discovery := func(more ...string) []string {
 		return append(more, "discovery-file", "discovery-token", "discovery-token-ca-cert-hash", "discovery-token-unsafe-skip-ca-verification", "tls-bootstrap-token", "token")
 	}
+	settings := names{"control-plane-prepare/control-plane/settings"}
 	member := names{"apiserver-advertise-address", "control-plane", "node-name", "patches"}
 	return []joinPhase{
 		{Name: "preflight", Short: "Check the host and the cluster, and pull the images",
@@ -40,11 +41,12 @@ func joinPhases(order Order) []joinPhase {
 				Flags: discovery("certificate-key")},
 			{Name: "control-plane", Short: "Write the control plane's static pods", Needs: names{"control-plane-prepare/certs", "control-plane-prepare/kubeconfig"},
 				Flags: names{"apiserver-advertise-address", "apiserver-bind-port", "patches"}, Phases: []joinPhase{
-					{Name: "apiserver", Hidden: true, Run: plan.ForComponent((*joinRun).writeManifest, kubeinit.APIServer),
+					{Name: "settings", Hidden: true, Needs: names{"agent"}, Run: plan.Step((*joinRun).fetchSettings)},
+					{Name: "apiserver", Hidden: true, Run: plan.Step((*joinRun).writeAPIServer),
 						Needs: append(order.needs(names{"etcd-join", "control-plane-join/etcd"}, nil), "control-plane-prepare/control-plane/chain")},
-					{Name: "controller-manager", Hidden: true, Needs: held, Run: plan.ForComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
-					{Name: "scheduler", Hidden: true, Needs: held, Run: plan.ForComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
-					{Name: "chain", Hidden: true, Needs: names{"agent"}, Run: func(ctx context.Context, r *joinRun) error {
+					{Name: "controller-manager", Hidden: true, Needs: append(settings, held...), Run: plan.ForComponent((*joinRun).writeManifest, kubeinit.ControllerManager)},
+					{Name: "scheduler", Hidden: true, Needs: append(settings, held...), Run: plan.ForComponent((*joinRun).writeManifest, kubeinit.Scheduler)},
+					{Name: "chain", Hidden: true, Needs: settings, Run: func(ctx context.Context, r *joinRun) error {
 						return rotation.EnsureChain(ctx, r.Host, r.Admin, r.Config)
 					}},
 				}},
@@ -54,7 +56,7 @@ func joinPhases(order Order) []joinPhase {
 			Needs: append(names{"begin", "discovery", "agent"}, order.needs(names{"control-plane-prepare/download-certs"}, names{"control-plane-prepare"})...),
 			Run:   plan.Step((*joinRun).bootstrapKubelet), Flags: discovery("control-plane", "cri-socket", "node-ip", "node-name", "patches")},
 		onControlPlane(joinPhase{Name: "etcd-join", Short: "Add this node to etcd as a learner, and promote it", Flags: member,
-			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"}, Run: plan.Step((*joinRun).joinEtcdEarly)}),
+			Needs: names{"discovery", "kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig", settings[0]}, Run: plan.Step((*joinRun).joinEtcdEarly)}),
 		onControlPlane(joinPhase{Name: "kubelet-wait-bootstrap", Short: "Wait for the kubelet's certificate and Node", Implied: true, Flags: names{"cri-socket"},
 			Needs: append(names{"discovery"}, order.needs(held, names{"wait-control-plane/apiserver"})...), Run: plan.Step((*joinRun).finishBootstrap)}),
 		onControlPlane(joinPhase{Name: "control-plane-join", Short: "Make this node a control plane", Needs: names{"discovery"}, Phases: []joinPhase{
@@ -71,6 +73,8 @@ func joinPhases(order Order) []joinPhase {
 			{Name: "scheduler", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "wait-control-plane/apiserver"},
 				Run: plan.ForComponent((*joinRun).awaitComponent, kubeinit.Scheduler)},
 		}}),
+		{Name: "timers", Short: "Start the timers of the cluster's Settings", Needs: names{"discovery", "kubelet-start"}, Run: plan.Step((*joinRun).ensureTimers),
+			Flags: discovery("control-plane")},
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/encryption"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
@@ -26,6 +28,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/pki"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -101,7 +104,7 @@ func (r *joinRun) checkNode(ctx context.Context) error {
 	if !r.Config.IsControlPlane() {
 		return r.preflightMaking(ctx, made, nil, append(checks, preflight.NodeAddress(r.Host, r.Config, r.info.Server))...)
 	}
-	checks = append(checks, preflight.StableEndpoint(r.Config), preflight.Check{Name: "SharedCertificates", Run: func(ctx context.Context) error {
+	checks = append(checks, preflight.StableEndpoint(r.Config), preflight.VirtualIP(r.Host, r.Config, false), preflight.Check{Name: "SharedCertificates", Run: func(ctx context.Context) error {
 		if r.settings.ControlPlane.CertificateKey == "" || r.hasSharedFiles() {
 			return preflight.MissingSharedFiles(r.Host, r.Config)
 		}
@@ -139,8 +142,40 @@ func (r *joinRun) checkSharedFiles(ctx context.Context) error {
 	return certs.EnsureServiceAccountKey(ctx, r.Host, r.Config)
 }
 
+// fetchSettings gets what only an administrator may read. A phase that runs alone may come before the cluster can be reached.
+func (r *joinRun) fetchSettings(ctx context.Context) (err error) {
+	if err := r.checkKeys(ctx); err != nil {
+		return err
+	}
+	if len(r.Config.Settings.Files) > 0 {
+		r.files, err = flagfiles.Fetch(ctx, r.Admin)
+	}
+	return err
+}
+
+// checkKeys deletes a key file that is out of date, so that the next attempt fetches it again. Once this node
+// has an API server, a change of keys waits for it, and so must not keep it from finishing.
+func (r *joinRun) checkKeys(ctx context.Context) error {
+	if !r.whole() && !r.Config.EncryptsSecrets() || r.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
+		return nil
+	}
+	err := encryption.CheckJoin(ctx, r.Host, r.Admin, r.Config)
+	if errors.Is(err, encryption.ErrFormerKey) {
+		return errors.Join(fmt.Errorf("%w; get a new join command from `kubeinit token create --control-plane`", err), r.Host.Remove(ctx, r.Config.EncryptionKeyPath()))
+	}
+	return err
+}
+
+// writeAPIServer checks the keys again, since joining etcd may have taken long.
+func (r *joinRun) writeAPIServer(ctx context.Context) error {
+	if err := r.checkKeys(ctx); err != nil {
+		return err
+	}
+	return r.writeManifest(ctx, kubeinit.APIServer)
+}
+
 func (r *joinRun) installAgent(ctx context.Context) error {
-	if !r.Config.Agent.Any() {
+	if !r.Config.UsesAgent() {
 		return nil
 	}
 	if err := r.EnsureAgent(ctx, r.Config, r.info.CA, strings.TrimPrefix(r.info.Server, "https://"), agent.FetchServers(ctx, r.reader)...); err != nil {
@@ -206,7 +241,14 @@ func (r *joinRun) becomeControlPlane(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.markControlPlane(ctx)
+	if err := r.markControlPlane(ctx); err != nil || r.DryRun || r.State.Stage == nodestate.Established {
+		return err
+	}
+	if changed := encryption.CheckJoin(ctx, r.Host, r.Admin, r.Config); changed != nil {
+		event.Warn(ctx, "the keys for Secrets may have changed during this join (%v); copy %s from another control plane, and run `kubeinit apply` here",
+			changed, r.Config.EncryptionKeyPath())
+	}
+	return nil
 }
 
 // In a whole run the feature gate picks which of kubeadm's two etcd phases acts, so that skipping either means what it does there.

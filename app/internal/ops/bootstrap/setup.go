@@ -12,9 +12,11 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/controlplane"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/health"
@@ -42,6 +44,8 @@ type Setup struct {
 	Timeouts   *v1beta4.Timeouts
 	Patches    patches.Set
 	PatchesDir string
+	// files is the content of the Settings' files. A restore has written them already.
+	files flagfiles.Content
 	// archives are tar files of images, which preflight imports.
 	archives []string
 	Watch    *health.Watch
@@ -174,7 +178,14 @@ func (r *Setup) etcdOptions() etcd.Options {
 
 func (r *Setup) writeManifest(ctx context.Context, component string) error {
 	r.warnOfProxy(ctx)
+	if err := r.files.Write(ctx, r.Host, r.Config, component); err != nil {
+		return err
+	}
 	return controlplane.Ensure(ctx, r.Host, r.Config, component, r.controlPlaneOptions())
+}
+
+func (r *Setup) ensureTimers(ctx context.Context) error {
+	return schedule.Ensure(ctx, r.Host, r.Config)
 }
 
 // startKubelet restarts it on an unfinished host whatever its inputs: a component that crashed

@@ -1,10 +1,9 @@
 package certs
 
 import (
-	"errors"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/kubeinit/kubeinit/app/internal/period"
 )
 
 // Period is a duration that may be given in days. It can be the value of a flag.
@@ -21,17 +20,9 @@ func (p *Period) String() string { return p.Text }
 
 // Set reads a period such as 30d or 12h.
 func (p *Period) Set(text string) (err error) {
-	if days, inDays := strings.CutSuffix(text, "d"); inDays {
-		var count uint64
-		count, err = strconv.ParseUint(days, 10, 16)
-		p.Duration = time.Duration(count) * 24 * time.Hour
-	} else {
-		p.Duration, err = time.ParseDuration(text)
-	}
-	if p.Text = text; err != nil || p.Duration < 0 {
-		return errors.New("give a number of days or a duration, such as 30d or 12h")
-	}
-	return nil
+	p.Text = text
+	p.Duration, err = period.Parse(text)
+	return err
 }
 
 // Given reports whether a period was set.

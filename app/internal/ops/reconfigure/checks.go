@@ -8,28 +8,32 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/readyz"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // checks refuse what cannot be applied safely.
-func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
-	checks, err := r.ManifestChecks(ctx, true)
+func (r *applyRun) checks(ctx context.Context, sys *node.System) ([]preflight.Check, error) {
+	checks, err := r.manifestChecks(ctx, sys)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := kubelet.Configuration(ctx, r.Host, r.Config, r.Patches); err != nil {
 		return nil, err
 	}
-	checks = append(checks, preflight.Immutable(r.Stored, r.Config), preflight.NodeIP(r.Host, r.Config))
+	checks = append(checks, preflight.Immutable(r.Stored, r.Config), preflight.NodeIP(r.Host, r.Config), schedule.Check(r.Host, r.Config))
 	checks = append(checks, preflight.Agent(r.Host, r.Config)...)
 	if !r.IsControlPlane() {
-		if parts := r.changedParts(); len(parts) > 0 {
+		if len(r.changedParts()) > 0 || r.storesSettings {
 			return nil, errors.New("that differs from the stored configuration, which a worker cannot change; apply it on a control plane first")
 		}
 		return checks, nil
@@ -44,10 +48,32 @@ func (r *applyRun) checks(ctx context.Context) ([]preflight.Check, error) {
 		}
 		return nil
 	}}, preflight.Check{Name: "ControlPlaneEndpoint", Run: r.checkNewEndpoint}, preflight.Check{Name: "RemovedSANs", Run: r.checkRemovedNames})
+	isNew := !slices.Contains(r.Stored.VirtualIPs(), r.Config.Settings.VirtualIP)
+	checks = append(checks, preflight.VirtualIP(r.Host, r.Config, isNew))
 	if etcd := r.Config.Cluster.Etcd.Local; etcd != nil && etcd.ImageTag != "" {
 		checks = append(checks, preflight.EtcdUpgrade(r.Host, r.DialEtcd, etcd.ImageTag))
 	}
 	return checks, nil
+}
+
+// manifestChecks are made as if the files that the run writes were there.
+func (r *applyRun) manifestChecks(ctx context.Context, sys *node.System) ([]preflight.Check, error) {
+	if !r.IsControlPlane() {
+		return r.ManifestChecks(ctx, true)
+	}
+	written := *r
+	written.Node = *r.In(sys.DryRun())
+	silent := event.Silent(ctx)
+	problems := []error{written.keyNode().WriteKeys(silent, r.keys)}
+	for _, component := range kubeinit.StaticPods() {
+		problems = append(problems, r.files.Write(silent, written.Host, r.Config, component))
+	}
+	checks, err := written.ManifestChecks(ctx, true)
+	// etcd has been seen to hold nothing encrypted by the time that the keys' state has no key.
+	if r.keys.Goal != "" && !r.keys.NeedsFile() {
+		checks = slices.DeleteFunc(checks, func(check preflight.Check) bool { return check.Name == "Encryption" })
+	}
+	return checks, errors.Join(append(problems, err)...)
 }
 
 func (r *applyRun) gainsEndpoint() bool {

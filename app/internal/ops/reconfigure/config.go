@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -39,9 +40,7 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 		return nil, err
 	}
 	config.Normalise(&file.Cluster)
-	if r.Config.Cluster = file.Cluster; r.Stored.EncryptsSecrets() {
-		r.Config.EncryptSecrets()
-	}
+	r.Config.Cluster = file.Cluster
 	// A rebuilt configuration spells out an endpoint that the file may give without its port, or not at all.
 	if r.Damage == nil && r.Stored.Cluster.ControlPlaneEndpoint != "" && r.Config.Endpoint() == r.Stored.Endpoint() {
 		r.Config.Cluster.ControlPlaneEndpoint = r.Stored.Cluster.ControlPlaneEndpoint
@@ -147,51 +146,33 @@ func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
 	return args
 }
 
-// adoptAgent turns options on in two stages. What would cut off a node that lacks the agent, or its
-// kubelet's certificate, waits until no other node has yet to follow the first.
-func (r *applyRun) adoptAgent(ctx context.Context, asked kubeinit.AgentOptions) error {
-	r.Config.UseAgent(r.Stored.Agent.Or(asked))
-	if _, verifying := kubeinit.ArgValue(r.Stored.Cluster.APIServer.ExtraArgs, kubeinit.KubeletCAFlag); verifying && r.Config.Agent.KubeletServingCerts {
-		r.Config.VerifyKubelets()
-	}
-	if !r.Config.Agent.Any() || !r.IsControlPlane() {
-		return nil
-	}
-	nodes, err := r.Nodes(ctx)
-	if err != nil {
-		return err
-	}
-	r.agentEverywhere = !slices.ContainsFunc(nodes, func(node corev1.Node) bool {
-		return node.Name != r.Config.Node.Name && (r.Config.Agent != r.Stored.Agent || slices.Contains(marknode.Pending(&node), marknode.PendingAgent))
-	})
-	if r.Config.Agent.KubeletServingCerts && r.agentEverywhere {
-		r.Config.VerifyKubelets()
-	}
-	r.storesCluster = r.storesCluster || r.Config.Agent != r.Stored.Agent || !uploadconfig.SameCluster(r.Stored.Cluster, r.Config.Cluster)
-	r.storesKubelet = r.storesKubelet || !uploadconfig.SameKubelet(r.Stored.Kubelet, r.Config.Kubelet)
-	return nil
-}
-
 // changedParts says what the other nodes will have to apply once Config is stored.
 func (r *applyRun) changedParts() (parts []string) {
-	if !uploadconfig.SameCluster(r.Stored.Cluster, r.Config.Cluster) {
-		parts = append(parts, marknode.PendingControlPlane)
+	was, is := r.Stored, r.Config
+	for part, changed := range map[string]bool{
+		marknode.PendingControlPlane: !uploadconfig.SameCluster(was.Cluster, is.Cluster) || !reflect.DeepEqual(was.Settings.Backup, is.Settings.Backup),
+		marknode.PendingKubelet:      !uploadconfig.SameKubelet(was.Kubelet, is.Kubelet),
+		marknode.PendingEndpoint:     r.movesClients(),
+		marknode.PendingAgent:        is.Agent != was.Agent || is.ProvidedAgent() != was.ProvidedAgent(),
+		marknode.PendingVirtualIP:    !slices.Equal(is.VirtualIPs(), was.VirtualIPs()) || is.Settings.VirtualIP != was.Settings.VirtualIP,
+		marknode.PendingTimers:       !reflect.DeepEqual(was.Settings.CertificateRenewal, is.Settings.CertificateRenewal),
+	} {
+		if changed {
+			parts = append(parts, part)
+		}
 	}
 	for _, cert := range certs.Table() {
-		for _, name := range cert.ConfiguredNames(r.Stored) {
-			if !slices.Contains(cert.ConfiguredNames(r.Config), name) {
+		for _, name := range cert.ConfiguredNames(was) {
+			if !slices.Contains(cert.ConfiguredNames(is), name) {
 				parts = append(parts, marknode.PendingRemoval+cert.Name+"="+name)
 			}
 		}
 	}
-	if !uploadconfig.SameKubelet(r.Stored.Kubelet, r.Config.Kubelet) {
-		parts = append(parts, marknode.PendingKubelet)
-	}
-	if r.gainsEndpoint() {
-		parts = append(parts, marknode.PendingEndpoint)
-	}
-	if r.Config.Agent != r.Stored.Agent {
-		parts = append(parts, marknode.PendingAgent)
-	}
 	return parts
+}
+
+// movesClients reports whether this round changes where kubelets and administrators reach the API.
+func (r *applyRun) movesClients() bool {
+	server := r.Config.Rollout.Server
+	return r.Stored.Cluster.ControlPlaneEndpoint != r.Config.Cluster.ControlPlaneEndpoint || server != "" && server != r.Stored.Rollout.Server
 }

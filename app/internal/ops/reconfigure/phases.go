@@ -4,22 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/encryption"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
-	"github.com/kubeinit/kubeinit/app/phases/bootstraptoken/master"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/phases/certs/rotation"
 	"github.com/kubeinit/kubeinit/app/phases/kubeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
-	"github.com/kubeinit/kubeinit/app/phases/readdress"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -31,37 +32,87 @@ import (
 type applyRun struct {
 	node.Node
 	// These say which documents the file has for the cluster to store.
-	storesCluster, storesKubelet bool
+	storesCluster, storesKubelet, storesSettings bool
 	// hasStored is set once they are.
 	hasStored bool
 	// agentEverywhere means that every other node has followed the cluster's options for the agent.
 	agentEverywhere bool
+
+	// files is the content of the Settings' files. bundle holds their addons, and is nil unless the file has Settings.
+	files  flagfiles.Content
+	bundle *addons.Bundle
+	keys   encryption.State
+	// onlyKeys marks a run that changes nothing else.
+	onlyKeys bool
+	// advancing marks a round after the first, and retiring one that takes away what is no longer used.
+	advancing, retiring bool
 }
 
 type applyPhase = workflow.Phase[*applyRun]
 
-// phases run one after another.
-func phases() []applyPhase {
+// phases are those of one round. They run one after another.
+func (r *applyRun) phases() []applyPhase {
+	changesKeys := func(r *applyRun) bool { return r.keys.Goal != "" || r.advancing }
+	keys := applyPhase{Name: "encryption", Short: "Change the keys for Secrets", When: changesKeys, Run: plan.Step((*applyRun).changeKeys)}
+	confirm := applyPhase{Name: "confirm-encryption", When: changesKeys, Run: plan.Step((*applyRun).confirmKeys)}
+	wait := applyPhase{Name: "wait", Short: "Wait for this node to be healthy", Run: plan.Step((*applyRun).AwaitHealthy)}
+	if r.onlyKeys {
+		restart := func(ctx context.Context, r *applyRun) error { return r.Replacer().Refresh(ctx, kubeinit.APIServer) }
+		return []applyPhase{keys, {Name: "control-plane", Short: "Restart the API server", Run: restart}, wait, confirm}
+	}
 	var pods []applyPhase
 	for _, component := range kubeinit.StaticPods() {
-		pods = append(pods, applyPhase{Name: component, Run: func(ctx context.Context, r *applyRun) error {
-			return r.Replacer().Pod(ctx, component, r.ManifestChange(component, true))
-		}})
+		pods = append(pods, applyPhase{Name: component, Run: plan.ForComponent((*applyRun).replacePod, component)})
 	}
-	onControlPlane := (*applyRun).IsControlPlane
+	onControlPlane, retiring := (*applyRun).IsControlPlane, func(r *applyRun) bool { return r.retiring }
 	return []applyPhase{
 		{Name: "images", Short: "Pull the images", When: onControlPlane, Run: plan.Step((*applyRun).pullImages)},
+		{Name: "unused", When: retiring, Run: plan.Step((*applyRun).checkUnused)},
 		{Name: "permissions", Run: func(ctx context.Context, r *applyRun) error { return certs.RestrictKeys(ctx, r.Host, r.Config) }},
 		{Name: "certs", Short: "Change the names in the certificates", When: onControlPlane, Run: plan.Step((*applyRun).ensureCertificates)},
+		keys,
 		{Name: "control-plane", Short: "Replace the static pods that differ", When: onControlPlane, Phases: pods},
-		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: (*applyRun).gainsEndpoint, Run: plan.Step((*applyRun).adoptEndpoint)},
-		{Name: "agent", Short: "Install the agent", When: func(r *applyRun) bool { return r.Config.Agent.Any() }, Run: plan.Step((*applyRun).installAgent)},
+		{Name: "endpoint", Short: "Point the kubeconfigs at a new endpoint", When: func(r *applyRun) bool { return r.IsControlPlane() && r.followsMove() },
+			Run: plan.Step((*applyRun).adoptEndpoint)},
+		{Name: "agent", Short: "Install or remove the agent", When: func(r *applyRun) bool {
+			installed, _ := agent.ReadConfig(r.Host)
+			return r.Config.UsesAgent() || installed.Version != 0 || r.retiring
+		}, Run: plan.Step((*applyRun).changeAgent)},
 		{Name: "kubelet", Short: "Configure the kubelet", Run: plan.Step((*applyRun).replaceKubelet)},
 		{Name: "other-pods", Run: func(ctx context.Context, r *applyRun) error { return r.Replacer().RefreshOthers(ctx) }},
-		{Name: "wait", Short: "Wait for this node to be healthy", Run: plan.Step((*applyRun).AwaitHealthy)},
+		wait,
+		confirm,
+		{Name: "timers", Run: plan.Step((*applyRun).changeTimers)},
 		{Name: "addon", Short: "Change kube-proxy and CoreDNS", When: onControlPlane, Run: plan.Step((*applyRun).changeAddons)},
+		{Name: "manifests", Short: "Apply the Settings' addons", When: func(r *applyRun) bool { return r.bundle != nil }, Run: plan.Step((*applyRun).applyBundle)},
+		{Name: "agent-access", When: retiring, Run: plan.Step((*applyRun).revokeAgent)},
 		{Name: "upload-config", Short: "Store the configuration", Run: plan.Step((*applyRun).store)},
+		{Name: "files", When: onControlPlane, Run: func(ctx context.Context, r *applyRun) error { return flagfiles.Prune(ctx, r.Host, r.Config) }},
 	}
+}
+
+func (r *applyRun) replacePod(ctx context.Context, component string) error {
+	return r.Replacer().Pod(ctx, component, func(ctx context.Context, h *host.Host) error {
+		if err := r.files.Write(ctx, h, r.Config, component); err != nil {
+			return err
+		}
+		return r.ManifestChange(component, true)(ctx, h)
+	})
+}
+
+// changeTimers removes one only when a file or a mark says that the Settings have changed. They may otherwise have been lost.
+func (r *applyRun) changeTimers(ctx context.Context) error {
+	if err := schedule.Ensure(ctx, r.Host, r.Config); err != nil || r.bundle == nil && len(r.Pending) == 0 {
+		return err
+	}
+	return schedule.Prune(ctx, r.Host, r.Config)
+}
+
+func (r *applyRun) applyBundle(ctx context.Context) error {
+	if err := r.bundle.Apply(ctx, r.Admin); err != nil {
+		return err
+	}
+	return r.bundle.Prune(ctx, r.Admin, r.Stored.Rollout.AddonObjects)
 }
 
 // pullImages pulls only those that no manifest names yet.
@@ -95,42 +146,9 @@ func (r *applyRun) ensureCertificates(ctx context.Context) error {
 	return rotation.EnsureChain(ctx, r.Host, r.Admin, r.Config)
 }
 
-func (r *applyRun) adoptEndpoint(ctx context.Context) error {
-	if err := r.AwaitEndpoint(ctx, r.KubeconfigPath, r.Config.Endpoint(), r.Config.Node.Name); err != nil {
-		return err
-	}
-	if err := kubeconfig.Repoint(ctx, r.Host, r.Stored.Endpoint(), r.Config.Endpoint(), kubeinit.AdminKubeconfig, kubeinit.SuperAdminKubeconfig); err != nil {
-		return err
-	}
-	return master.RepointClusterInfo(ctx, r.Admin, r.Config.Endpoint())
-}
-
-func (r *applyRun) installAgent(ctx context.Context) error {
-	if r.IsControlPlane() {
-		if err := agent.EnsureAccess(ctx, r.Admin, r.Config.Agent); err != nil {
-			return err
-		}
-	}
-	info, err := node.ClusterInfo(r.Kubeconfig(node.Access{Path: node.OwnKubeconfig(r.Config)}))
-	if err != nil {
-		return err
-	}
-	if err := r.EnsureAgent(ctx, r.Config, info.CA, kubeconfig.Endpoint(r.Host, node.OwnKubeconfig(r.Config)), agent.FetchServers(ctx, r.Admin)...); err != nil {
-		return err
-	}
-	return agent.Await(ctx, r.Host, r.Timeouts.KubernetesAPICall.Duration)
-}
-
 func (r *applyRun) replaceKubelet(ctx context.Context) error {
 	from := kubeconfig.Endpoint(r.Host, kubeinit.KubeletKubeconfig)
-	to := from
-	switch {
-	case r.IsControlPlane() && from == r.Config.LocalEndpoint():
-	case r.Config.Agent.LocalLoadBalancer:
-		to = r.Config.NodeEndpoint()
-	case slices.Contains(r.Pending, marknode.PendingEndpoint):
-		to = readdress.Endpoint(netip.Addr{}, netip.Addr{}, from, r.Config.Cluster.ControlPlaneEndpoint)
-	}
+	to := r.kubeletEndpoint(from)
 	if to != from {
 		if err := r.AwaitEndpoint(ctx, kubeinit.KubeletKubeconfig, to, r.Config.Node.Name); err != nil {
 			return err
@@ -149,15 +167,6 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 	repatched := func(target string) bool {
 		return r.Patches.Has(target) && (r.storesCluster || r.PatchesDir != r.Record.Inputs.PatchesDir)
 	}
-	repoint := func(endpoint string) string {
-		switch {
-		case r.Config.Agent.LocalLoadBalancer && r.agentEverywhere:
-			return r.Config.NodeEndpoint()
-		case endpoint == r.Stored.Endpoint():
-			return r.Config.Endpoint()
-		}
-		return endpoint
-	}
 	if r.Stored.KubeProxy != nil {
 		present, err := addons.FetchKubeProxy(ctx, r.Admin)
 		if err != nil {
@@ -166,7 +175,7 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 		if present.Meaning() != r.Stored.KubeProxy.Meaning() {
 			return fmt.Errorf("ConfigMap kube-system/%s %w", addons.KubeProxy, uploadconfig.ErrChanged)
 		}
-		if err := r.Replacer().KubeProxy(ctx, repoint); err != nil {
+		if err := r.Replacer().KubeProxy(ctx, r.proxyEndpoint); err != nil {
 			return err
 		}
 	}
@@ -195,13 +204,32 @@ func (r *applyRun) store(ctx context.Context) error {
 	return plan.InOrder(ctx, r.RecordPatches, r.clearPending)
 }
 
-func (r *applyRun) storeDocuments(ctx context.Context) (err error) {
-	if r.storesKubelet {
-		err = r.Revision.StoreKubelet(ctx, r.Admin, r.Config)
+// storeDocuments stores new Settings before what derives from them, and a later stage after, so that a run which is cut short can work out the rest.
+func (r *applyRun) storeDocuments(ctx context.Context) error {
+	settings := func(ctx context.Context) error {
+		if !r.storesSettings {
+			return nil
+		}
+		if r.bundle != nil {
+			if err := r.files.Store(ctx, r.Admin); err != nil {
+				return err
+			}
+		}
+		return r.Revision.StoreSettings(ctx, r.Admin, r.Config)
 	}
-	if r.storesCluster && err == nil {
-		err = r.Revision.StoreCluster(ctx, r.Admin, r.Config)
+	others := func(ctx context.Context) (err error) {
+		if r.storesKubelet {
+			err = r.Revision.StoreKubelet(ctx, r.Admin, r.Config)
+		}
+		if r.storesCluster && err == nil {
+			err = r.Revision.StoreCluster(ctx, r.Admin, &kubeinit.ClusterRuntimeConfig{Cluster: r.Config.Cluster})
+		}
+		return err
 	}
+	if r.advancing {
+		return plan.InOrder(ctx, others, settings)
+	}
+	err := plan.InOrder(ctx, settings, others)
 	r.hasStored = err == nil
 	return err
 }
@@ -225,5 +253,10 @@ func (r *applyRun) pendingNodes(ctx context.Context) ([]string, error) {
 	if !r.IsControlPlane() {
 		return []string{}, nil
 	}
-	return marknode.PendingNodes(ctx, r.Admin)
+	marked, err := marknode.PendingNodes(ctx, r.Admin)
+	if err != nil {
+		return nil, err
+	}
+	lagging, err := r.keys.Lagging(ctx, r.Admin)
+	return sets.List(sets.New(marked...).Insert(lagging...)), err
 }

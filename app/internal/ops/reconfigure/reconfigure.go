@@ -1,4 +1,4 @@
-// Package reconfigure holds diff and apply, which bring a running node and its cluster to a configuration.
+// Package reconfigure holds diff, apply and secrets rotate-key, which bring a running node and its cluster to a configuration.
 package reconfigure
 
 import (
@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
@@ -24,9 +23,6 @@ type Options struct {
 	Kubeconfig string
 	// Patches, if not nil, wins over the file's and over those that this node was last given.
 	Patches *v1beta4.Patches
-	// Agent holds the options to turn on.
-	Agent kubeinit.AgentOptions
-
 	// The rest are for Apply alone.
 	IgnoredChecks []string
 	DryRun        bool
@@ -42,15 +38,19 @@ func Diff(ctx context.Context, sys *node.System, options Options) (*output.Diffe
 	}
 	// What apply would refuse is a warning here.
 	r.Ignored = []string{"all"}
-	planned, pending, err := r.plan(ctx, sys)
+	planned, left, err := r.plan(ctx, sys)
 	return &output.Difference{
 		Operation: output.Operation{Header: output.NewHeader("Difference"), Changes: planned.Changes(), Phases: []output.PhaseTime{}},
-		Node:      r.Config.Node.Name, LostEdits: planned.LostEdits, PendingNodes: pending,
+		Node:      r.Config.Node.Name, LostEdits: planned.LostEdits, PendingNodes: left.nodes, RunAgain: left.stage,
 	}, err
 }
 
 // Apply changes this node, and on a control plane the stored configuration, to match a configuration.
 func Apply(ctx context.Context, sys *node.System, options Options) (*output.ApplyResult, error) {
+	return carryOut(ctx, sys, options, open)
+}
+
+func carryOut(ctx context.Context, sys *node.System, options Options, open func(context.Context, *node.System, Options) (*applyRun, error)) (*output.ApplyResult, error) {
 	ctx, op, err := plan.BeginOnHost(ctx, sys, options.DryRun)
 	if err != nil {
 		return nil, err
@@ -60,23 +60,23 @@ func Apply(ctx context.Context, sys *node.System, options Options) (*output.Appl
 	if err != nil {
 		return nil, err
 	}
-	planned, pending, err := r.plan(ctx, sys)
+	planned, left, err := r.plan(ctx, sys)
 	if err != nil {
 		return nil, err
 	}
 	err = op.Execute(ctx, options.Reviewer, planned, func(ctx context.Context) (err error) {
-		if err := plan.Run(ctx, op, phases(), r, plan.Serial); err != nil {
+		err = r.rounds(ctx, func(ctx context.Context, phases []applyPhase) error { return plan.Run(ctx, op, phases, r, plan.Serial) })
+		if err != nil {
 			return r.explain(err)
 		}
-		pending, err = r.pendingNodes(ctx)
+		left, err = r.remainder(ctx)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &output.ApplyResult{
-		Operation: op.Result("ApplyResult"), Node: r.Config.Node.Name, LostEdits: planned.LostEdits, PendingNodes: pending,
-		RunAgain: r.IsControlPlane() && r.Config.Agent.Any() && !r.agentEverywhere,
+		Operation: op.Result("ApplyResult"), Node: r.Config.Node.Name, LostEdits: planned.LostEdits, PendingNodes: left.nodes, RunAgain: left.stage,
 	}, nil
 }
 
@@ -102,36 +102,57 @@ func open(ctx context.Context, sys *node.System, options Options) (*applyRun, er
 	if err := r.planRepair(ctx, file); err != nil {
 		return nil, err
 	}
-	if err := r.adoptAgent(ctx, options.Agent); err != nil {
+	if err := r.adoptSettings(ctx, file); err != nil {
 		return nil, err
 	}
 	return r, r.UsePatches(ctx, cmp.Or(options.Patches, inFile))
 }
 
-// plan makes the checks, and returns the plan and the nodes that would be left to follow it.
-func (r *applyRun) plan(ctx context.Context, sys *node.System) (p plan.Plan, pending []string, err error) {
-	checks, err := r.checks(ctx)
-	if err == nil {
-		err = preflight.Run(ctx, r.Ignored, checks...)
-	}
-	if err != nil {
-		return p, nil, err
+// remainder is what a run leaves to do: the nodes that have yet to follow it, and whether another stage comes after them.
+type remainder struct {
+	nodes []string
+	stage bool
+}
+
+func (r *applyRun) remainder(ctx context.Context) (remainder, error) {
+	nodes, err := r.pendingNodes(ctx)
+	return remainder{nodes, r.unfinished()}, err
+}
+
+// plan makes the checks, and returns the plan and what it would leave to do.
+func (r *applyRun) plan(ctx context.Context, sys *node.System) (p plan.Plan, left remainder, err error) {
+	if !r.onlyKeys {
+		checks, err := r.checks(ctx, sys)
+		if err == nil {
+			err = preflight.Run(ctx, r.Ignored, checks...)
+		}
+		if err != nil {
+			return p, left, err
+		}
 	}
 	planned := *r
 	planned.Node = *r.In(sys.DryRun())
-	if p, err = plan.Exact(ctx, plan.Phases(phases(), &planned, plan.Serial)); err != nil {
-		return p, nil, err
+	p, err = plan.Exact(ctx, func(ctx context.Context) error {
+		return planned.rounds(ctx, func(ctx context.Context, phases []applyPhase) error {
+			return plan.Phases(phases, &planned, plan.Serial)(ctx)
+		})
+	})
+	if err != nil {
+		return p, left, err
 	}
-	if pending, err = planned.pendingNodes(ctx); err != nil {
-		return p, nil, err
+	if left, err = planned.remainder(ctx); err != nil || r.onlyKeys {
+		return p, left, err
 	}
 	p.Recheck = r.CheckRevision
 	p.LostEdits, err = plan.FindLostEdits(ctx, sys, &r.Node, p)
-	return p, pending, err
+	return p, left, err
 }
 
 func (r *applyRun) explain(err error) error {
-	if (r.storesCluster || r.storesKubelet) && !r.hasStored && r.Damage == nil && !errors.Is(err, uploadconfig.ErrChanged) {
+	if r.advancing || r.keys.Goal != "" {
+		return failure.Resumable(err)
+	}
+	if (r.storesCluster || r.storesKubelet || r.storesSettings) && !r.hasStored && r.Damage == nil && !errors.Is(err, uploadconfig.ErrChanged) {
 		return failure.WithFix(err, "The configuration is not stored. Fix this and re-run the same command, or run `kubeinit apply` alone to go back to the stored one.")
 	}
 	return err

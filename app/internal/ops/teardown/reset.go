@@ -18,6 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -192,6 +193,7 @@ func (r *resetRun) stopWorkloads(ctx context.Context) error {
 
 func (r *resetRun) removeMember(ctx context.Context) error {
 	if r.leave != nil {
+		agent.Yield(ctx, r.Host)
 		if err := r.leave(ctx); err != nil {
 			return err
 		}

@@ -3,10 +3,7 @@ package timers
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
@@ -14,7 +11,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	backupops "github.com/kubeinit/kubeinit/app/internal/ops/backup"
 	certsops "github.com/kubeinit/kubeinit/app/internal/ops/certs"
+	"github.com/kubeinit/kubeinit/app/internal/period"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
+	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -22,16 +21,13 @@ import (
 
 // EnableRenewal installs the timer that renews the certificates which expire within a period, as --if-expiring takes it.
 func EnableRenewal(ctx context.Context, sys *node.System, within certsops.Period, dryRun bool) (*output.TimerStatus, error) {
-	switch {
-	case !sys.Host.Exists(kubeinit.KubeletKubeconfig):
+	if !sys.Host.Exists(kubeinit.KubeletKubeconfig) {
 		return nil, node.ErrNotANode
-	case within.Duration < 48*time.Hour:
-		return nil, failure.Usage("--if-expiring must be at least 2d, or a certificate could expire between two daily runs")
 	}
-	return enable(ctx, sys, dryRun, timer.Job{
-		Name: timer.Renewal, Description: "Renew the Kubernetes certificates that are about to expire", Calendar: "daily", Spread: 6 * time.Hour,
-		Command: []string{"certs", "renew", "all", "--if-expiring", within.Text, "--restart"},
-	})
+	if err := period.CheckRenewal(within.Duration); err != nil {
+		return nil, failure.Usage("--if-expiring %w", err)
+	}
+	return enable(ctx, sys, dryRun, schedule.Renewal(within.Text))
 }
 
 // BackupOptions are the options of EnableBackups.
@@ -56,26 +52,15 @@ func EnableBackups(ctx context.Context, sys *node.System, options BackupOptions)
 	case !sys.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)):
 		return nil, node.ErrNotControlPlane
 	}
-	job := timer.Job{
-		Name: timer.Backup, Description: "Back up the Kubernetes control plane", Calendar: options.Calendar,
-		Command: []string{"backup", "create", dir + "/", "--keep", fmt.Sprint(options.Keep)},
-	}
-	for _, key := range options.Recipients {
-		job.Command = append(job.Command, "--recipient", strings.TrimSpace(key))
-	}
-	return enable(ctx, sys, options.DryRun, job)
+	return enable(ctx, sys, options.DryRun, schedule.Backup(dir, options.Calendar, options.Keep, options.Recipients))
 }
 
 // enable takes a job whose Command lacks the binary.
 func enable(ctx context.Context, sys *node.System, dryRun bool, job timer.Job) (*output.TimerStatus, error) {
-	self, err := sys.Host.Machine.Executable()
+	job, err := schedule.WithBinary(sys.Host, job)
 	if err != nil {
 		return nil, err
 	}
-	if err := sys.Host.CheckUnitBinary(self); err != nil {
-		return nil, failure.Because(output.ReasonPreflightFailed, err)
-	}
-	job.Command = append([]string{self}, job.Command...)
 	return change(ctx, sys, job.Name, dryRun, job.Ensure)
 }
 

@@ -9,7 +9,7 @@ type ApplyResult struct {
 	LostEdits []LostEdit `json:"lostEdits"`
 	// PendingNodes still have to apply the stored configuration.
 	PendingNodes []string `json:"pendingNodes"`
-	// RunAgain means that apply must run once more on a control plane, after the pending nodes, to finish turning on the agent's options.
+	// RunAgain means that apply must run once more on a control plane, after the pending nodes, to begin the next stage of a change to the Settings.
 	RunAgain bool `json:"runAgain,omitempty"`
 }
 

@@ -1,0 +1,177 @@
+package reconfigure
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/configfile"
+	"github.com/kubeinit/kubeinit/app/internal/encryption"
+	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
+	"github.com/kubeinit/kubeinit/app/internal/node"
+	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
+	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// adoptSettings makes the file's Settings the ones to reach, or else the stored ones with any flags laid over them.
+func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err error) {
+	if r.IsControlPlane() {
+		if r.keys, err = encryption.Load(ctx, r.Admin, r.Stored); err != nil {
+			return err
+		}
+	}
+	r.storesSettings = file.Has(configv1.KindSettings) && r.IsControlPlane()
+	if err := r.completeSettings(file); err != nil {
+		return err
+	}
+	r.Config.SetSettings(file.Settings, r.Stored.Rollout)
+	if !file.Has(v1beta4.KindCluster) {
+		r.dropAddedNames()
+	}
+	if err := r.beginRollout(ctx, file.Has(v1beta4.KindCluster)); err != nil {
+		return err
+	}
+	if err := r.adoptFiles(ctx, file); err != nil {
+		return err
+	}
+	if r.storesSettings {
+		bundle, err := addonops.ReadBundle(r.Kubeconfig(node.Access{Path: r.KubeconfigPath}), addonops.SettingsPaths(file))
+		if err != nil {
+			return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+		}
+		r.bundle, r.Config.Rollout.AddonObjects = &bundle, bundle.Names()
+	}
+	if err := r.adoptEncryption(ctx); err != nil {
+		return err
+	}
+	return r.derive(ctx)
+}
+
+// completeSettings gives a file without Settings the stored ones, but for the fields that flags have set.
+func (r *applyRun) completeSettings(file *config.File) error {
+	if file.Has(configv1.KindSettings) {
+		return nil
+	}
+	settings := r.Stored.CurrentSettings()
+	if r.IsControlPlane() {
+		// The keys' state is stored before the Settings are.
+		settings.EncryptSecrets = r.keys.On()
+	}
+	for field, value := range map[string][2]*bool{
+		"localLoadBalancer":   {&settings.LocalLoadBalancer, &file.Settings.LocalLoadBalancer},
+		"kubeletServingCerts": {&settings.KubeletServingCerts, &file.Settings.KubeletServingCerts},
+		"encryptSecrets":      {&settings.EncryptSecrets, &file.Settings.EncryptSecrets},
+	} {
+		if file.HasFlag(configv1.KindSettings, field) {
+			*value[0] = *value[1]
+		}
+	}
+	file.Settings = settings
+	// They must still fit the ClusterConfiguration. Stored files have no content to check.
+	_, err := file.Check(false, configv1.KindSettings)
+	return configfile.KeepErrors(err, func(f config.Fault) bool { return !strings.HasSuffix(f.Field, "]") })
+}
+
+func (r *applyRun) adoptFiles(ctx context.Context, file *config.File) (err error) {
+	var stored flagfiles.Content
+	if r.IsControlPlane() && len(r.Stored.Settings.Files) > 0 {
+		if stored, err = flagfiles.Fetch(ctx, r.Admin); err != nil {
+			return err
+		}
+	}
+	if r.files = stored; r.storesSettings {
+		if r.files, err = flagfiles.Read(r.Host, file); err != nil {
+			return err
+		}
+	}
+	// Where the stored Settings have been lost, the flags of their files stay.
+	if !file.Has(configv1.KindSettings) && len(r.Config.Settings.Files) == 0 {
+		return nil
+	}
+	flagfiles.Mount(r.Config, func(component string) int {
+		revision := flagfiles.Revision(&r.Stored.Cluster, component)
+		if revision == 0 || r.files.Differs(stored, component) {
+			revision++
+		}
+		return revision
+	})
+	return nil
+}
+
+func (r *applyRun) adoptEncryption(ctx context.Context) (err error) {
+	switch wanted := r.Config.Settings.EncryptSecrets; {
+	case !r.IsControlPlane() || wanted == r.keys.On():
+	case wanted:
+		r.keys, err = r.keys.Begin(r.Host, r.Config, encryption.Encrypting)
+	default:
+		event.Warn(ctx, "encryptSecrets is turned off, so etcd will hold every Secret in plain text")
+		r.keys, err = r.keys.Begin(r.Host, r.Config, encryption.Decrypting)
+	}
+	return err
+}
+
+// derive adds to the ClusterConfiguration and the KubeletConfiguration what the Settings need at this stage, and removes what they no longer do.
+func (r *applyRun) derive(ctx context.Context) error {
+	cfg := r.Config
+	cfg.AddSettingsNames()
+	if cfg.UseAgent(cfg.Agent); cfg.Rollout.Former.KubeletServingCerts {
+		cfg.Kubelet = cfg.Kubelet.Clone()
+		cfg.Kubelet["serverTLSBootstrap"] = true
+		r.dropAPIServerArg(kubeinit.KubeletCAFlag, cfg.CertPath("ca.crt"))
+	}
+	if r.keys.NeedsFile() || !r.IsControlPlane() && r.Stored.EncryptsSecrets() {
+		cfg.EncryptSecrets()
+	} else if r.keys.Goal != "" {
+		r.dropAPIServerArg(kubeinit.EncryptionFlag, cfg.EncryptionKeyPath())
+	}
+	if err := r.stageAgent(ctx); err != nil {
+		return err
+	}
+	// Which names were added is not worth a change by itself.
+	compared := *cfg
+	compared.Rollout.AddedNames = r.Stored.Rollout.AddedNames
+	r.storesSettings = r.storesSettings || !uploadconfig.SameSettings(r.Stored, &compared)
+	r.storesCluster = r.storesCluster || !uploadconfig.SameCluster(r.Stored.Cluster, cfg.Cluster)
+	r.storesKubelet = r.storesKubelet || !uploadconfig.SameKubelet(r.Stored.Kubelet, cfg.Kubelet)
+	return nil
+}
+
+// stageAgent turns the agent's options on in two stages. What would cut off a node that lacks the agent, or its
+// kubelet's certificate, waits until no other node has yet to follow the first.
+func (r *applyRun) stageAgent(ctx context.Context) error {
+	if r.Config.Agent.Any() && r.IsControlPlane() {
+		nodes, err := r.Nodes(ctx)
+		if err != nil {
+			return err
+		}
+		turnsOn := r.Config.Agent.Or(r.Stored.Agent) != r.Stored.Agent
+		r.agentEverywhere = !slices.ContainsFunc(nodes, func(node corev1.Node) bool {
+			return node.Name != r.Config.Node.Name && (turnsOn || slices.Contains(marknode.Pending(&node), marknode.PendingAgent))
+		})
+	}
+	if _, verifying := kubeinit.ArgValue(r.Stored.Cluster.APIServer.ExtraArgs, kubeinit.KubeletCAFlag); r.Config.Agent.KubeletServingCerts && (verifying || r.agentEverywhere) {
+		r.Config.VerifyKubelets()
+	}
+	return nil
+}
+
+func (r *applyRun) dropAPIServerArg(name, value string) {
+	args := &r.Config.Cluster.APIServer.ExtraArgs
+	*args = slices.DeleteFunc(slices.Clone(*args), func(arg v1beta4.Arg) bool { return arg == v1beta4.Arg{Name: name, Value: value} })
+}
+
+func (r *applyRun) dropAddedNames() {
+	names := &r.Config.Cluster.APIServer.CertSANs
+	*names = slices.DeleteFunc(slices.Clone(*names), func(name string) bool { return slices.Contains(r.Stored.Rollout.AddedNames, name) })
+}
