@@ -78,6 +78,19 @@ func report(results samples, setting string) string {
 		fmt.Fprintf(&text, "| %s | %.1f s | %.1f times as long, for 10 times as many |\n", manyJoins, own[manyJoins][0], own[manyJoins][0]/own[fewJoins][0])
 		fmt.Fprintf(&text, "| %s | %.1f s | %s |\n", tokenList, own[tokenList][0], peak(own[tokenListMemory]))
 	}
+	if own := results[ours]; own[holderIsReset] != nil {
+		text.WriteString("\n| Longest time with no answer at the virtual IP, when its holder | Median (range) | Target | |\n|---|---|---|---|\n")
+		for _, name := range []string{holderRestarts, holderIsReset, holderIsCutOff} {
+			target, verdict := 1.0, "met"
+			if name == holderIsCutOff {
+				target = 10
+			}
+			if slices.Max(own[name]) >= target {
+				verdict = "**missed**"
+			}
+			fmt.Fprintf(&text, "| %s | %s | under %.0f s | %s |\n", name, spread(own[name]), target, verdict)
+		}
+	}
 	return text.String()
 }
 
