@@ -106,7 +106,7 @@ func (p *program) remainderText(result *output.ApplyResult) (text string) {
 		text = "These nodes still need `" + p.name + " apply`: " + strings.Join(result.PendingNodes, ", ") + "\n"
 	}
 	if result.RunAgain {
-		text += "Once every node has, run it once more on a control plane: the change to the Settings has another stage.\n"
+		text += "The change to the Settings has another stage. When every node has applied this one, run `" + p.name + " apply` again on a control plane.\n"
 	}
 	return text
 }

@@ -1,7 +1,9 @@
 package cmd
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -317,5 +319,33 @@ func TestARestoreNeedsTheKeysOfAnExternalEtcd(t *testing.T) {
 		h.do("backup create /root/later")
 		h.refuse("", "backup restore --yes /root/earlier", "a key that this backup lacks")
 		h.do("backup restore --yes /root/later")
+	})
+}
+
+func TestApplySaysWhatItTurnsOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := hostWithSettings(everySetting)(t)
+		expect.Equal(t, strings.Contains(h.run(everySetting, "apply", "--dry-run").stderr, "turns off"), false)
+		expect.Contains(t, h.run(settingsHeader+"localLoadBalancer: true\n", "apply", "--dry-run").stderr,
+			"Settings have now: backup, certificateRenewal, kubeletServingCerts, virtualIP, the file token-auth-file")
+	})
+}
+
+func TestADryRunRefusesACalendarThatSystemdWould(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := hostWithSettings("")(t)
+		h.CheckCalendar = func(_ context.Context, expression string) error { return errors.New("cannot parse " + expression) }
+		h.refuses(settingsHeader+"backup: {directory: /b, calendar: hourlyy}\n", "apply --yes", "backup.calendar", "cannot parse hourlyy")
+	})
+}
+
+func TestDoctorNamesTheNodesThatHaveYetToApply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first := hostWithSettings(settingsHeader + "virtualIP: 192.0.2.100\n")(t)
+		second := first.cluster.secondControlPlane()
+		result := first.applied("", "apply --local-load-balancer")
+		expect.Contains(t, first.diagnosis("SettingsRollout"), "warning", "`kubeinit apply` on "+second.Facts.Name)
+		rollOut(result, func() {}, first, second)
+		expect.Equal(t, strings.Contains(first.diagnosis("SettingsRollout"), "warning"), false)
 	})
 }

@@ -85,8 +85,10 @@ func wanted(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 func Check(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) preflight.Check {
 	return preflight.Check{Name: "Timers", Run: func(ctx context.Context) error {
 		jobs, err := wanted(ctx, h, cfg)
-		if backup, scheduled := jobs[timer.Backup]; scheduled && h.Run != nil && h.Machine.HasProgram("systemd-analyze") {
-			return h.Run(ctx, "systemd-analyze", "calendar", "--", backup.Calendar)
+		if backup, scheduled := jobs[timer.Backup]; scheduled && h.CheckCalendar != nil {
+			if err := h.CheckCalendar(ctx, backup.Calendar); err != nil {
+				return fmt.Errorf("backup.calendar must be a systemd calendar expression, such as daily or 03:00: %w", err)
+			}
 		}
 		return err
 	}}

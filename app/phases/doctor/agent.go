@@ -18,7 +18,7 @@ func (n *Node) examineAgent(ctx context.Context) (findings []output.Check) {
 	options := n.cfg.Agent.Or(installed.AgentOptions)
 	if agent.Needed(n.cfg) || installed.Version != 0 || err != nil {
 		if err == nil && (installed.AgentOptions != options || installed.Version == 0) {
-			err = errors.New("the cluster's options need it, and this node has not followed them; run `kubeinit apply`")
+			err = errors.New("the cluster's Settings need it, and this node has not followed them; run `kubeinit apply`")
 		}
 		if err == nil {
 			err = mayPass(agent.Diagnose(ctx, n.host))

@@ -11,6 +11,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/readyz"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
+	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 )
@@ -64,11 +65,17 @@ func (n *Node) checkRollout(ctx context.Context) error {
 	}
 	const fix = "run `kubeinit apply` here, and then on the nodes that it names"
 	keys, err := encryption.Load(ctx, n.cluster, n.cfg)
+	if err != nil {
+		return preflight.Warning(err)
+	}
+	pending, err := marknode.PendingNodes(ctx, n.cluster)
 	switch {
 	case keys.Goal != "":
 		err = fmt.Errorf("the cluster is still %s; %s", keys.Goal, fix)
 	case n.cfg.Rollout.Unfinished():
 		err = errors.New("a change to the Settings is not finished; " + fix)
+	case len(pending) > 0:
+		err = fmt.Errorf("the stored configuration has changed; run `kubeinit apply` on %s, and then here", some(pending))
 	}
 	return preflight.Warning(err)
 }

@@ -26,12 +26,15 @@ type Host struct {
 	Run func(ctx context.Context, program string, args ...string) error
 	// Neighbor returns the hardware address of another host that answers for an address, or "". It fails for an address outside this host's subnets.
 	Neighbor func(ctx context.Context, address netip.Addr) (string, error)
+	// CheckCalendar fails for a calendar expression that systemd would refuse.
+	CheckCalendar func(ctx context.Context, expression string) error
 }
 
 // Real returns the machine that this process runs on.
 func Real() *Host {
 	return &Host{
 		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until, Neighbor: vip.Neighbor,
+		CheckCalendar: checkCalendar,
 		Run: func(ctx context.Context, program string, args ...string) error {
 			_, err := run(ctx, program, args...)
 			return err

@@ -24,6 +24,7 @@ func (h *Host) Plan() *Host {
 			holder, err := h.Neighbor(ctx, address)
 			return holder, unknownIfDenied(err)
 		},
+		CheckCalendar: h.CheckCalendar,
 		Wait: func(ctx context.Context, what string, _ time.Duration, _ await.Probe) error {
 			event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would wait for " + what})
 			return nil

@@ -96,3 +96,12 @@ func run(ctx context.Context, program string, args ...string) (string, error) {
 	}
 	return string(output), nil
 }
+
+// checkCalendar accepts anything where systemd-analyze is not installed. Starting the timer then judges it.
+func checkCalendar(ctx context.Context, expression string) error {
+	_, err := run(ctx, "systemd-analyze", "calendar", "--", expression)
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil
+	}
+	return err
+}

@@ -35,6 +35,9 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 	if err := r.completeSettings(file); err != nil {
 		return err
 	}
+	if dropped := droppedSettings(r.Stored.CurrentSettings(), file.Settings); len(dropped) > 0 && r.IsControlPlane() {
+		event.Warn(ctx, "this turns off what the cluster's Settings have now: %s", strings.Join(dropped, ", "))
+	}
 	r.Config.SetSettings(file.Settings, r.Stored.Rollout)
 	if !file.Has(v1beta4.KindCluster) {
 		r.dropAddedNames()
@@ -56,6 +59,29 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 		return err
 	}
 	return r.derive(ctx)
+}
+
+// droppedSettings names what a change turns off. Encryption has a warning of its own.
+func droppedSettings(was, is configv1.Settings) (dropped []string) {
+	for field, off := range map[string]bool{
+		"localLoadBalancer":   was.LocalLoadBalancer && !is.LocalLoadBalancer,
+		"kubeletServingCerts": was.KubeletServingCerts && !is.KubeletServingCerts,
+		"virtualIP":           was.VirtualIP != "" && is.VirtualIP == "",
+		"addons":              len(was.Addons) > 0 && len(is.Addons) == 0,
+		"certificateRenewal":  was.CertificateRenewal != nil && is.CertificateRenewal == nil,
+		"backup":              was.Backup != nil && is.Backup == nil,
+	} {
+		if off {
+			dropped = append(dropped, field)
+		}
+	}
+	slices.Sort(dropped)
+	for _, file := range was.Files {
+		if !slices.ContainsFunc(is.Files, func(kept configv1.File) bool { return kept.Component == file.Component && kept.Name == file.Name }) {
+			dropped = append(dropped, "the file "+file.Name)
+		}
+	}
+	return dropped
 }
 
 // completeSettings gives a file without Settings the stored ones, but for the fields that flags have set.
