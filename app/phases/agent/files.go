@@ -89,7 +89,7 @@ func readJSON[T any](h *host.Host, path string) (value T, err error) {
 
 func jsonFile[T any](path string, value T) host.File {
 	data, _ := json.MarshalIndent(value, "", "  ") // These types always encode.
-	return host.File{Path: path, Data: append(data, '\n'), Mode: 0o644}
+	return host.File{Path: path, Data: append(data, '\n'), Mode: 0o600}
 }
 
 // ReadConfig returns the zero value on a node without the agent.

@@ -182,7 +182,9 @@ func Refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConf
 
 // refresh issues the approver's certificate for as long as its CA lasts, since nothing else renews it. RBAC can take its access away.
 func refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, config Config, bundle []byte) error {
-	if err := h.EnsureFile(ctx, certs.File(caPath, bundle, "the cluster's CAs have changed")); err != nil {
+	trusted := certs.File(caPath, bundle, "the cluster's CAs have changed")
+	trusted.Mode = 0o600
+	if err := h.EnsureFile(ctx, trusted); err != nil {
 		return err
 	}
 	if !config.hasIdentity() {
