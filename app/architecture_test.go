@@ -66,13 +66,13 @@ func under(pkg string, roots ...string) bool {
 var layers = [][]string{
 	{"cmd"},
 	{"internal/ops"},
-	{"internal/plan"},
+	{"internal/plan", "internal/cluster", "internal/remote"},
 	{"internal/node", "internal/configfile"},
 	{"phases", "internal/staticpod", "internal/podmanifest", "internal/leaselock", "internal/readyz", "internal/encryption", "internal/flagfiles", "internal/schedule"},
 	{"internal/failure"},
 	{"apis"},
 	{"util"},
-	{"internal/journal", "internal/period", "internal/vip"},
+	{"internal/journal", "internal/period", "internal/vip", "internal/ssh"},
 }
 
 // forTests are above every layer, so the product cannot import them.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
@@ -77,6 +78,7 @@ func (p *program) readWhole(ctx context.Context, path string) (*config.File, err
 	configfile.CheckSkipPhases(ctx, file, v1beta4.KindReset, "skipPhases", teardown.ResetPhases(), file.Reset.SkipPhases)
 	configfile.CheckSkipPhases(ctx, file, v1beta4.KindUpgrade, "apply.skipPhases", upgradeops.ApplyPhases(), file.Upgrade.Apply.SkipPhases)
 	configfile.CheckSkipPhases(ctx, file, v1beta4.KindUpgrade, "node.skipPhases", upgradeops.NodePhases(), file.Upgrade.Node.SkipPhases)
+	file.AsTemplates = file.Has(configv1.KindHosts)
 	warnings, err := file.Check(true, file.Documents()...)
 	for _, warning := range warnings {
 		event.Warn(ctx, "%s", warning)

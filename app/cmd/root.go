@@ -113,6 +113,9 @@ func (p *program) execute(ctx context.Context, commandLine []string) int {
 	case !p.parsed:
 		err = failure.Because(output.ReasonInvalidArgument, err)
 	}
+	if onHosts, ok := errors.AsType[*failure.OnHosts](err); ok && !p.results.structured {
+		_ = p.printf("%s\n", hostTable(onHosts.Hosts)) // The error comes next, wherever stdout has gone.
+	}
 	p.reporter.Error(event.Redact(err.Error()))
 	printError(err)
 	if _, like := command.Annotations[troubleIsTwo]; like {
@@ -149,7 +152,7 @@ func (p *program) showAsDryRun(dryRun bool) {
 // guardReads stops the run at a failed read of the disk, but for the commands that must work on a broken host.
 func (p *program) guardReads(command *cobra.Command) {
 	for ; command != nil; command = command.Parent() {
-		if slices.Contains(names{"reset", "doctor", "agent", "certs check-expiration", "node status"}, strings.TrimPrefix(command.CommandPath(), p.name+" ")) {
+		if slices.Contains(names{"reset", "doctor", "agent", "certs check-expiration", "node status", "cluster remote facts"}, strings.TrimPrefix(command.CommandPath(), p.name+" ")) {
 			return
 		}
 	}
@@ -204,6 +207,7 @@ func (p *program) rootCommand() *cobra.Command {
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
 	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand(), p.secretsCommand())
+	root.AddCommand(p.clusterCommand())
 	p.results.addFlag(root)
 	root.AddCommand(p.agentCommand(), absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.

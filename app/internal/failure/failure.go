@@ -64,6 +64,16 @@ func Resumable(err error) error {
 	return WithFix(err, "Fix this and re-run the same command. It resumes here; no reset is needed.")
 }
 
+// OnHosts is the error of a cluster command, with where it has left each host.
+type OnHosts struct {
+	Cause error
+	Hosts []output.ClusterMember
+}
+
+func (e *OnHosts) Error() string { return e.Cause.Error() }
+
+func (e *OnHosts) Unwrap() error { return e.Cause }
+
 // InPhase names the phase in which an error happened.
 func InPhase(path string, err error) error { return &Error{Phase: path, Cause: err} }
 

@@ -42,6 +42,9 @@ type Content map[string][]byte
 
 func keyOf(file configv1.File) string { return file.Component + "." + file.Name }
 
+// Of returns the text of one file.
+func (c Content) Of(file configv1.File) []byte { return c[keyOf(file)] }
+
 // Read returns the content that a checked configuration file gives or names.
 func Read(h *host.Host, from *config.File) (Content, error) {
 	content, total := Content{}, 0

@@ -29,9 +29,12 @@ func Describe(err error, changes *journal.Journal) *output.Error {
 		described.Cause = strings.Replace(described.Cause, "\n  "+strings.ReplaceAll(component.Advice, "\n", "\n  "), "", 1)
 		described.Fix = strings.TrimSpace(component.Advice + "\n" + described.Fix)
 	}
-	if len(parts.Checks) > 0 {
-		// A script may show the fix alone, and ignoring a check must not be its only advice.
-		described.Fix = "Fix what each check reports, and re-run the same command.\n" + described.Fix
+	// A script may show the fix alone, and ignoring a check must not be its only advice.
+	if advice := "Fix what each check reports, and re-run the same command.\n"; len(parts.Checks) > 0 {
+		described.Fix = advice + strings.TrimPrefix(described.Fix, advice)
+	}
+	if onHosts, ok := errors.AsType[*failure.OnHosts](err); ok {
+		described.Hosts = onHosts.Hosts
 	}
 	described.Cause, described.Fix = event.Redact(described.Cause), event.Redact(cmp.Or(described.Fix, usualFix(described.Reason)))
 	described.Changed = len(described.Changes) > 0

@@ -8,6 +8,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
@@ -31,6 +32,23 @@ func (r Replacer) Kubelet(ctx context.Context, change Change) error {
 func (r Replacer) RestartKubelet(ctx context.Context) error {
 	event.Act(ctx, "restart %s", kubelet.Unit)
 	return r.startKubelet(ctx)
+}
+
+// UpgradeKubelet is RestartKubelet for a kubelet of another release, and waits for isReady too. That may restart
+// every static pod, so it takes the same care as a restart of etcd.
+func (r Replacer) UpgradeKubelet(ctx context.Context, isReady await.Probe) error {
+	restart := func() error {
+		if err := r.RestartKubelet(ctx); err != nil {
+			return err
+		}
+		return r.Host.Wait(ctx, "the new kubelet", r.Timeout, isReady)
+	}
+	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer} {
+		if r.Host.Exists(kubeinit.ManifestPath(component)) {
+			return r.withLease(ctx, component, restart)
+		}
+	}
+	return restart()
 }
 
 func (r Replacer) kubelet() subject {

@@ -61,17 +61,26 @@ func (s Source) read(ctx context.Context, h *host.Host, snapshot io.Writer) (*Ar
 	return archive, nil
 }
 
-func (s Source) decode(in *bufio.Reader, snapshot io.Writer) (*Archive, error) {
+// Decrypted returns the plain form of an archive, which need not be encrypted.
+func (s Source) Decrypted(in *bufio.Reader) (io.Reader, error) {
 	const ageHeader = "age-encryption.org/"
-	var plain io.Reader = in
-	if start, _ := in.Peek(len(ageHeader)); string(start) == ageHeader {
-		if len(s.Identities) == 0 {
-			return nil, errors.New("it is encrypted; give its key with --identity")
-		}
-		var err error
-		if plain, err = age.Decrypt(in, s.Identities...); err != nil {
-			return nil, fmt.Errorf("it cannot be decrypted: %w", err)
-		}
+	if start, _ := in.Peek(len(ageHeader)); string(start) != ageHeader {
+		return in, nil
+	}
+	if len(s.Identities) == 0 {
+		return nil, errors.New("it is encrypted; give its key with --identity")
+	}
+	plain, err := age.Decrypt(in, s.Identities...)
+	if err != nil {
+		return nil, fmt.Errorf("it cannot be decrypted: %w", err)
+	}
+	return plain, nil
+}
+
+func (s Source) decode(in *bufio.Reader, snapshot io.Writer) (*Archive, error) {
+	plain, err := s.Decrypted(in)
+	if err != nil {
+		return nil, err
 	}
 	inflated, err := gzip.NewReader(plain)
 	if errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.EOF) {

@@ -44,6 +44,8 @@ type Record struct {
 	Recovery Recovery `json:"recovery,omitzero"`
 	// UpgradeBackup is the archive that an upgrade has made, until that attempt succeeds, fails or is rolled back.
 	UpgradeBackup string `json:"upgradeBackup,omitempty"`
+	// UpgradeTarget is the version that a control plane's upgrade has set out for, until one succeeds.
+	UpgradeTarget string `json:"upgradeTarget,omitempty"`
 }
 
 // Recovery is what a recovery has read from files that it then replaces.

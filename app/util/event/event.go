@@ -40,6 +40,8 @@ const (
 	Paused
 	Finished
 	Failed
+	// Relayed is a line of progress from a command on another host.
+	Relayed
 )
 
 // IsChange reports whether the kind alters the host or the cluster.

@@ -167,4 +167,11 @@ func (m machine) Probe(ctx context.Context, address string) error {
 	return status
 }
 
-func (machine) Executable() (string, error) { return os.Executable() }
+func (machine) Executable() (string, error) {
+	self, err := os.Executable()
+	// The cluster commands plan with an upload, and carry out the plan once that is installed.
+	if dir, name := filepath.Split(self); strings.HasPrefix(name, ".kubeinit-") {
+		self = dir + "kubeinit"
+	}
+	return self, err
+}

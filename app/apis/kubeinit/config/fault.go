@@ -119,13 +119,17 @@ func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error)
 func (f *File) validate(kind string) []validation.Fault {
 	switch kind {
 	case v1beta4.KindInit:
-		f.Init.SetDefaults()
+		if f.Init.SetDefaults(); f.AsTemplates {
+			return validation.InitTemplate(&f.Init)
+		}
 		return validation.Init(&f.Init)
 	case v1beta4.KindCluster:
 		f.Cluster.SetDefaults()
 		return validation.Cluster(&f.Cluster)
 	case v1beta4.KindJoin:
-		f.Join.SetDefaults()
+		if f.Join.SetDefaults(); f.AsTemplates {
+			return validation.JoinTemplate(&f.Join)
+		}
 		return validation.Join(&f.Join)
 	case v1beta4.KindReset:
 		f.Reset.SetDefaults()
@@ -138,6 +142,9 @@ func (f *File) validate(kind string) []validation.Fault {
 	case configv1.KindSettings:
 		f.Settings.SetDefaults()
 		return validation.Settings(&f.Settings, &f.Cluster)
+	case configv1.KindHosts:
+		f.Hosts.SetDefaults()
+		return validation.Hosts(&f.Hosts)
 	case v1beta4.KindKubelet:
 		return validation.Kubelet(f.Kubelet, &f.Cluster)
 	}

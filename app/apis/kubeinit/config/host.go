@@ -88,8 +88,12 @@ func InstalledVersion(ctx context.Context, h *host.Host) string {
 	if err != nil {
 		return release.Default
 	}
-	// A distribution's suffix, as in v1.34.3-eks-1, names no image in the default registry.
-	return distributionSuffix.ReplaceAllString(installed, "$1")
+	return WithoutDistribution(installed)
+}
+
+// WithoutDistribution drops a distribution's suffix, as in v1.34.3-eks-1, which names no image in the default registry.
+func WithoutDistribution(version string) string {
+	return distributionSuffix.ReplaceAllString(version, "$1")
 }
 
 var distributionSuffix = regexp.MustCompile(`^(v\d+\.\d+\.\d+(?:-(?:alpha|beta|rc)\.\d+)?).*`)

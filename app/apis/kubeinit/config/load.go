@@ -46,9 +46,12 @@ type File struct {
 	Kubelet   kubeinit.Document
 	KubeProxy kubeinit.Document
 	Settings  configv1.Settings
+	Hosts     configv1.Hosts
 	// AdvertiseNodeIP makes the kubelet's node-ip the default advertise address. No file sets it,
 	// because under kubeadm a file's node-ip does not mean that.
 	AdvertiseNodeIP bool
+	// AsTemplates has Check take Init and Join as serving all of the Hosts, and not one node.
+	AsTemplates bool
 
 	name   string
 	lines  map[location]int
@@ -196,6 +199,8 @@ func (l *loader) document(root *yaml.Node) {
 		f.KubeProxy = passThrough[proxyconfig.KubeProxyConfiguration](l, root)
 	case location{configv1.KindSettings, configv1.APIVersion}:
 		f.Settings = decode[configv1.Settings](l, root)
+	case location{configv1.KindHosts, configv1.APIVersion}:
+		f.Hosts = decode[configv1.Hosts](l, root)
 	default:
 		l.unsupported(header["kind"], header["apiVersion"])
 	}
@@ -205,7 +210,8 @@ func (l *loader) unsupported(kind, apiVersion *yaml.Node) {
 	both := v1beta4.APIVersion + " or " + v1beta3.APIVersion
 	versions := map[string]string{
 		v1beta4.KindInit: both, v1beta4.KindCluster: both, v1beta4.KindJoin: both, v1beta4.KindReset: v1beta4.APIVersion, v1beta4.KindUpgrade: v1beta4.APIVersion,
-		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion, configv1.KindSettings: configv1.APIVersion,
+		v1beta4.KindKubelet: kubeinit.KubeletAPIVersion, v1beta4.KindKubeProxy: kubeinit.KubeProxyAPIVersion,
+		configv1.KindSettings: configv1.APIVersion, configv1.KindHosts: configv1.APIVersion,
 	}
 	if supported, known := versions[kind.Value]; known {
 		l.report(severityError, apiVersion.Line, "apiVersion", "%q is not supported for %s; use %s", apiVersion.Value, kind.Value, supported)

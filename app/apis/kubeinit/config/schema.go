@@ -68,7 +68,7 @@ func NewSchema() *Schema {
 	add(v1beta3.APIVersion, reflect.TypeFor[v1beta3.InitConfiguration](), reflect.TypeFor[v1beta3.ClusterConfiguration](), reflect.TypeFor[v1beta3.JoinConfiguration]())
 	add(kubeinit.KubeletAPIVersion, reflect.TypeFor[kubeletconfig.KubeletConfiguration]())
 	add(kubeinit.KubeProxyAPIVersion, reflect.TypeFor[proxyconfig.KubeProxyConfiguration]())
-	add(configv1.APIVersion, settingsType)
+	add(configv1.APIVersion, settingsType, reflect.TypeFor[configv1.Hosts]())
 	return root
 }
 

@@ -95,9 +95,9 @@ func (l *loader) unknownField(line int, path, name string, known map[string]refl
 	if len(l.file.faults) < maxErrorsShown {
 		hint = cmp.Or(belongsElsewhere(name, known), didYouMean(name, known))
 	}
-	// A misspelt setting would turn its feature off.
+	// A misspelt setting would turn its feature off, and a misspelt label or taint would be taken off its Node.
 	severity := severityUnknown
-	if l.kind == configv1.KindSettings {
+	if l.kind == configv1.KindSettings || l.kind == configv1.KindHosts {
 		severity = severityError
 	}
 	l.report(severity, line, path, "unknown field%s", hint)

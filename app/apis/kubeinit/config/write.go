@@ -12,7 +12,7 @@ import (
 
 // Kinds lists the kinds of document that a file may hold.
 func Kinds() []string {
-	return []string{v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindJoin, v1beta4.KindReset, v1beta4.KindUpgrade, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings}
+	return []string{v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindJoin, v1beta4.KindReset, v1beta4.KindUpgrade, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings, configv1.KindHosts}
 }
 
 // Documents returns the kinds that the file needs as v1beta4: those that it holds, and an
@@ -31,7 +31,7 @@ func (f *File) Documents() []string {
 func (f *File) YAML(kinds ...string) ([]byte, error) {
 	documents := map[string]any{
 		v1beta4.KindInit: f.Init, v1beta4.KindCluster: f.Cluster, v1beta4.KindJoin: f.Join, v1beta4.KindReset: f.Reset,
-		v1beta4.KindUpgrade: f.Upgrade, v1beta4.KindKubelet: f.Kubelet, v1beta4.KindKubeProxy: f.KubeProxy, configv1.KindSettings: f.Settings,
+		v1beta4.KindUpgrade: f.Upgrade, v1beta4.KindKubelet: f.Kubelet, v1beta4.KindKubeProxy: f.KubeProxy, configv1.KindSettings: f.Settings, configv1.KindHosts: f.Hosts,
 	}
 	texts := make([][]byte, len(kinds))
 	for i, kind := range kinds {

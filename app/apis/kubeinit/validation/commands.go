@@ -94,25 +94,37 @@ func (c *checker) certificateKey(field string, key v1beta4.Secret) {
 }
 
 func (c *checker) node(node v1beta4.NodeRegistrationOptions) {
-	if node.Name != "" && len(validation.IsDNS1123Subdomain(strings.ToLower(node.Name))) > 0 {
-		c.fail("nodeRegistration.name", "%q is not a DNS name (letters, digits, - and .)", node.Name)
-	}
+	c.nodeName("nodeRegistration.name", node.Name)
 	c.criSocket("nodeRegistration.criSocket", node.CRISocket)
-	c.args("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs)
-	c.enumFlags("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs, kubeletEnums)
-	for i, arg := range node.KubeletExtraArgs {
+	c.kubeletArgs("nodeRegistration.kubeletExtraArgs", node.KubeletExtraArgs)
+	c.taints("nodeRegistration.taints", node.Taints)
+	c.pullPolicy("nodeRegistration.imagePullPolicy", node.ImagePullPolicy)
+}
+
+func (c *checker) nodeName(field, name string) {
+	if name != "" && len(validation.IsDNS1123Subdomain(strings.ToLower(name))) > 0 {
+		c.fail(field, "%q is not a DNS name (letters, digits, - and .)", name)
+	}
+}
+
+func (c *checker) kubeletArgs(field string, args []v1beta4.Arg) {
+	c.args(field, args)
+	c.enumFlags(field, args, kubeletEnums)
+	for i, arg := range args {
 		if strings.ContainsAny(strings.TrimSpace(arg.Name+"="+arg.Value), "\r\n\x00") {
-			c.fail(at("nodeRegistration.kubeletExtraArgs", i)+".value", "must be one line")
+			c.fail(at(field, i)+".value", "must be one line")
 		}
 	}
-	for i, taint := range node.Taints {
-		field := at("nodeRegistration.taints", i)
+}
+
+func (c *checker) taints(list string, taints []corev1.Taint) {
+	for i, taint := range taints {
+		field := at(list, i)
 		if problems := append(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)...); len(problems) > 0 {
 			c.fail(field, "%s", problems[0])
 		}
 		oneOf(c, field+".effect", taint.Effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)
 	}
-	c.pullPolicy("nodeRegistration.imagePullPolicy", node.ImagePullPolicy)
 }
 
 func (c *checker) criSocket(field, socket string) {

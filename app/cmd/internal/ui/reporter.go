@@ -139,7 +139,7 @@ func (r *Reporter) line(e event.Event) string {
 		if level < 5 {
 			return ""
 		}
-	case event.Noted, event.Unknown:
+	case event.Noted, event.Unknown, event.Relayed:
 	default:
 		return ""
 	}

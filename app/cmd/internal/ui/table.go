@@ -28,6 +28,8 @@ type row struct {
 	elapsed time.Duration
 	changes int
 	waiting string
+	// latest is the last line that the row's host has printed.
+	latest string
 }
 
 func (r *Reporter) startTable() *table {
@@ -76,8 +78,10 @@ func (t *table) absorb(e event.Event) bool {
 			r.elapsed += time.Since(r.since)
 		}
 		if r.state != event.Failed {
-			r.state, r.waiting = e.Kind, ""
+			r.state, r.waiting, r.latest = e.Kind, "", ""
 		}
+	case e.Kind == event.Relayed:
+		r.latest = e.Text
 	case e.Kind == event.Waiting:
 		// The reason may be longer than a row, so it gets a line as well, once.
 		repeated := r.waiting == e.Text+e.Reason
@@ -100,6 +104,11 @@ func (t *table) draw(above string) {
 	screen.WriteString(above)
 	width, height := t.reporter.size()
 	rows := t.rows
+	// With more rows than fit, those at work come last, and so stay in sight.
+	if t.frame >= 0 && len(rows) >= height {
+		atWork := func(r *row) bool { return r.state == event.Started }
+		rows = slices.Concat(slices.DeleteFunc(slices.Clone(rows), atWork), slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return !atWork(r) }))
+	}
 	// The cursor cannot go back to a line that has scrolled off, which only the last drawing may cause.
 	if t.frame >= 0 {
 		rows = rows[max(len(rows)-max(height-1, 1), 0):]
@@ -131,5 +140,6 @@ func (t *table) render(r *row, width int) string {
 	case r.changes > 1:
 		text += fmt.Sprintf("  %d changes", r.changes)
 	}
-	return mark + " " + text[:min(len(text), max(width-3, 0))]
+	letters := []rune(strings.TrimRight(text+"  "+r.latest, " "))
+	return mark + " " + string(letters[:min(len(letters), max(width-3, 0))])
 }

@@ -2,9 +2,12 @@
 package addon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
@@ -45,14 +48,28 @@ func Apply(ctx context.Context, sys *node.System, options Options) (*output.Addo
 
 // ReadBundle reports the problems of all paths at once. It asks no cluster.
 func ReadBundle(load kube.Loader, paths []string) (addons.Bundle, error) {
-	var manifests []kube.Manifest
+	_, bundle, err := read(load, paths)
+	return bundle, err
+}
+
+// Render returns the objects that ReadBundle would, as the content of one JSON file.
+func Render(paths []string) (rendered []byte, err error) {
+	manifests, _, err := read(node.Loaded(clientcmdapi.NewConfig()), paths)
+	for _, manifest := range manifests {
+		data, failed := manifest.MarshalJSON()
+		rendered, err = append(rendered, data...), cmp.Or(err, failed)
+	}
+	return rendered, err
+}
+
+func read(load kube.Loader, paths []string) (manifests []kube.Manifest, _ addons.Bundle, _ error) {
 	var problems []error
 	for _, path := range paths {
-		read, err := kube.NewFactory(load).ReadManifests(path)
-		manifests, problems = append(manifests, read...), append(problems, err)
+		found, err := kube.NewFactory(load).ReadManifests(path)
+		manifests, problems = append(manifests, found...), append(problems, err)
 	}
 	bundle, err := addons.NewBundle(manifests)
-	return bundle, errors.Join(append(problems, err)...)
+	return manifests, bundle, errors.Join(append(problems, err)...)
 }
 
 // SettingsPaths returns the paths of a file's addons, as seen from the working directory.

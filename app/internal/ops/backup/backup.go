@@ -114,8 +114,8 @@ type Source struct {
 	IdentityFile string
 }
 
-// open checks the whole archive.
-func (s Source) open(ctx context.Context, h *host.Host) (backup.Source, *backup.Archive, error) {
+// Open checks the whole archive.
+func (s Source) Open(ctx context.Context, h *host.Host) (backup.Source, *backup.Archive, error) {
 	source := backup.Source{Path: s.Path}
 	if s.IdentityFile != "" {
 		// The name is not quoted, in case it is the key itself.
@@ -134,7 +134,7 @@ func (s Source) open(ctx context.Context, h *host.Host) (backup.Source, *backup.
 // Verify checks a whole archive, and says what it holds.
 func Verify(ctx context.Context, sys *node.System, source Source) (*output.Backup, error) {
 	ctx, op := plan.Begin(ctx, sys, false)
-	_, archive, err := source.open(ctx, sys.Host)
+	_, archive, err := source.Open(ctx, sys.Host)
 	if err != nil {
 		return nil, err
 	}

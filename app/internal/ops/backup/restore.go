@@ -56,7 +56,7 @@ func (r restoreRun) in(env node.Environment) *restoreRun {
 
 // Restore makes this host the one control plane of the cluster in an archive.
 func Restore(ctx context.Context, sys *node.System, options RestoreOptions) (*output.RestoreResult, error) {
-	source, archive, err := options.open(ctx, sys.Host)
+	source, archive, err := options.Open(ctx, sys.Host)
 	if err != nil {
 		return nil, err
 	}

@@ -2,8 +2,10 @@ package status
 
 import (
 	"cmp"
+	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strings"
 
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
@@ -28,7 +30,7 @@ func readHost(h *host.Host) output.Host {
 	described.Hostname, _ = h.Machine.Hostname()
 	described.OS.Kernel = text("/proc/sys/kernel/osrelease")
 	if address, err := h.Machine.DefaultAddress(netip.Addr{}); err == nil {
-		described.DefaultAddress = address.String()
+		described.DefaultAddress, described.HardwareAddress = address.String(), hardwareAddress(address)
 	}
 	for _, address := range h.Machine.InterfaceAddresses() {
 		if address.IsGlobalUnicast() {
@@ -36,6 +38,17 @@ func readHost(h *host.Host) output.Host {
 		}
 	}
 	return described
+}
+
+func hardwareAddress(address netip.Addr) string {
+	interfaces, _ := net.Interfaces()
+	for _, each := range interfaces {
+		prefixes, _ := each.Addrs()
+		if slices.ContainsFunc(prefixes, func(prefix net.Addr) bool { return strings.HasPrefix(prefix.String(), address.String()+"/") }) {
+			return each.HardwareAddr.String()
+		}
+	}
+	return ""
 }
 
 // parseOSRelease reads the shell-style assignments of os-release(5).

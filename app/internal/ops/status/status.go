@@ -130,7 +130,7 @@ func unfinishedOperation(h *host.Host, state nodestate.State) string {
 		return nodestate.Join
 	case state.Stage == nodestate.Unfinished:
 		return nodestate.Init
-	case record.UpgradeBackup != "":
+	case record.UpgradeBackup != "", record.UpgradeTarget != "" && record.UpgradeTarget == release.TagOf(nodeconfig.Image(h, kubeinit.APIServer)):
 		return "upgrade"
 	}
 	return ""

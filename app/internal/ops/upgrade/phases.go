@@ -215,6 +215,11 @@ func (r *upgradeRun) save(ctx context.Context) error {
 		running, err := release.OfImage(nodeconfig.Image(r.Host, component))
 		return err == nil && running != r.Config.Release()
 	})
+	if behind {
+		if err := r.recordTarget(ctx, r.Config.Release().ImageTag()); err != nil {
+			return err
+		}
+	}
 	switch {
 	case resumed:
 		event.Note(ctx, "this resumes an interrupted upgrade, whose backup is %s", r.Record.UpgradeBackup)
@@ -230,6 +235,15 @@ func (r *upgradeRun) save(ctx context.Context) error {
 		return err
 	}
 	return nodestate.SetUpgradeBackup(ctx, r.Host, options.Path)
+}
+
+// recordTarget lets node status tell of an upgrade that has stopped after its last static pod. A phase that is run alone is no whole upgrade.
+func (r *upgradeRun) recordTarget(ctx context.Context, tag string) error {
+	if r.Selection.Only != "" || r.Record.UpgradeTarget == tag {
+		return nil
+	}
+	r.Record.UpgradeTarget = tag
+	return nodestate.UpdateRecord(ctx, r.Host, func(record *nodestate.Record) { record.UpgradeTarget = tag })
 }
 
 // renewCertificates passes over those of the last day once the API server is upgraded: a run that

@@ -110,6 +110,9 @@ func (r *upgradeRun) run(ctx context.Context, sys *node.System, options Options,
 			// This attempt is over either way, so the next makes its own backup.
 			err = errors.Join(err, nodestate.SetUpgradeBackup(ctx, r.Host, ""))
 		}
+		if err == nil {
+			err = r.recordTarget(ctx, "")
+		}
 		return failure.Resumable(err)
 	})
 	if err != nil {

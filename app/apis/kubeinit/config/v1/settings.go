@@ -96,7 +96,7 @@ func (s *Settings) SetDefaults() {
 	}
 }
 
-//go:embed settings.go
+//go:embed settings.go hosts.go
 var sources embed.FS
 
 // Descriptions returns the comments of this package's types and fields, under names such as Backup and Backup.Keep.

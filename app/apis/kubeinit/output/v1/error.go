@@ -16,6 +16,8 @@ type Error struct {
 	Fix    string   `json:"fix"`
 	// Changes are those that were made before the failure.
 	Changes []Change `json:"changes"`
+	// Hosts says where a cluster command has left each host.
+	Hosts []ClusterMember `json:"hosts,omitempty"`
 }
 
 func (e *Error) Error() string { return string(e.Reason) + ": " + e.Cause + "\n" + e.Fix }
@@ -32,7 +34,7 @@ const (
 	ReasonPreflightFailed Reason = "PreflightFailed"
 	// ReasonPermissionDenied means that the command needs root, or that the cluster has refused its credentials.
 	ReasonPermissionDenied Reason = "PermissionDenied"
-	// ReasonLocked means that another command is changing this host.
+	// ReasonLocked means that another command is changing this host, or the cluster.
 	ReasonLocked Reason = "Locked"
 	// ReasonNotConfirmed means that the command asked, and the answer was not yes.
 	ReasonNotConfirmed Reason = "NotConfirmed"
@@ -48,6 +50,10 @@ const (
 	ReasonConflict Reason = "Conflict"
 	// ReasonClusterUnreachable means that the command could not read the cluster.
 	ReasonClusterUnreachable Reason = "ClusterUnreachable"
+	// ReasonHostUnreachable means that a cluster command could not log in to a host, or has lost the connection.
+	ReasonHostUnreachable Reason = "HostUnreachable"
+	// ReasonDrainBlocked means that a pod could not be evicted.
+	ReasonDrainBlocked Reason = "DrainBlocked"
 	// ReasonComponentFailed means that the kubelet, a static pod or an addon cannot start.
 	ReasonComponentFailed Reason = "ComponentFailed"
 	// ReasonTimeout means that a wait ran out.

@@ -50,6 +50,8 @@ type Host struct {
 	// Addresses leaves out loopback and link-local ones. DefaultAddress is that of the default route.
 	Addresses      []string `json:"addresses"`
 	DefaultAddress string   `json:"defaultAddress,omitempty"`
+	// HardwareAddress is that of the interface which has DefaultAddress.
+	HardwareAddress string `json:"hardwareAddress,omitempty"`
 	// MachineID and ProductUUID are as a Node reports them. Two hosts that share one were cloned.
 	MachineID   string `json:"machineID,omitempty"`
 	ProductUUID string `json:"productUUID,omitempty"`

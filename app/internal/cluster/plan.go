@@ -1,0 +1,368 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
+	"github.com/kubeinit/kubeinit/app/phases/upgrade"
+	"github.com/kubeinit/kubeinit/app/util/release"
+)
+
+// Action is something that is done to hosts. Its text is a part of the Phase of a change.
+type Action string
+
+// The actions.
+const (
+	Install Action = "install"
+	Init    Action = "init"
+	Join    Action = "join"
+	// Configure applies the file on the first of its hosts, and then has the rest and every pending node follow.
+	Configure Action = "configure"
+	// UpgradeFirst is upgrade apply, and Upgrade is upgrade node.
+	UpgradeFirst   Action = "upgrade-apply"
+	Upgrade        Action = "upgrade-node"
+	MarkNodes      Action = "mark"
+	Drain          Action = "drain"
+	RestartKubelet Action = "restart-kubelet"
+	Uncordon       Action = "uncordon"
+	Reset          Action = "reset"
+	Remove         Action = "remove"
+	Restore        Action = "restore"
+	Readdress      Action = "readdress"
+	RotateCA       Action = "rotate-ca"
+	Renew          Action = "renew"
+)
+
+// Step is an action on hosts, side by side. It begins once the step before has finished on all of its own.
+type Step struct {
+	Action Action
+	Hosts  []*Host
+	// Version is the one at which the cluster is, or is to be, at this step.
+	Version release.Kubernetes
+}
+
+// Goal is what the user asks for, besides the hosts.
+type Goal struct {
+	// Version is the zero value to keep the cluster's, or to leave it to init.
+	Version release.Kubernetes
+	// Prune removes the Unlisted nodes, and PruneReplaced only those whose name or address a new host has.
+	Prune, PruneReplaced bool
+	// MaxUnavailable is how many workers may be disturbed at once.
+	MaxUnavailable int
+	Policy         upgrade.Policy
+}
+
+// Steps is a list of steps under construction.
+type Steps []Step
+
+// Together adds one step for all the hosts, unless there are none.
+func (s *Steps) Together(action Action, version release.Kubernetes, hosts ...*Host) {
+	if len(hosts) > 0 {
+		*s = append(*s, Step{action, hosts, version})
+	}
+}
+
+// Batches orders hosts for work that disturbs them: control planes one at a time, and then workers in batches.
+func Batches(hosts []*Host, size int) [][]*Host {
+	controlPlanes, workers := Select(hosts, (*Host).IsControlPlane), Select(hosts, Not((*Host).IsControlPlane))
+	return slices.AppendSeq(slices.Collect(slices.Chunk(controlPlanes, 1)), slices.Chunk(workers, max(size, 1)))
+}
+
+// InTurn adds a step for each of the Batches.
+func (s *Steps) InTurn(action Action, version release.Kubernetes, size int, hosts []*Host) {
+	for _, batch := range Batches(hosts, size) {
+		s.Together(action, version, batch...)
+	}
+}
+
+// Install adds the step that gives the hosts the workstation's kubeinit.
+func (s *Steps) Install(hosts []*Host) {
+	s.Together(Install, release.Kubernetes{}, Select(hosts, (*Host).IsReached, func(h *Host) bool { return !h.Installed })...)
+}
+
+type planner struct {
+	*Facts
+	Goal
+	steps Steps
+	// members have joined and have a Node, or will by the step that is being added. joiners are the other hosts that answer.
+	members, joiners []*Host
+}
+
+// Plan returns the steps that take a cluster to its goal, or the reasons why none is safe.
+func Plan(facts *Facts, goal Goal) ([]Step, error) {
+	p := &planner{Facts: facts, Goal: goal}
+	p.Version = cmp.Or(goal.Version, facts.Stored)
+	joined := func(h *Host) bool { return h.IsMember() && h.Node != nil }
+	p.members, p.joiners = Select(facts.Hosts, joined), Select(facts.Hosts, (*Host).IsReached, Not(joined))
+	early, late, err := p.removals()
+	if err := Refuse(err, p.checkMembers(), p.checkVersions()); err != nil {
+		return nil, err
+	}
+	p.steps.Install(facts.Hosts)
+	p.steps.InTurn(Reset, p.Stored, len(p.joiners), Select(p.joiners, func(h *Host) bool { return h.Unfinished() == nodestate.Reset }))
+	if p.Leader == nil {
+		founder := p.founder()
+		p.steps.Together(Init, p.Version, founder)
+		p.joiners = slices.DeleteFunc(p.joiners, func(h *Host) bool { return h == founder })
+	} else {
+		p.remove(early)
+		p.joinThird()
+		p.change()
+	}
+	p.steps.InTurn(Join, p.Version, len(p.joiners), p.joiners)
+	if err := p.mark(); err != nil {
+		return nil, err
+	}
+	p.restartKubelets()
+	p.remove(late)
+	// Repairs may go on, since the rotation may be waiting for one.
+	if rotating := Select(p.Hosts, (*Host).IsRotating); len(rotating) > 0 && slices.ContainsFunc(p.steps, func(s Step) bool { return s.Action == Join || s.Action == UpgradeFirst }) {
+		return nil, Refuse(fmt.Errorf("a CA rotation has not finished on %s; run `kubeinit cluster rotate-ca` first", Names(rotating)))
+	}
+	return p.steps, nil
+}
+
+// founder is the host that has begun init, or else the first control plane.
+func (f *Facts) founder() *Host {
+	controlPlanes := Select(f.Hosts, (*Host).IsControlPlane)
+	return slices.Concat(Select(controlPlanes, func(h *Host) bool { return h.Unfinished() == nodestate.Init }), controlPlanes)[0]
+}
+
+func (p *planner) checkMembers() error {
+	var problems []error
+	founder := p.founder()
+	if nodes := Select(p.Hosts, (*Host).IsNode, func(h *Host) bool { return h != founder && h.Unfinished() != nodestate.Reset }); p.Leader == nil && len(nodes) > 0 {
+		problems = append(problems, fmt.Errorf("no control plane of the file has a cluster, yet these hosts are nodes of one: %s; "+
+			"list a control plane that it still has, bring it back with `kubeinit cluster restore`, or start again with `kubeinit cluster reset`", Names(nodes)))
+	}
+	for _, h := range p.Hosts {
+		switch command := h.Unfinished(); {
+		case command == nodestate.Init && p.Leader != nil:
+			problems = append(problems, fmt.Errorf("%s has begun a cluster of its own; run `kubeinit reset` on it", h.Name()))
+		case command == nodestate.Restore:
+			problems = append(problems, fmt.Errorf("a restore has not finished on %s; run `kubeinit cluster restore` again", h.Name()))
+		case command == nodestate.Readdress:
+			problems = append(problems, fmt.Errorf("`kubeinit %s` has not finished on %s; run it again there", command, h.Name()))
+		}
+	}
+	return joinSome(problems)
+}
+
+func (p *planner) checkVersions() error {
+	if p.Version == (release.Kubernetes{}) {
+		return nil
+	}
+	var problems []error
+	if p.Leader != nil && p.Version != p.Stored {
+		var running upgrade.Running
+		for _, h := range Select(slices.Concat(p.Hosts, p.Unlisted), func(h *Host) bool { return h.Node != nil }) {
+			running.Nodes = append(running.Nodes, *h.Node)
+		}
+		problems = append(problems, cmp.Or(running.CheckStep(p.Stored, p.Version), running.CheckSkew(p.Stored, p.Version, p.Policy)))
+	}
+	for _, h := range slices.Concat(p.joiners, Select(p.members, (*Host).HasNewKubelet)) {
+		if err := preflight.KubeletSkew(h.Status.KubeletVersion, p.Version); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", h.Name(), err))
+		}
+	}
+	return joinSome(slices.DeleteFunc(problems, func(err error) bool { return err == nil }))
+}
+
+// removals returns the Nodes to remove before the other work, because they are dead or in a new host's way, and those to remove after it.
+func (p *planner) removals() (early, late []*Host, err error) {
+	var problems []error
+	successors := p.successors()
+	for _, h := range p.Unlisted {
+		successor := successors(h)
+		switch {
+		case successor != nil && !p.Prune && !p.PruneReplaced:
+			problems = append(problems, fmt.Errorf("the new host %s has the name or address of the Node %s; add --prune to replace that", successor.Spec.Address, h.Name()))
+		case successor == nil && !p.Prune:
+		case slices.Contains(h.Addresses(), kubeinit.EndpointHost(p.Endpoint)):
+			problems = append(problems, fmt.Errorf("the nodes reach the API at %s, which is %s; give the cluster a virtualIP or another controlPlaneEndpoint before you remove it", p.Endpoint, h.Name()))
+		case successor != nil || IsSilent(h.Node) || h.IsControlPlane() && !h.IsReached():
+			early = append(early, h)
+		default:
+			late = append(late, h)
+		}
+	}
+	// A host that does not answer may be the one behind any Node that has not been matched.
+	if lost := Select(p.Hosts, Not((*Host).IsReached), func(h *Host) bool { return h.Node == nil }); len(lost) > 0 && len(Select(slices.Concat(early, late), Not((*Host).IsReached))) > 0 {
+		problems = append(problems, errors.New("these hosts cannot be reached, and might be the Nodes that --prune would remove: "+Names(lost)+"; bring them back, or give each its name"))
+	}
+	return early, late, joinSome(problems)
+}
+
+// successors returns a function that finds the new host which has an unlisted Node's name or address.
+func (f *Facts) successors() func(*Host) *Host {
+	taken := map[string]*Host{}
+	for _, h := range Select(f.Hosts, (*Host).IsReached, Not((*Host).IsMember)) {
+		for _, key := range append(h.Addresses(), h.Name()) {
+			taken[key] = h
+		}
+	}
+	return func(unlisted *Host) *Host {
+		for _, key := range append(unlisted.Addresses(), unlisted.Name()) {
+			if h := taken[key]; h != nil {
+				return h
+			}
+		}
+		return nil
+	}
+}
+
+// remove leaves the Node until last, so that a run which is interrupted finds it again.
+func (p *planner) remove(hosts []*Host) {
+	successors := p.successors()
+	// A Node shows as Ready for a minute after its host has been reset or replaced.
+	runsPods := func(h *Host) bool {
+		return !IsSilent(h.Node) && (h.IsMember() || !h.IsReached() && successors(h) == nil)
+	}
+	// Workers go first.
+	for _, batch := range slices.Backward(Batches(hosts, p.MaxUnavailable)) {
+		p.steps.Together(Drain, p.Stored, Select(batch, runsPods)...)
+		p.steps.Together(Reset, p.Stored, Select(batch, (*Host).IsNode)...)
+		p.steps.Together(Remove, p.Stored, batch...)
+	}
+}
+
+// joinThird adds control planes to a pair before anything restarts, since etcd with two members loses its quorum with either.
+func (p *planner) joinThird() {
+	if len(Select(p.members, (*Host).IsControlPlane)) != 2 || p.IsUpgrading() {
+		return
+	}
+	joins := func(h *Host) bool {
+		return h.IsControlPlane() && preflight.KubeletSkew(h.Status.KubeletVersion, p.Stored) == nil
+	}
+	p.steps.InTurn(Join, p.Stored, 1, Select(p.joiners, joins))
+	p.members, p.joiners = append(p.members, Select(p.joiners, joins)...), Select(p.joiners, Not(joins))
+}
+
+// differs reports whether any of a control plane's components passes a test of how its version compares with another.
+func (h *Host) differs(version release.Kubernetes, test func(order int) bool) bool {
+	return slices.ContainsFunc([]string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler}, func(component string) bool {
+		running, err := release.OfImage(":" + h.Version(component))
+		return err == nil && test(running.Compare(version))
+	})
+}
+
+func (f *Facts) isAhead(h *Host) bool {
+	return h.differs(f.Stored, func(order int) bool { return order > 0 })
+}
+
+func (f *Facts) isUnsettled(h *Host) bool {
+	return h.Unfinished() == "upgrade" || h.differs(f.Stored, func(order int) bool { return order != 0 })
+}
+
+// IsUpgrading reports whether an upgrade has yet to finish on a control plane. Until it has, no node can say how it differs from the file.
+func (f *Facts) IsUpgrading() bool { return len(Select(f.Hosts, (*Host).IsMember, f.isUnsettled)) > 0 }
+
+// change reconfigures the members at the version that they have, so that flags which the next lacks can go, and then upgrades them.
+func (p *planner) change() {
+	controlPlanes, workers := Select(p.members, (*Host).IsControlPlane), Select(p.members, Not((*Host).IsControlPlane))
+	others := func(first *Host, hosts []*Host) []*Host {
+		return Select(hosts, func(h *Host) bool { return h != first })
+	}
+	configure := func(version release.Kubernetes, hosts []*Host) {
+		p.steps.Together(Configure, version, append([]*Host{p.Leader}, others(p.Leader, hosts)...)...)
+	}
+	upgradeFrom := func(first *Host, version release.Kubernetes, rest []*Host) {
+		p.steps.Together(UpgradeFirst, version, first)
+		p.steps.InTurn(Upgrade, version, 1, others(first, rest))
+	}
+	// Before the new version is stored, a control plane that is at work on it is ahead, or has only made its backup.
+	begun := Select(controlPlanes, p.isAhead)
+	if lagging := Select(controlPlanes, p.isUnsettled, func(h *Host) bool { return h.differs(p.Stored, func(order int) bool { return order < 0 }) }); len(lagging) == 0 && p.Version != p.Stored {
+		begun = append(begun, Select(controlPlanes, p.isUnsettled)...)
+	}
+	switch unsettled := Select(controlPlanes, p.isUnsettled); {
+	case len(begun) > 0:
+		upgradeFrom(begun[0], p.Version, controlPlanes)
+		configure(p.Version, p.members)
+		p.steps.Together(Upgrade, p.Version, workers...)
+		return
+	case len(unsettled) > 0:
+		// upgrade apply also finishes what an interrupted one has left after it stored the version.
+		upgradeFrom(unsettled[0], p.Stored, unsettled)
+		configure(p.Stored, p.members)
+		if p.Version == p.Stored {
+			p.steps.Together(Upgrade, p.Stored, workers...)
+		}
+	default:
+		pending := map[string]bool{}
+		for _, name := range p.Pending {
+			pending[name] = true
+		}
+		if due := Select(p.members, func(h *Host) bool { return len(h.Drift) > 0 || pending[h.Name()] }); len(due) > 0 {
+			configure(p.Stored, due)
+		}
+		if p.Version == p.Stored {
+			p.steps.Together(Upgrade, p.Stored, Select(workers, func(h *Host) bool { return h.StaleKubeletFiles })...)
+		}
+	}
+	if p.Version != p.Stored {
+		upgradeFrom(p.Leader, p.Version, controlPlanes)
+		// The file's documents get the new version's defaults.
+		configure(p.Version, nil)
+		p.steps.Together(Upgrade, p.Version, workers...)
+	}
+}
+
+func (p *planner) mark() error {
+	var due []*Host
+	for _, h := range p.Hosts {
+		if h.Node == nil && h.IsReached() {
+			due = append(due, h)
+		} else if h.Node != nil {
+			changes, err := Mark(h.Node.DeepCopy(), h.Spec)
+			if err != nil {
+				return err
+			}
+			if len(changes) > 0 && h.IsReached() {
+				due = append(due, h)
+			}
+		}
+	}
+	p.steps.Together(MarkNodes, p.Version, due...)
+	return nil
+}
+
+// HasNewKubelet reports whether another kubelet is installed than the one that runs.
+func (h *Host) HasNewKubelet() bool {
+	running := h.KubeletVersion()
+	return h.IsMember() && running != "" && h.Status.KubeletVersion != "" && running != h.Status.KubeletVersion
+}
+
+// KubeletLags reports whether its installed kubelet is of an older release than a cluster's.
+func (h *Host) KubeletLags(version release.Kubernetes) bool {
+	installed, err := release.Parse(config.WithoutDistribution(h.Status.KubeletVersion))
+	return err == nil && installed.Compare(version) < 0
+}
+
+// restartKubelets comes once every API server is upgraded, since a kubelet must not be newer than any.
+func (p *planner) restartKubelets() {
+	cordoned := func(h *Host) bool { return h.Node != nil && metav1.HasAnnotation(h.Node.ObjectMeta, CordonAnnotation) }
+	// A new kubelet that has not become Ready holds up the next batch, in this run as in the last.
+	isDue := func(h *Host) bool { return h.HasNewKubelet() || cordoned(h) && !preflight.IsReady(h.Node) }
+	// What an interrupted run has left cordoned goes back first, so that it does not count beside a batch.
+	p.steps.Together(Uncordon, p.Version, Select(p.members, cordoned, Not(isDue))...)
+	due := Select(p.members, isDue)
+	for _, batch := range slices.Concat(Batches(Select(due, cordoned), p.MaxUnavailable), Batches(Select(due, Not(cordoned)), p.MaxUnavailable)) {
+		// A lone node's pods have nowhere to go.
+		alone := len(p.Hosts)+len(p.Unlisted) == 1
+		if !alone {
+			p.steps.Together(Drain, p.Version, batch...)
+		}
+		if p.steps.Together(RestartKubelet, p.Version, batch...); !alone {
+			p.steps.Together(Uncordon, p.Version, batch...)
+		}
+	}
+}
