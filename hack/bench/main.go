@@ -45,12 +45,13 @@ func scenarios() []scenario {
 		{name: "ha", hosts: []int{1, 2, 3}, run: threeControlPlanes},
 		{name: "scale", hosts: []int{1, 2, 3, 4, 5, 6, 7, 8, 9}, alone: true, run: scale},
 		{name: "failover", hosts: []int{1, 2, 3, 9}, alone: true, run: failover},
+		{name: "cluster", hosts: []int{1, 2, 3, 4, 5, 9}, alone: true, run: wholeCluster},
 	}
 }
 
 func main() {
 	runs := flag.Int("runs", 5, "runs of each tool")
-	only := flag.String("scenarios", "keys,worker,unwatched,ha,scale,failover", "the scenarios to run")
+	only := flag.String("scenarios", "keys,worker,unwatched,ha,scale,failover,cluster", "the scenarios to run")
 	tools := flag.String("tools", ours+","+reference, "the tools to run")
 	joins := flag.Int("simulate", 0, "inside a host: join this many times at once, with no kubelet; the argument is the CA pin")
 	flag.Parse()
@@ -73,7 +74,7 @@ func logf(format string, args ...any) { fmt.Fprintf(os.Stderr, "bench: "+format+
 func measure(ctx context.Context, runs int, names, tools []string) error {
 	chosen := slices.DeleteFunc(scenarios(), func(s scenario) bool { return !slices.Contains(names, s.name) })
 	if len(chosen) != len(names) {
-		return errors.New("the scenarios are keys, worker, unwatched, ha, scale and failover")
+		return errors.New("the scenarios are keys, worker, unwatched, ha, scale, failover and cluster")
 	}
 	cache, err := lab.Prepare(ctx, lab.KubernetesVersion, logf)
 	if err != nil {

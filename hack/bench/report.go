@@ -91,6 +91,10 @@ func report(results samples, setting string) string {
 			fmt.Fprintf(&text, "| %s | %s | under %.0f s | %s |\n", name, spread(own[name]), target, verdict)
 		}
 	}
+	if own := results[ours]; own[clusterDiff] != nil {
+		fmt.Fprintf(&text, "\n| From a workstation, over SSH | Median (range) | Target |\n|---|---|---|\n| %s | %.0f s | |\n| %s | %s | under 3 s |\n",
+			clusterApply, own[clusterApply][0], clusterDiff, spread(own[clusterDiff]))
+	}
 	return text.String()
 }
 

@@ -120,6 +120,11 @@ func wantRefusal(t *testing.T, r lab.Result, fragments ...string) {
 // awaitText returns once a command has printed the fragments. It must still be running then.
 func awaitText(t *testing.T, p *lab.Process, fragments ...string) {
 	t.Helper()
+	awaitTextWithin(t, p, patience, fragments...)
+}
+
+func awaitTextWithin(t *testing.T, p *lab.Process, limit time.Duration, fragments ...string) {
+	t.Helper()
 	start := time.Now()
 	for slices.ContainsFunc(fragments, func(fragment string) bool { return !strings.Contains(p.Output(), fragment) }) {
 		select {
@@ -127,7 +132,7 @@ func awaitText(t *testing.T, p *lab.Process, fragments ...string) {
 			t.Fatalf("the command has ended, and should be waiting with %q:\n%s", fragments, p.Output())
 		case <-time.After(5 * time.Millisecond):
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > limit {
 			t.Fatalf("%q is missing from:\n%s", fragments, p.Output())
 		}
 	}

@@ -87,10 +87,15 @@ func keepWriting(t *testing.T, hosts []*lab.Host) (stop func()) {
 	for _, h := range hosts {
 		clients = append(clients, adminClient(t, h).ConfigMaps("default"))
 	}
+	return keepWritingThrough(t, hosts[0], clients)
+}
+
+// keepWritingThrough is keepWriting with given clients. The writes are looked for on a control plane.
+func keepWritingThrough(t *testing.T, controlPlane *lab.Host, clients []corev1client.ConfigMapInterface) (stop func()) {
 	w := startWriter(t, clients...)
 	return func() {
 		w.stop()
-		if wantPresent(t, hosts[0], w.written()); len(w.failedRounds) > 0 {
+		if wantPresent(t, controlPlane, w.written()); len(w.failedRounds) > 0 {
 			t.Errorf("rounds in which no server took the write: %v", w.failedRounds)
 		}
 	}

@@ -17,8 +17,8 @@ const debianRelease = "bookworm"
 
 var debianPackages = []string{
 	"busybox-static", "ca-certificates", "conntrack", "containerd", "containernetworking-plugins", "curl",
-	"dbus", "ethtool", "haproxy", "iproute2", "iptables", "kmod", "nftables", "openssl", "procps", "rpm",
-	"runc", "socat", "systemd",
+	"dbus", "ethtool", "haproxy", "iproute2", "iptables", "kmod", "nftables", "openssh-client", "openssh-server", "openssl",
+	"procps", "rpm", "runc", "socat", "sudo", "systemd",
 }
 
 // debianLeftovers are removed from the root. With the first go the links by
