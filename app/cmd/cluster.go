@@ -103,6 +103,8 @@ func addBatchFlag(command *cobra.Command, options *clusterops.Options) {
 func addPlanFlags(command *cobra.Command, options *clusterops.Options) {
 	addIgnoredChecksFlag(command, options)
 	addBatchFlag(command, options)
+	options.MayPrepare = true
+	command.Flags().StringArrayVar(&options.Bundles, "bundle", nil, bundleUsage)
 	command.Flags().BoolVar(&options.Prune, "prune", false, "Drain, reset and remove the nodes that the file does not list")
 }
 

@@ -11,6 +11,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
+	"github.com/kubeinit/kubeinit/app/internal/ops/prepare"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 )
@@ -63,6 +64,13 @@ func (p *program) remoteCommand() *cobra.Command {
 
 	return group(&cobra.Command{Use: "remote", Short: "What the other cluster commands run on a node", Hidden: true}, facts, hold, invite, drain,
 		answering("list", 0, func(ctx context.Context, _ []string) (document, error) { return member.List(ctx, p.sys) }),
+		answering("prepare", 0, func(ctx context.Context, _ []string) (document, error) {
+			var request prepare.Request
+			if err := json.NewDecoder(p.In).Decode(&request); err != nil {
+				return nil, fmt.Errorf("read the request: %w", err)
+			}
+			return prepare.Run(ctx, p.sys, request, nil)
+		}),
 		changing("uncordon", 1, func(ctx context.Context, args []string) error { return member.Uncordon(ctx, p.sys, args[0]) }),
 		changing("restart-kubelet", 0, func(ctx context.Context, _ []string) error { return member.RestartKubelet(ctx, p.sys) }),
 		changing("mark", 0, func(ctx context.Context, _ []string) error {

@@ -11,7 +11,7 @@ import (
 )
 
 func (p *program) nodeCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "node", Short: "Show, repair and remove nodes"}, p.nodeStatusCommand(), p.nodeRemoveCommand(), p.readdressCommand())
+	return group(&cobra.Command{Use: "node", Short: "Prepare, show, repair and remove nodes"}, p.nodePrepareCommand(), p.nodeStatusCommand(), p.nodeRemoveCommand(), p.readdressCommand())
 }
 
 func (p *program) nodeRemoveCommand() *cobra.Command {

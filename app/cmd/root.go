@@ -207,7 +207,7 @@ func (p *program) rootCommand() *cobra.Command {
 	}
 	root.AddCommand(p.initCommand(), p.joinCommand(), p.resetCommand(), p.tokenCommand(), p.nodeCommand(), p.doctorCommand(), p.configCommand(), p.versionCommand())
 	root.AddCommand(p.certsCommand(), p.kubeconfigCommand(), p.addonCommand(), p.diffCommand(), p.applyCommand(), p.upgradeCommand(), p.backupCommand(), p.secretsCommand())
-	root.AddCommand(p.clusterCommand())
+	root.AddCommand(p.clusterCommand(), p.bundleCommand())
 	p.results.addFlag(root)
 	root.AddCommand(p.agentCommand(), absentCommand("alpha", "there are no alpha commands"))
 	// As with kubeadm, --cert_dir means --cert-dir. Up to 1.31, --output had another name.

@@ -21,7 +21,8 @@ func (p *program) upgradeCommand() *cobra.Command {
 		Short: "Upgrade the cluster to another Kubernetes release",
 		Long: p.help(`
 			Run "upgrade apply VERSION" on one control plane, "upgrade node" on each other control plane
-			and then on each worker. After that, upgrade each node's kubelet package and restart it.`),
+			and then on each worker. After that, upgrade each node's kubelet: with
+			"kubeinit node prepare", or with its package manager.`),
 	}, p.upgradePlanCommand(), p.upgradeDiffCommand(), p.upgradeApplyCommand(), p.upgradeNodeCommand())
 }
 
@@ -130,7 +131,8 @@ func (p *program) upgradeRunner(f *configFlags, upgrade upgradeFunc, dryRun func
 		}
 		var text string
 		if only == "" {
-			text = "\nThis node is upgraded to " + result.ToVersion + ". Now upgrade its kubelet package, and restart the kubelet.\n"
+			text = "\nThis node is upgraded to " + result.ToVersion + ". Once every control plane is, upgrade its kubelet: run `" + p.name + " node prepare`,\n" +
+				"or upgrade the kubelet's package and restart it.\n"
 		}
 		if only == "" && len(result.PendingControlPlanes) > 0 {
 			text += "These control planes still need `" + p.name + " upgrade node`: " + strings.Join(result.PendingControlPlanes, ", ") + "\n"

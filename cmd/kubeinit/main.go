@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,7 +19,13 @@ import (
 // leaving in the middle of one is safe.
 const stopGrace = 700 * time.Millisecond
 
-func main() { os.Exit(run(cmd.Execute)) }
+func main() {
+	if runtime.GOOS == "linux" {
+		// node prepare installs in /usr/local, which the RHEL family leaves out of sudo's PATH.
+		_ = os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH")+":/usr/local/sbin:/usr/local/bin", ":"))
+	}
+	os.Exit(run(cmd.Execute))
+}
 
 func run(execute func(context.Context, []string, genericiooptions.IOStreams) int) int {
 	ctx, interrupt := interruptible()

@@ -75,9 +75,10 @@ func (c *ClusterRuntimeConfig) CurrentSettings() configv1.Settings {
 	return settings
 }
 
-// SetSettings sets Settings, Rollout and Agent, and nothing that follows from them. The files' content is left out.
+// SetSettings sets Settings, Rollout and Agent, and nothing that follows from them. It leaves out what may be secret:
+// the files' content, and Prepare with the passwords of its mirrors.
 func (c *ClusterRuntimeConfig) SetSettings(settings configv1.Settings, rollout Rollout) {
-	settings.Files = slices.Clone(settings.Files)
+	settings.Files, settings.Prepare = slices.Clone(settings.Files), nil
 	for i := range settings.Files {
 		settings.Files[i].Content, settings.Files[i].Source = "", ""
 	}

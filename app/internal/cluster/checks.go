@@ -144,13 +144,8 @@ func (f *Facts) CheckRoles() error {
 
 func (h *Host) check() error {
 	status := h.Status
-	switch {
-	case h.IsMember() && h.Spec.Name != "" && !strings.EqualFold(h.Spec.Name, h.Name()):
+	if h.IsMember() && h.Spec.Name != "" && !strings.EqualFold(h.Spec.Name, h.Name()) {
 		return fmt.Errorf("it is the node %s, and the file says %s; to rename it, %s", h.Name(), h.Spec.Name, rejoin)
-	case status.KubeletVersion == "":
-		return errors.New("it has no kubelet; install one")
-	case status.Runtime == nil:
-		return errors.New("no container runtime answers on it; install or start one")
 	}
 	if h.Spec.NodeAddress != "" {
 		for _, address := range h.Addresses() {
@@ -160,4 +155,19 @@ func (h *Host) check() error {
 		}
 	}
 	return nil
+}
+
+// CheckPrepared fails if a host will lack a kubelet or a runtime even after its Preparation.
+func (f *Facts) CheckPrepared() error {
+	var problems []error
+	for _, h := range Select(f.Hosts, (*Host).IsReached) {
+		startsRuntime := slices.ContainsFunc(h.Preparation.Changes, func(c output.Change) bool { return c.Phase == "containerd" && c.Action == output.ActionDo })
+		switch {
+		case h.NextKubelet() == "":
+			problems = append(problems, fmt.Errorf("%s: its kubelet does not run; `kubeinit node prepare` there says why", h.Spec.Address))
+		case h.Status.Runtime == nil && !startsRuntime:
+			problems = append(problems, fmt.Errorf("%s: its container runtime does not answer; `kubeinit node prepare` there says what to do", h.Spec.Address))
+		}
+	}
+	return joinSome(problems)
 }

@@ -34,7 +34,28 @@ type Host struct {
 	// Drift is what apply would change on it. StaleKubeletFiles means that upgrade node would change something.
 	Drift             []output.Change
 	StaleKubeletFiles bool
+	// Preparation is the zero value if it needs none.
+	Preparation Preparation
 }
+
+// Preparation is what node prepare does on a host, or would do.
+type Preparation struct {
+	output.Operation
+	// Postponed are the changes that wait for a drain, since they restart a running node's kubelet or runtime.
+	Postponed []string `json:"postponed"`
+	// Kubelet is the version of the kubelet that it installs, or "".
+	Kubelet     string `json:"kubelet"`
+	NeedsBundle bool   `json:"needsBundle"`
+}
+
+// IsBare reports whether it lacks a kubelet, or a runtime that answers.
+func (h *Host) IsBare() bool { return h.Status.KubeletVersion == "" || h.Status.Runtime == nil }
+
+// NeedsPreparing reports whether it has something to prepare that needs no drain.
+func (h *Host) NeedsPreparing() bool { return h.IsReached() && len(h.Preparation.Changes) > 0 }
+
+// NextKubelet is the version of the kubelet that it has installed once it is prepared.
+func (h *Host) NextKubelet() string { return cmp.Or(h.Preparation.Kubelet, h.Status.KubeletVersion) }
 
 // Facts is all that a plan is made from.
 type Facts struct {

@@ -22,6 +22,7 @@ type Action string
 // The actions.
 const (
 	Install Action = "install"
+	Prepare Action = "prepare"
 	Init    Action = "init"
 	Join    Action = "join"
 	// Configure applies the file on the first of its hosts, and then has the rest and every pending node follow.
@@ -88,6 +89,11 @@ func (s *Steps) Install(hosts []*Host) {
 	s.Together(Install, release.Kubernetes{}, Select(hosts, (*Host).IsReached, func(h *Host) bool { return !h.Installed })...)
 }
 
+// Prepare adds the step that prepares the hosts, as far as that needs no drain.
+func (s *Steps) Prepare(version release.Kubernetes, hosts []*Host) {
+	s.Together(Prepare, version, Select(hosts, (*Host).NeedsPreparing)...)
+}
+
 type planner struct {
 	*Facts
 	Goal
@@ -103,10 +109,11 @@ func Plan(facts *Facts, goal Goal) ([]Step, error) {
 	joined := func(h *Host) bool { return h.IsMember() && h.Node != nil }
 	p.members, p.joiners = Select(facts.Hosts, joined), Select(facts.Hosts, (*Host).IsReached, Not(joined))
 	early, late, err := p.removals()
-	if err := Refuse(err, p.checkMembers(), p.checkVersions()); err != nil {
+	if err := Refuse(err, p.CheckPrepared(), p.checkMembers(), p.checkVersions()); err != nil {
 		return nil, err
 	}
 	p.steps.Install(facts.Hosts)
+	p.steps.Prepare(p.Version, facts.Hosts)
 	p.steps.InTurn(Reset, p.Stored, len(p.joiners), Select(p.joiners, func(h *Host) bool { return h.Unfinished() == nodestate.Reset }))
 	if p.Leader == nil {
 		founder := p.founder()
@@ -169,7 +176,7 @@ func (p *planner) checkVersions() error {
 		problems = append(problems, cmp.Or(running.CheckStep(p.Stored, p.Version), running.CheckSkew(p.Stored, p.Version, p.Policy)))
 	}
 	for _, h := range slices.Concat(p.joiners, Select(p.members, (*Host).HasNewKubelet)) {
-		if err := preflight.KubeletSkew(h.Status.KubeletVersion, p.Version); err != nil {
+		if err := preflight.KubeletSkew(h.NextKubelet(), p.Version); err != nil && h.NextKubelet() != "" {
 			problems = append(problems, fmt.Errorf("%s: %w", h.Name(), err))
 		}
 	}
@@ -240,7 +247,7 @@ func (p *planner) joinThird() {
 		return
 	}
 	joins := func(h *Host) bool {
-		return h.IsControlPlane() && preflight.KubeletSkew(h.Status.KubeletVersion, p.Stored) == nil
+		return h.IsControlPlane() && preflight.KubeletSkew(h.NextKubelet(), p.Stored) == nil
 	}
 	p.steps.InTurn(Join, p.Stored, 1, Select(p.joiners, joins))
 	p.members, p.joiners = append(p.members, Select(p.joiners, joins)...), Select(p.joiners, Not(joins))
@@ -341,9 +348,9 @@ func (h *Host) HasNewKubelet() bool {
 	return h.IsMember() && running != "" && h.Status.KubeletVersion != "" && running != h.Status.KubeletVersion
 }
 
-// KubeletLags reports whether its installed kubelet is of an older release than a cluster's.
+// KubeletLags reports whether the kubelet that it is to have is of an older release than a cluster's.
 func (h *Host) KubeletLags(version release.Kubernetes) bool {
-	installed, err := release.Parse(config.WithoutDistribution(h.Status.KubeletVersion))
+	installed, err := release.Parse(config.WithoutDistribution(h.NextKubelet()))
 	return err == nil && installed.Compare(version) < 0
 }
 
@@ -351,7 +358,9 @@ func (h *Host) KubeletLags(version release.Kubernetes) bool {
 func (p *planner) restartKubelets() {
 	cordoned := func(h *Host) bool { return h.Node != nil && metav1.HasAnnotation(h.Node.ObjectMeta, CordonAnnotation) }
 	// A new kubelet that has not become Ready holds up the next batch, in this run as in the last.
-	isDue := func(h *Host) bool { return h.HasNewKubelet() || cordoned(h) && !preflight.IsReady(h.Node) }
+	isDue := func(h *Host) bool {
+		return h.HasNewKubelet() || len(h.Preparation.Postponed) > 0 || cordoned(h) && !preflight.IsReady(h.Node)
+	}
 	// What an interrupted run has left cordoned goes back first, so that it does not count beside a batch.
 	p.steps.Together(Uncordon, p.Version, Select(p.members, cordoned, Not(isDue))...)
 	due := Select(p.members, isDue)

@@ -128,6 +128,29 @@ func TestPlan(t *testing.T) {
 			}
 			return nil
 		}},
+		{name: "bare hosts", want: "prepare c1+w1, init c1, join w1, mark c1+w1", change: func(w *world) *Host {
+			for _, h := range []*Host{w.add("c1"), w.add("w1")} {
+				h.Status.KubeletVersion, h.Status.Runtime, h.Preparation.Kubelet = "", nil, present
+				h.Preparation.Changes = []output.Change{{Phase: "containerd", Action: output.ActionDo}}
+			}
+			return nil
+		}},
+		{name: "a runtime that preparing will not start", refusal: "its container runtime does not answer", change: func(w *world) *Host {
+			h := w.add("c1")
+			h.Status.Runtime, h.Preparation.Changes = nil, drift
+			return nil
+		}},
+		{
+			name: "kubelets are downloaded first, and replaced last", controlPlanes: 1, workers: 1,
+			want: "prepare c1+w1, upgrade-apply c1, configure c1, upgrade-node w1, drain c1, restart-kubelet c1, uncordon c1, drain w1, restart-kubelet w1, uncordon w1",
+			change: func(w *world) *Host {
+				w.Version = version(next)
+				for _, h := range w.Hosts {
+					h.Preparation = Preparation{Operation: output.Operation{Changes: drift}, Postponed: []string{"install"}, Kubelet: next}
+				}
+				return nil
+			},
+		},
 		{name: "an interrupted init goes on where it began", want: "init c2, join c1, mark c1+c2", change: func(w *world) *Host {
 			w.add("c1")
 			begun := w.add("c2").Status
@@ -279,12 +302,12 @@ func TestChecks(t *testing.T) {
 		"to rename it":                      func(w *world) { w.host("w1").Spec.Name = "other" },
 		"the same node name":                func(w *world) { w.add("w2").Spec.Name = "W1" },
 		"does not have its nodeAddress ::2": func(w *world) { w.add("w2").Spec.NodeAddress = "::2" },
-		"it has no kubelet":                 func(w *world) { w.add("w2").Status.KubeletVersion = "" },
+		"its kubelet does not run":          func(w *world) { w.add("w2").Status.KubeletVersion = "" },
 	} {
 		w := newWorld(1, 1)
 		change(w)
 		w.ChooseLeader()
-		expect.Error(t, errors.Join(w.CheckOneCluster(nil, ""), w.CheckHosts(), preflight.Run(t.Context(), nil, w.Checks()...)), refusal)
+		expect.Error(t, errors.Join(w.CheckOneCluster(nil, ""), w.CheckHosts(), w.CheckPrepared(), preflight.Run(t.Context(), nil, w.Checks()...)), refusal)
 	}
 }
 
@@ -317,7 +340,7 @@ func BenchmarkPlan(b *testing.B) {
 	}
 	for b.Loop() {
 		steps, err := w.plan()
-		expect.NoError(b, errors.Join(err, w.CheckOneCluster(nil, ""), w.CheckHosts(), preflight.Run(b.Context(), nil, w.Checks()...)))
+		expect.NoError(b, errors.Join(err, w.CheckOneCluster(nil, ""), w.CheckHosts(), w.CheckPrepared(), preflight.Run(b.Context(), nil, w.Checks()...)))
 		expect.Equal(b, len(steps), 3005)
 	}
 }

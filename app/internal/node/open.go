@@ -24,6 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/nodeconfig"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/phases/uploadconfig"
+	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
@@ -153,6 +154,15 @@ func (s *System) Open(ctx context.Context, options OpenOptions) (*Node, error) {
 	n.Pending, n.PatchesDir = marknode.Pending(object), n.Record.Inputs.PatchesDir
 	n.Startup = nodeconfig.Startup(s.Host, timeouts.ControlPlaneComponentHealthCheck.Duration)
 	return n.In(n.Environment), nil
+}
+
+// Settle finishes or rolls back what an interrupted run has left, for a command that goes on whether or not that works. The caller holds the lock.
+func (s *System) Settle(ctx context.Context) {
+	if interrupted, _ := s.Host.List(nodestate.RollbackDir); len(interrupted) > 0 {
+		if _, err := s.Open(ctx, OpenOptions{AllowDamage: true}); err != nil {
+			event.Warn(ctx, "cannot settle an interrupted change: %s", failure.FirstLine(err))
+		}
+	}
 }
 
 // In returns a copy of the node that acts on an environment. The components keep the proxy settings that they have, whatever this shell's are.

@@ -54,6 +54,11 @@ func FindBinaries(paths []string) (Binaries, error) {
 	return binaries, nil
 }
 
+// PathFor returns the path of the build for an architecture, as Go names that, or "".
+func (b Binaries) PathFor(arch string) string {
+	return b[map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]].path
+}
+
 func identify(path string) (identity, error) {
 	file, err := os.Open(path)
 	if err != nil {

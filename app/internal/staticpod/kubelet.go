@@ -8,6 +8,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -34,14 +35,29 @@ func (r Replacer) RestartKubelet(ctx context.Context) error {
 	return r.startKubelet(ctx)
 }
 
-// UpgradeKubelet is RestartKubelet for a kubelet of another release, and waits for isReady too. That may restart
-// every static pod, so it takes the same care as a restart of etcd.
-func (r Replacer) UpgradeKubelet(ctx context.Context, isReady await.Probe) error {
-	restart := func() error {
-		if err := r.RestartKubelet(ctx); err != nil {
+// UpgradeKubelet starts a kubelet of another release, and waits for isReady too. That may restart every static pod, so it
+// takes the same care as a restart of etcd. If install is not nil it replaces the binary, and a failure brings the earlier one back.
+func (r Replacer) UpgradeKubelet(ctx context.Context, install func(context.Context) error, isReady await.Probe) error {
+	s := r.kubelet()
+	s.start = func(ctx context.Context) error {
+		if err := r.startKubelet(ctx); err != nil {
 			return err
 		}
-		return r.Host.Wait(ctx, "the new kubelet", r.Timeout, isReady)
+		return r.Host.Wait(ctx, "the kubelet's Node", r.Timeout, isReady)
+	}
+	restart := func() error {
+		if install == nil {
+			event.Act(ctx, "restart %s", kubelet.Unit)
+			return s.start(ctx)
+		}
+		return r.attempt(ctx, s, func(ctx context.Context) error {
+			if binary := r.kubeletBinary(ctx); r.Host.Exists(binary) && !r.Host.Exists(earlierKubelet) {
+				if err := host.Copy(r.Host.Files, binary, earlierKubelet, 0o600); err != nil {
+					return err
+				}
+			}
+			return install(ctx)
+		})
 	}
 	for _, component := range []string{kubeinit.Etcd, kubeinit.APIServer} {
 		if r.Host.Exists(kubeinit.ManifestPath(component)) {
@@ -51,10 +67,27 @@ func (r Replacer) UpgradeKubelet(ctx context.Context, isReady await.Probe) error
 	return restart()
 }
 
+// earlierKubelet is a copy of the kubelet's binary, while another is being tried.
+const earlierKubelet = nodestate.RollbackDir + "/kubelet.binary"
+
+func (r Replacer) kubeletBinary(ctx context.Context) string {
+	unit, _ := r.Host.Services.Status(ctx, kubelet.Unit)
+	return kubelet.Binary(r.Host, unit)
+}
+
 func (r Replacer) kubelet() subject {
-	return r.onFiles(kubelet.Unit, r.startKubelet, func() []string {
+	s := r.onFiles(kubelet.Unit, r.startKubelet, func() []string {
 		return []string{kubeinit.KubeletFlagsFile, kubeinit.KubeletInstanceFile, kubeinit.KubeletConfigFile, kubeinit.KubeletKubeconfig}
 	})
+	writeFiles := s.write
+	s.write = func(ctx context.Context, files map[string]string) (err error) {
+		if r.Host.Exists(earlierKubelet) {
+			err = host.Copy(r.Host.Files, earlierKubelet, r.kubeletBinary(ctx), 0o755)
+		}
+		return errors.Join(err, writeFiles(ctx, files))
+	}
+	s.savedApart = earlierKubelet
+	return s
 }
 
 func (r Replacer) startKubelet(ctx context.Context) error {

@@ -65,6 +65,8 @@ type subject struct {
 	write func(context.Context, map[string]string) error
 	// start has the component run with its present settings, and waits until it is healthy.
 	start func(context.Context) error
+	// savedApart, if set, is a file that write may use, and that is too large to be among the saved settings.
+	savedApart string
 }
 
 // saved is a file in nodestate.RollbackDir. It exists from before a change until that is known to be good or undone.
@@ -117,6 +119,11 @@ func (r Replacer) finishOrRollBack(ctx context.Context, s subject, failure error
 			failure = &rolledBack{Component: s.name, Cause: failure}
 		} else {
 			failure = &nothingToRollBack{failure}
+		}
+	}
+	if s.savedApart != "" {
+		if err := r.Host.Remove(event.Quiet(ctx), s.savedApart); err != nil {
+			return err
 		}
 	}
 	return cmp.Or(r.Host.Remove(event.Quiet(ctx), savedPath(s.name)), failure)

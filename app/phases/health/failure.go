@@ -55,7 +55,7 @@ func UnitFailure(unit host.Unit) *Failure {
 	case unit.Masked:
 		return &Failure{Component: kubelet.Unit, Advice: "Its unit is masked. Run `systemctl unmask kubelet`."}
 	case unit.Missing:
-		return &Failure{Component: kubelet.Unit, Advice: "There is no kubelet.service. Install the kubelet package, which brings the unit."}
+		return &Failure{Component: kubelet.Unit, Advice: "There is no kubelet.service. Run `kubeinit node prepare`, or install the kubelet package, which brings the unit."}
 	}
 	return nil
 }

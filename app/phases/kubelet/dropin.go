@@ -26,6 +26,14 @@ ExecStart=%s --bootstrap-kubeconfig=` + kubeinit.BootstrapKubeconfig + ` --kubec
 // NeedsDropIn reports whether a unit starts the kubelet with no argument at all, as the kubelet's package alone does.
 func NeedsDropIn(unit host.Unit) bool { return len(strings.Fields(unit.Command)) == 1 }
 
+// Binary returns the path of the kubelet that a unit starts, or else of the one that is installed, or "".
+func Binary(h *host.Host, unit host.Unit) string {
+	if program, _, _ := strings.Cut(unit.Command, " "); strings.HasPrefix(program, "/") && strings.HasSuffix(program, "/kubelet") {
+		return program
+	}
+	return h.FindBinary("kubelet")
+}
+
 // Restart restarts the kubelet, with a drop-in if its unit needs one.
 func Restart(ctx context.Context, h *host.Host) error {
 	unit, err := h.Services.Status(ctx, Unit)

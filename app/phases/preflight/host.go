@@ -120,7 +120,7 @@ func kubeletFlag(cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document,
 func checkSwap(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) error {
 	data, _ := h.Read("/proc/swaps")
 	if strings.Contains(strings.TrimSpace(string(data)), "\n") && kubeletFlag(cfg, settings, "fail-swap-on", "failSwapOn", true) {
-		return Warning(errors.New("swap is on, and the kubelet refuses to start with it; run `swapoff -a`, or set failSwapOn: false in the KubeletConfiguration"))
+		return Warning(errors.New("swap is on, and the kubelet refuses to start with it; run `kubeinit node prepare` or `swapoff -a`, or set failSwapOn: false in the KubeletConfiguration"))
 	}
 	return nil
 }
@@ -175,7 +175,7 @@ func UpgradedKubelet(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings 
 func checkKubeletVersion(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	text, err := h.Machine.KubeletVersion(ctx)
 	if err != nil {
-		return fmt.Errorf("the kubelet cannot be run; install it: %w", err)
+		return fmt.Errorf("the kubelet cannot be run; `kubeinit node prepare` installs it: %w", err)
 	}
 	return KubeletSkew(text, cfg.Release())
 }
@@ -201,7 +201,7 @@ func forwarding(h *host.Host, ipv6 bool) Check {
 	}
 	return Check{Name: pathName("FileContent", path), Run: func(context.Context) error {
 		if data, _ := h.Read(path); strings.TrimSpace(string(data)) != "1" {
-			return fmt.Errorf("this host does not forward packets, which pods need; run `sysctl -w %s=1`, and keep that in /etc/sysctl.d", setting)
+			return fmt.Errorf("this host does not forward packets, which pods need; run `kubeinit node prepare`, or run `sysctl -w %s=1`, and keep that in /etc/sysctl.d", setting)
 		}
 		return nil
 	}}
@@ -216,7 +216,7 @@ func bridgeFiltering(h *host.Host) Check {
 			return nil
 		case "":
 			return Warning(errors.New("the kernel module br_netfilter is not loaded, and Flannel and other pod networks with a bridge need it; " +
-				"run `modprobe br_netfilter`, and list it in /etc/modules-load.d"))
+				"run `kubeinit node prepare`, or run `modprobe br_netfilter`, and list it in /etc/modules-load.d"))
 		}
 		return Warning(errors.New("bridged traffic bypasses iptables, which breaks Services under Flannel and other pod networks with a bridge; " +
 			"run `sysctl -w net.bridge.bridge-nf-call-iptables=1`, and keep that in /etc/sysctl.d"))

@@ -8,6 +8,16 @@ import (
 	"slices"
 )
 
+// FindBinary returns the path of a binary in one of the system's own directories, or "". Unlike PATH, those are the same for every user.
+func (h *Host) FindBinary(name string) string {
+	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"} {
+		if h.Exists(dir + "/" + name) {
+			return dir + "/" + name
+		}
+	}
+	return ""
+}
+
 // CheckUnitBinary refuses a binary that a systemd unit must not run as root: one that may be gone
 // after a reboot, or that another user could replace. Its path must have no symbolic links.
 func (h *Host) CheckUnitBinary(binary string) error {

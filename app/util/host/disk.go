@@ -126,3 +126,16 @@ func writeNew(path string, fill func(io.Writer) error, access Access) error {
 	}
 	return errors.Join(err, file.Chmod(access.Mode), file.Sync(), file.Close())
 }
+
+// Copy writes a file of any size to another path, as WriteStream does.
+func Copy(files Files, from, to string, mode fs.FileMode) error {
+	return files.WriteStream(to, mode, func(out io.Writer) error {
+		content, err := files.Open(from)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = content.Close() }()
+		_, err = io.Copy(out, content)
+		return err
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"net/netip"
+	"os/exec"
 	"time"
 
 	"github.com/kubeinit/kubeinit/app/internal/vip"
@@ -24,6 +25,8 @@ type Host struct {
 	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
 	// Run runs a command that changes the host. It is nil in a plan.
 	Run func(ctx context.Context, program string, args ...string) error
+	// Ask runs a command that changes nothing, and returns what it has printed on both streams, even if it fails.
+	Ask func(ctx context.Context, program string, args ...string) (string, error)
 	// Neighbor returns the hardware address of another host that answers for an address, or "". It fails for an address outside this host's subnets.
 	Neighbor func(ctx context.Context, address netip.Addr) (string, error)
 	// CheckCalendar fails for a calendar expression that systemd would refuse.
@@ -35,6 +38,10 @@ func Real() *Host {
 	return &Host{
 		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until, Neighbor: vip.Neighbor,
 		CheckCalendar: checkCalendar,
+		Ask: func(ctx context.Context, program string, args ...string) (string, error) {
+			printed, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+			return string(printed), err
+		},
 		Run: func(ctx context.Context, program string, args ...string) error {
 			_, err := run(ctx, program, args...)
 			return err

@@ -25,6 +25,7 @@ func (h *Host) Plan() *Host {
 			return holder, unknownIfDenied(err)
 		},
 		CheckCalendar: h.CheckCalendar,
+		Ask:           h.Ask,
 		Wait: func(ctx context.Context, what string, _ time.Duration, _ await.Probe) error {
 			event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would wait for " + what})
 			return nil

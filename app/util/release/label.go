@@ -32,11 +32,11 @@ func ResolveLabel(ctx context.Context, server, label string) (Kubernetes, error)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return Kubernetes{}, fmt.Errorf("%s answered %s", request.URL, response.Status)
+		return Kubernetes{}, fmt.Errorf("%s answered %s", request.URL.Redacted(), response.Status)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, 128))
 	if err != nil {
-		return Kubernetes{}, fmt.Errorf("read %s: %w", request.URL, err)
+		return Kubernetes{}, fmt.Errorf("read %s: %w", request.URL.Redacted(), err)
 	}
 	return Parse(strings.TrimSpace(string(body)))
 }

@@ -67,7 +67,11 @@ func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.Clus
 func (f *File) resolveVersion(ctx context.Context, h *host.Host) error {
 	version := &f.Cluster.KubernetesVersion
 	if *version = strings.TrimPrefix(*version, "release/"); release.IsLabel(*version) {
-		k, err := release.ResolveLabel(ctx, release.LabelServer, *version)
+		server := release.LabelServer
+		if prepare := f.Settings.Prepare; prepare != nil && prepare.KubernetesMirror != "" {
+			server = strings.TrimSuffix(prepare.KubernetesMirror, "/") + "/release"
+		}
+		k, err := release.ResolveLabel(ctx, server, *version)
 		if err != nil {
 			return fmt.Errorf("look up the Kubernetes version %s: %w; without a network, give a full version or none", *version, err)
 		}

@@ -45,6 +45,9 @@ func Settings(settings *configv1.Settings, cluster *v1beta4.ClusterConfiguration
 	if settings.Backup != nil {
 		c.backup(settings.Backup)
 	}
+	if settings.Prepare != nil {
+		c.prepare(settings.Prepare)
+	}
 	for i := range settings.Files {
 		c.settingsFile(settings.Files, i, cluster)
 	}

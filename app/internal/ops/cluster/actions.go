@@ -51,6 +51,12 @@ func (s *session) doOn(ctx context.Context, step cluster.Step, h *cluster.Host) 
 	case cluster.Drain:
 		return onLeader(append(remoteArgs("drain", "--timeout="+s.DrainTimeout.String(), h.Name()), s.ignoring()...)...)
 	case cluster.RestartKubelet:
+		if len(h.Preparation.Postponed) > 0 {
+			// That starts a kubelet which it installs.
+			if err := s.prepareOn(ctx, step, h); err != nil || h.Preparation.Kubelet != "" {
+				return err
+			}
+		}
 		return onHost(remote.Call{Args: remoteArgs("restart-kubelet")})
 	case cluster.Uncordon:
 		return onLeader(remoteArgs("uncordon", h.Name())...)

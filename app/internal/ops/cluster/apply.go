@@ -66,6 +66,9 @@ func (s *session) plan(ctx context.Context, pruneReplaced bool) (steps []cluster
 			return nil, nil, err
 		}
 	}
+	if err := s.findPreparations(ctx, cmp.Or(s.documents.version, s.Stored)); err != nil {
+		return nil, nil, err
+	}
 	target := s.File.Upgrade.Apply.UpgradeTarget
 	steps, err = cluster.Plan(&s.Facts, cluster.Goal{
 		Version: s.documents.version, Prune: s.Prune, PruneReplaced: pruneReplaced, MaxUnavailable: s.batchSize,
@@ -166,7 +169,8 @@ func (s *session) advise(ctx context.Context, steps []cluster.Step) {
 	}
 	version := cmp.Or(s.documents.version, s.Stored)
 	if lagging := cluster.Select(s.Hosts, (*cluster.Host).IsMember, func(h *cluster.Host) bool { return h.KubeletLags(version) }); len(lagging) > 0 {
-		event.Note(ctx, "these hosts have a kubelet older than %s; install that one without restarting it, and `kubeinit cluster apply` drains each and starts it: %s", version, cluster.Names(lagging))
+		event.Note(ctx, "these hosts keep a kubelet older than %s, which kubeinit has not installed; install the new one without restarting it, "+
+			"and `kubeinit cluster apply` drains each and starts it: %s", version, cluster.Names(lagging))
 	}
 }
 

@@ -107,6 +107,7 @@ func Restore(ctx context.Context, sys *node.System, options Options, from backup
 		}
 		var steps cluster.Steps
 		steps.Install(s.Hosts)
+		steps.Prepare(archive.Config.Release(), s.Hosts)
 		steps.InTurn(cluster.Reset, s.Stored, 1, r.former)
 		steps.Together(cluster.Restore, s.Stored, r.founder)
 		certain := len(steps)
@@ -138,6 +139,13 @@ func (r *restorer) prepare(ctx context.Context) error {
 	}
 	if given, was := r.documents.version.String(), r.archive.Config.Release().String(); given != "" && given != was {
 		return cluster.Refuse(fmt.Errorf("the backup is of %s, and the file says %s; set kubernetesVersion to the backup's, and upgrade afterwards", was, given))
+	}
+	r.imageRepository = r.archive.Config.Cluster.ImageRepository
+	if err := r.findPreparations(ctx, r.archive.Config.Release()); err != nil {
+		return err
+	}
+	if err := cluster.Refuse(r.CheckPrepared()); err != nil {
+		return err
 	}
 	controlPlanes := r.controlPlanes()
 	resumes := func(h *cluster.Host) bool { return h.Unfinished() == nodestate.Restore }

@@ -63,6 +63,7 @@ nodeRegistration: {kubeletExtraArgs: [{name: v, value: "2"}, {name: max-pods, va
 
 func TestBadFilesAreRefused(t *testing.T) {
 	const one, init = "hosts: [{address: a, role: control-plane}]\n", "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n"
+	const settings = "---\napiVersion: config.kubeinit/v1\nkind: Settings\n"
 	for text, want := range map[string]string{
 		"hosts: [{address: a, role: worker}]":                                       "at least one control plane",
 		"hosts: [{address: a, role: master}]":                                       "cluster.yaml:3: hosts[0].role",
@@ -72,6 +73,10 @@ func TestBadFilesAreRefused(t *testing.T) {
 		"hosts: [{address: a, role: control-plane, label: {a: b}}]":                 "labels",
 		"hosts: [{address: a, role: control-plane, labels: {a: not a value}}]":      "hosts[0].labels.a",
 		"hosts: [{address: a, role: control-plane, ssh: {proxyJump: 'b; reboot'}}]": "proxyJump",
+		one + settings + "prepare: {githubMirror: mirror.test}":                     "prepare.githubMirror: must be an https or http URL",
+		one + settings + "prepare: {registryMirrors: {../a: [https://a]}}":          "must be named for a registry",
+		one + settings + "prepare: {registryMirrors: {a: ['https://u:p@a']}}":       "with no user or password",
+		one + settings + "prepare: {versions: {runc: '1.4'}}":                       "must be a full version",
 		one + "installDirectory: /tmp/bin":                                          "under /usr or /opt",
 		one + init + "nodeRegistration: {name: a}":                                  "give each host a name",
 		one + init + "localAPIEndpoint: {advertiseAddress: 10.0.0.1}":               "give each host a nodeAddress",

@@ -20,6 +20,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/validation"
+	"github.com/kubeinit/kubeinit/app/internal/bundle"
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
@@ -45,8 +46,11 @@ type Options struct {
 
 	// The rest are for the commands that change something.
 	IgnoredChecks []string
-	DryRun        bool
-	Reviewer      plan.Reviewer
+	// Bundles win over those of the Settings. Only the commands that set MayPrepare open either.
+	Bundles    []string
+	MayPrepare bool
+	DryRun     bool
+	Reviewer   plan.Reviewer
 	// MaxUnavailable is a number of workers, or a percentage.
 	MaxUnavailable string
 	Prune          bool
@@ -67,6 +71,9 @@ type session struct {
 	holding      bool
 	batchSize    int
 	tightBudgets []string
+	bundles      bundle.Set
+	// imageRepository is the running cluster's.
+	imageRepository string
 	// leftovers are failures that did not stop the run.
 	leftovers []error
 }
@@ -86,6 +93,11 @@ func withSession(ctx context.Context, sys *node.System, options Options, work fu
 		return failure.Usage("the cluster commands need Linux or macOS, since Windows' ssh cannot share a connection; WSL will do")
 	}
 	s := &session{Options: options, sys: sys, peers: map[*cluster.Host]*peer{}}
+	if s.MayPrepare {
+		if s.bundles, err = bundle.OpenSet(ctx, sys.Host.Files, s.Bundles, s.File); err != nil {
+			return err
+		}
+	}
 	if s.documents, err = checkFile(ctx, options.File); err != nil {
 		return err
 	}
@@ -238,6 +250,7 @@ func (s *session) list(ctx context.Context) error {
 		return fmt.Errorf("%s cannot read the cluster's stored configuration; `kubeinit diff` there says why", s.Leader.Name())
 	}
 	s.Endpoint, s.Stored, s.tightBudgets, s.Pending = about.Endpoint, stored, listing.TightBudgets, nil
+	s.imageRepository = imageRepositoryOf(s.Leader)
 	for _, h := range s.Hosts {
 		h.Node = nil
 	}

@@ -38,8 +38,12 @@ func (s *session) checkLimits() error {
 
 // describe says what a step does to one of its hosts.
 func describe(step cluster.Step, h *cluster.Host) string {
+	if postponed := h.Preparation.Postponed; step.Action == cluster.RestartKubelet && len(postponed) > 0 {
+		return strings.Join(postponed, "; ") + " (" + h.Name() + ")"
+	}
 	return strings.NewReplacer("HOST", h.Name(), "ROLE", strings.ReplaceAll(h.Spec.Role, "-", " "), "VERSION", step.Version.String()).Replace(map[cluster.Action]string{
 		cluster.Install:        "install this kubeinit on HOST",
+		cluster.Prepare:        "prepare HOST",
 		cluster.Init:           "begin a new cluster on HOST",
 		cluster.Join:           "join HOST as a ROLE",
 		cluster.Configure:      "apply the configuration on HOST",
@@ -110,9 +114,12 @@ func (s *session) execute(ctx context.Context, review plan.Plan, steps []cluster
 	shown := map[*cluster.Host]bool{}
 	for _, step := range steps {
 		for _, h := range step.Hosts {
-			if step.Action == cluster.Configure && len(h.Drift) > 0 && !shown[h] {
+			switch {
+			case step.Action == cluster.Prepare:
+				review.Entries = append(review.Entries, relabel(step.Action, h, h.Preparation.Changes)...)
+			case step.Action == cluster.Configure && len(h.Drift) > 0 && !shown[h]:
 				review.Entries, shown[h] = append(review.Entries, relabel(step.Action, h, h.Drift)...), true
-			} else {
+			default:
 				review.Entries = append(review.Entries, entryOf(step, h))
 			}
 		}
@@ -174,13 +181,16 @@ func (s *session) inTurn(ctx context.Context, step cluster.Step, work func(*clus
 	return nil
 }
 
-// runSteps carries out steps in order. Installing is the same in every command, and do does the rest.
+// runSteps carries out steps in order. Installing and preparing are the same in every command, and do does the rest.
 func (s *session) runSteps(ctx context.Context, steps []cluster.Step, do func(context.Context, cluster.Step) error) error {
 	s.expect(steps)
 	for _, step := range steps {
 		run := do
-		if step.Action == cluster.Install {
+		switch step.Action {
+		case cluster.Install:
 			run = s.install
+		case cluster.Prepare:
+			run = s.prepareHosts
 		}
 		if err := run(ctx, step); err != nil {
 			return err

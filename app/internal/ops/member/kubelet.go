@@ -23,23 +23,34 @@ func RestartKubelet(ctx context.Context, sys *node.System) error {
 		return err
 	}
 	defer unlock()
+	return ReplaceKubelet(ctx, sys, nil)
+}
+
+// ReplaceKubelet is RestartKubelet for a caller that holds the lock. If install is not nil it replaces the binary first,
+// and the earlier one comes back unless the new one becomes Ready.
+func ReplaceKubelet(ctx context.Context, sys *node.System, install func(context.Context) error) error {
 	n, err := sys.Open(ctx, node.OpenOptions{})
 	if err != nil {
 		return err
 	}
-	installed, err := n.Host.Machine.KubeletVersion(ctx)
-	if err != nil {
-		return err
-	}
-	return n.Replacer().UpgradeKubelet(ctx, func(ctx context.Context) error {
+	return n.Replacer().UpgradeKubelet(ctx, install, func(ctx context.Context) error {
+		installed, err := n.Host.Machine.KubeletVersion(ctx)
+		if err != nil {
+			return err
+		}
+		runtime, err := n.Host.Runtime(n.Config.Node.CRISocket).Info(ctx)
+		if err != nil {
+			return err
+		}
 		object := nodeNamed(n.Config.Node.Name)
 		switch _, err := n.Admin.Get(ctx, object); {
 		case err != nil:
 			return err
 		case object.Status.NodeInfo.KubeletVersion != installed:
-			return fmt.Errorf("its Node still shows %s", object.Status.NodeInfo.KubeletVersion)
-		case !preflight.IsReady(object):
-			return errors.New("its Node is not Ready")
+			return fmt.Errorf("it still shows %s", object.Status.NodeInfo.KubeletVersion)
+		// No Node is Ready without a pod network, whatever its kubelet.
+		case runtime.NetworkReady && !preflight.IsReady(object):
+			return errors.New("it is not Ready")
 		case !n.IsControlPlane():
 			return nil
 		}

@@ -15,7 +15,6 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
-	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/ops/status"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
@@ -44,11 +43,7 @@ func Facts(ctx context.Context, sys *node.System, criSocket string, settle bool)
 		if err := removeStrays(event.Quiet(ctx), sys.Host); err != nil {
 			return nil, err
 		}
-		if interrupted, _ := sys.Host.List(nodestate.RollbackDir); len(interrupted) > 0 {
-			if _, err := sys.Open(ctx, node.OpenOptions{AllowDamage: true}); err != nil {
-				event.Warn(ctx, "cannot settle an interrupted change: %s", failure.FirstLine(err))
-			}
-		}
+		sys.Settle(ctx)
 	}
 	// What is absent is the workstation's to judge.
 	facts, err := status.Read(event.Silent(ctx), sys, criSocket)

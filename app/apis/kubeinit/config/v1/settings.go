@@ -37,6 +37,8 @@ type Settings struct {
 	Backup *Backup `json:"backup,omitempty"`
 	// Files are written and mounted on every control plane. They are treated as secrets.
 	Files []File `json:"files,omitempty"`
+	// Prepare has `cluster apply` keep every host's kubelet and runtime as it says; {} takes the defaults. Without it, only bare hosts are prepared, and only their kubelets are upgraded.
+	Prepare *Prepare `json:"prepare,omitempty"`
 }
 
 // CertificateRenewal is a daily run of `kubeinit certs renew all --restart`.
@@ -96,7 +98,7 @@ func (s *Settings) SetDefaults() {
 	}
 }
 
-//go:embed settings.go hosts.go
+//go:embed settings.go hosts.go prepare.go
 var sources embed.FS
 
 // Descriptions returns the comments of this package's types and fields, under names such as Backup and Backup.Keep.

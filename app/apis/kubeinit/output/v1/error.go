@@ -54,6 +54,10 @@ const (
 	ReasonHostUnreachable Reason = "HostUnreachable"
 	// ReasonDrainBlocked means that a pod could not be evicted.
 	ReasonDrainBlocked Reason = "DrainBlocked"
+	// ReasonDownloadFailed means that a binary or an image could not be downloaded.
+	ReasonDownloadFailed Reason = "DownloadFailed"
+	// ReasonDamaged means that a download or a bundle does not match its checksums, or holds what it must not.
+	ReasonDamaged Reason = "Damaged"
 	// ReasonComponentFailed means that the kubelet, a static pod or an addon cannot start.
 	ReasonComponentFailed Reason = "ComponentFailed"
 	// ReasonTimeout means that a wait ran out.

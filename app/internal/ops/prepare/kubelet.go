@@ -1,0 +1,58 @@
+package prepare
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kubeinit/kubeinit/app/internal/ops/member"
+	"github.com/kubeinit/kubeinit/app/phases/kubelet"
+	"github.com/kubeinit/kubeinit/app/util/event"
+)
+
+// The kubelet has no argument here, so that init and join give it their drop-in. They enable the unit too:
+// with no configuration, a kubelet would run on its own and hold its port.
+const kubeletUnitFormat = `[Unit]
+Description=kubelet: The Kubernetes Node Agent
+Wants=network-online.target
+After=network-online.target containerd.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=%s
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+`
+
+func (r *run) ensureKubelet(ctx context.Context) error {
+	unit, err := r.host.Services.Status(ctx, kubelet.Unit)
+	if err != nil {
+		return err
+	}
+	for _, file := range r.unitFiles(kubelet.Unit, unit, fmt.Sprintf(kubeletUnitFormat, r.kubelet.path)) {
+		if err := r.host.EnsureFile(ctx, file); err != nil {
+			return err
+		}
+		if err := r.reloadUnits(ctx); err != nil {
+			return err
+		}
+	}
+	install := func(ctx context.Context) error { return r.install(ctx, r.kubelet) }
+	switch {
+	case !r.kubelet.due || !r.isNode:
+		return install(ctx)
+	case r.postpones(r.kubelet.change()):
+		return nil
+	case r.planning:
+		err := install(ctx)
+		event.Act(ctx, "restart %s", kubelet.Unit)
+		return err
+	}
+	if err = member.ReplaceKubelet(ctx, r.sys, install); err != nil && ctx.Err() == nil {
+		// The download may be what is wrong, and its mirror may be repaired before the next run.
+		_ = r.host.Files.RemoveAll(r.kubelet.download())
+	}
+	return err
+}
