@@ -219,7 +219,7 @@ func TestWholeCluster(t *testing.T) {
 // testWholeLife returns the configuration as it ends, and a backup.
 func testWholeLife(t *testing.T, c config) (_ config, archive string) {
 	const restartOnSecond = "[n2] [control-plane] restart kube-apiserver"
-	next := lab.Versions()[slices.Index(lab.Versions(), lab.KubernetesVersion)+1]
+	next := nextVersion()
 	images, l := lab.RegistryAt(t, next), lab.New(t, lab.Containerd2())
 	w := newWholeCluster(t, l, c)
 	n1, all := w.controlPlanes[0], slices.Concat(w.controlPlanes, w.workers)

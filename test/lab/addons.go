@@ -16,36 +16,40 @@ var (
 	metricsServer = goTool{module: "sigs.k8s.io/metrics-server", version: "v0.8.1", packages: []string{"cmd/metrics-server"}}
 )
 
+var flannelImage = "ghcr.io/flannel-io/flannel:" + flannel.version
+
 // ImportAddons gives the host the images of Flannel and metrics-server, which are built on first use.
 func (h *Host) ImportAddons(t testing.TB) {
 	t.Helper()
-	archives, err := h.set.cache.buildAddonImages(t.Context())
-	must(t, err)
-	for _, archive := range archives {
+	for _, build := range []func(context.Context) (string, error){h.set.cache.buildFlannelImage, h.set.cache.buildMetricsServerImage} {
+		archive, err := build(t.Context())
+		must(t, err)
 		must(t, h.importImage(t.Context(), archive))
 	}
 }
 
-func (c *Cache) buildAddonImages(ctx context.Context) (archives []string, err error) {
-	steps := map[string]string{}
-	for name, g := range map[string]goTool{"flanneld": flannel, "flannel": flannelPlugin, "metrics-server": metricsServer} {
-		if steps[name], err = c.buildTool(ctx, name, g); err != nil {
-			return nil, err
-		}
+func (c *Cache) buildMetricsServerImage(ctx context.Context) (string, error) {
+	step, err := c.buildTool(ctx, "metrics-server", metricsServer)
+	if err != nil {
+		return "", err
 	}
-	for _, r := range []recipe{
-		{ref: "registry.k8s.io/metrics-server/metrics-server:" + metricsServer.version, step: steps["metrics-server"], name: "metrics-server", path: "/metrics-server", entrypoint: true},
-		{ref: "ghcr.io/flannel-io/flannel:" + flannel.version, step: steps["flanneld"], name: "flanneld", path: "/opt/bin/flanneld", entrypoint: true, extras: func(ctx context.Context, l *layer) error {
-			l.files["/flannel"] = binaryPath(steps["flannel"], "flannel")
-			l.files["/bin/cp"] = filepath.Join(c.debian, "bin/busybox")
-			return c.addNetfilterTools(ctx, l)
-		}},
-	} {
-		archive, err := c.buildImage(ctx, r)
-		if err != nil {
-			return nil, err
-		}
-		archives = append(archives, archive)
+	return c.buildImage(ctx, recipe{
+		ref: "registry.k8s.io/metrics-server/metrics-server:" + metricsServer.version, step: step, name: "metrics-server", path: "/metrics-server", entrypoint: true,
+	})
+}
+
+func (c *Cache) buildFlannelImage(ctx context.Context) (string, error) {
+	daemon, err := c.buildTool(ctx, "flanneld", flannel)
+	if err != nil {
+		return "", err
 	}
-	return archives, nil
+	plugin, err := c.buildTool(ctx, "flannel", flannelPlugin)
+	if err != nil {
+		return "", err
+	}
+	return c.buildImage(ctx, recipe{ref: flannelImage, step: daemon, name: "flanneld", path: "/opt/bin/flanneld", entrypoint: true, extras: func(ctx context.Context, l *layer) error {
+		l.files["/flannel"] = binaryPath(plugin, "flannel")
+		l.files["/bin/cp"] = filepath.Join(c.debian, "bin/busybox")
+		return c.addNetfilterTools(ctx, l)
+	}})
 }

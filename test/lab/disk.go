@@ -28,14 +28,16 @@ var maskedUnits = []string{
 	"systemd-journald-audit.socket", "systemd-logind.service", "getty.target", "timers.target",
 }
 
-// containerd2Config keeps every default but those that would reach the machine's kernel; see the
-// configuration in rootfs. So the cgroup driver is cgroupfs, and the sandbox image is containerd2Sandbox.
-const containerd2Config = `version = 3
+// containerd2Limits keep containerd 2 from reaching the machine's kernel; see the configuration in rootfs.
+const containerd2Limits = `version = 3
 
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = true
 disable_apparmor = true
+`
 
+// containerd2Config keeps the other defaults. So the cgroup driver is cgroupfs, and the sandbox image is containerd2Sandbox.
+const containerd2Config = containerd2Limits + `
 # Without this, containerd 2.3 does not read the hosts.toml that points it at the lab's registry.
 [plugins."io.containerd.cri.v1.images".registry]
 config_path = "/etc/containerd/certs.d"

@@ -37,22 +37,21 @@ type Guest struct {
 // NewGuest boots a guest that has one of the [Versions]. It is removed when the test has passed.
 func NewGuest(t testing.TB, version string) *Guest {
 	t.Helper()
-	return newGuest(t, version, false)
+	return newGuest(t, preparedAt(t, version), false)
 }
 
 // NewSlowedGuest is NewGuest with a clock that runs at a quarter of the real speed, so that its programs see a machine four times
 // as fast. At the real speed, the probes and housekeeping of two nodes take all that emulation can do, and every timeout passes.
 func NewSlowedGuest(t testing.TB, version string) *Guest {
 	t.Helper()
-	return newGuest(t, version, true)
+	return newGuest(t, preparedAt(t, version), true)
 }
 
-func newGuest(t testing.TB, version string, slowed bool) *Guest {
+func newGuest(t testing.TB, cache *Cache, slowed bool) *Guest {
 	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an amd64 machine, and runs this machine's binaries")
 	}
-	cache := preparedAt(t, version)
 	root, err := cache.buildGuestRoot(t.Context())
 	must(t, err)
 	// One test process runs at a time, so what is there was left by a test that failed.

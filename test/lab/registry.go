@@ -18,17 +18,17 @@ var registryPath = regexp.MustCompile(`^/v2/(?:.+/)?([^/]+)/(manifests|blobs)/([
 
 // Registry returns a read-only image registry that serves the lab's images.
 // Only the last part of a name counts, so any repository prefix works.
-func (c *Cache) Registry() http.Handler {
+func (c *Cache) Registry() http.Handler { return registryOf(c.images) }
+
+// registryOf serves archives, which are given by reference.
+func registryOf(images map[string]string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/v2/" {
 			return
 		}
 		if m := registryPath.FindStringSubmatch(r.URL.Path); m != nil {
-			for ref, archive := range c.images {
-				if name, tag, _ := strings.Cut(path.Base(ref), ":"); name == m[1] {
-					if err := serveBlob(w, r, archive, tag, m[2] == "manifests", m[3]); err != nil {
-						http.Error(w, err.Error(), http.StatusNotFound)
-					}
+			for ref, archive := range images {
+				if name, tag, _ := strings.Cut(path.Base(ref), ":"); name == m[1] && serveBlob(w, r, archive, tag, m[2] == "manifests", m[3]) == nil {
 					return
 				}
 			}
