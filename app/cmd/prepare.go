@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -20,7 +19,10 @@ import (
 func addPrepareFlags(command *cobra.Command, more ...string) *configFlags {
 	const kind = configv1.KindSettings
 	of := func(c *config.File) *configv1.Prepare {
-		c.Settings.Prepare = cmp.Or(c.Settings.Prepare, &configv1.Prepare{})
+		if c.Settings.Prepare == nil {
+			c.Settings.Prepare = &configv1.Prepare{}
+			c.SetByFlag(kind, "prepare", "the flags")
+		}
 		return c.Settings.Prepare
 	}
 	f := newConfigFlags()
@@ -73,7 +75,8 @@ func (p *program) nodePrepareCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	var options prepare.Options
-	flags := addPrepareFlags(command, "cri-socket")
+	flags := addPrepareFlags(command, "cri-socket", "service-cidr")
+	flags.Lookup("service-cidr").Usage = "The cluster's range of Service addresses; one of IPv6 turns on IPv6 forwarding"
 	flags.Lookup("kubernetes-version").Usage = "A version, or a label such as stable-1.34 (default: the bundle's, this node's cluster's, or else its kubelet's)"
 	options.Reviewer = p.addReviewFlags(command, &options.DryRun)
 	command.Flags().StringArrayVar(&options.Bundles, "bundle", nil, bundleUsage)

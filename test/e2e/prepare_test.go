@@ -183,7 +183,7 @@ func TestBareHostsFromMirrors(t *testing.T) {
 			p := b.runUntil(t, "[n2] [kubelet] restart kubelet", "apply")
 			b.nodes[1].Run(t, "pkill", "-KILL", "-f", "^/usr/local/bin/kubeinit cluster remote prepare")
 			kill(p)
-			b.change(t, "apply")
+			wantText(t, b.run(t, "apply", "--yes"), "install kubelet "+next[1:]+" in /usr/local/bin, in place of "+lab.KubernetesVersion[1:]+" (n2)")
 			b.wantWorking(t, next)
 			for _, h := range b.nodes {
 				wantSame(t, "what is left on "+h.Name, "", h.Run(t, "find", "/var/lib/kubeinit/rollback", "/var/cache/kubeinit", "-type", "f"))

@@ -39,7 +39,7 @@ var ErrNotPublished = errors.New("the server has no such file")
 // Source opens some content, and gives its size, or -1. An error marked by await.Stop is not worth another attempt.
 type Source func(ctx context.Context) (content io.ReadCloser, size int64, err error)
 
-// Download saves the part's file, if it matches the checksum that is published beside it.
+// Download saves the part's file, if it matches the checksum that is published beside it. A file that is there with that checksum stays.
 func (p Part) Download(ctx context.Context, files host.Files, target string) error {
 	var listing strings.Builder
 	err := retry(ctx, "the checksum of "+p.String(), func() error {
@@ -52,6 +52,13 @@ func (p Part) Download(ctx context.Context, files host.Files, target string) err
 	digest := checksumIn(listing.String(), p.file)
 	if digest == "" {
 		return failure.Because(output.ReasonDamaged, fmt.Errorf("%s has no SHA-256 checksum for %s", event.Redact(p.base+"/"+p.checksums), p.file))
+	}
+	if earlier, err := files.Open(target); err == nil {
+		sum := sha256.New()
+		_, _ = io.Copy(sum, earlier) // One that cannot be read has another checksum.
+		if _ = earlier.Close(); hex.EncodeToString(sum.Sum(nil)) == digest {
+			return nil
+		}
 	}
 	return Save(ctx, files, target, p.String()+" ("+p.file+")", digest, get(p.URL(), maxPartSize))
 }

@@ -18,7 +18,7 @@ var manifest = Manifest{Version: 1, KubernetesVersion: "v1.34.3", Architecture: 
 
 func written(t *testing.T) string {
 	var out bytes.Buffer
-	expect.NoError(t, Write(&out, manifest, fstest.MapFS{"downloads/a": {Data: []byte("first")}, "z": {Data: []byte("last")}}))
+	expect.NoError(t, Write(t.Context(), &out, manifest, fstest.MapFS{"downloads/a": {Data: []byte("first")}, "z": {Data: []byte("last")}}))
 	return out.String()
 }
 

@@ -3,6 +3,7 @@ package bundle
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -15,14 +16,14 @@ import (
 const Program = "kubeinit"
 
 // Write writes a bundle of a manifest and all the files in a tree. The same input gives the same bytes.
-func Write(out io.Writer, manifest Manifest, tree fs.FS) error {
+func Write(ctx context.Context, out io.Writer, manifest Manifest, tree fs.FS) error {
 	manifest.Version = formatVersion
 	described, err := json.MarshalIndent(manifest, "", "  ")
 	if err != nil {
 		return err
 	}
 	checksums := fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(described), manifestName)
-	err = eachFile(tree, func(name string, _ int64, content io.Reader) error {
+	err = eachFile(ctx, tree, func(name string, _ int64, content io.Reader) error {
 		sum := sha256.New()
 		_, err := io.Copy(sum, content)
 		checksums = fmt.Appendf(checksums, "%x  %s\n", sum.Sum(nil), name)
@@ -49,13 +50,13 @@ func Write(out io.Writer, manifest Manifest, tree fs.FS) error {
 	if err := add(manifestName, int64(len(described)), bytes.NewReader(described)); err != nil {
 		return err
 	}
-	if err := eachFile(tree, add); err != nil {
+	if err := eachFile(ctx, tree, add); err != nil {
 		return err
 	}
 	return archive.Close()
 }
 
-func eachFile(tree fs.FS, visit func(name string, size int64, content io.Reader) error) error {
+func eachFile(ctx context.Context, tree fs.FS, visit func(name string, size int64, content io.Reader) error) error {
 	return fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -65,6 +66,7 @@ func eachFile(tree fs.FS, visit func(name string, size int64, content io.Reader)
 			return err
 		}
 		defer func() { _ = file.Close() }()
+		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 		info, err := file.Stat()
 		if err != nil {
 			return err

@@ -175,6 +175,11 @@ func (p *planner) checkVersions() error {
 		}
 		problems = append(problems, cmp.Or(running.CheckStep(p.Stored, p.Version), running.CheckSkew(p.Stored, p.Version, p.Policy)))
 	}
+	// See joinThird. The host would be prepared with a kubelet that is too new to join before the upgrade.
+	if third := Select(p.joiners, (*Host).IsControlPlane, func(h *Host) bool { return h.Preparation.Kubelet != "" }); len(third) > 0 &&
+		len(Select(p.members, (*Host).IsControlPlane)) == 2 && p.Version.Minor() > p.Stored.Minor() && !p.IsUpgrading() {
+		problems = append(problems, fmt.Errorf("etcd has two members, and would lose its quorum in the upgrade; first add %s at %s, and then change kubernetesVersion", Names(third), p.Stored))
+	}
 	for _, h := range slices.Concat(p.joiners, Select(p.members, (*Host).HasNewKubelet)) {
 		if err := preflight.KubeletSkew(h.NextKubelet(), p.Version); err != nil && h.NextKubelet() != "" {
 			problems = append(problems, fmt.Errorf("%s: %w", h.Name(), err))

@@ -206,6 +206,10 @@ func (r Replacer) resume(ctx context.Context, s subject) error {
 			return failure
 		}
 	}
+	// Whether a new binary makes the Node Ready cannot be told without the cluster, and finishing would lose the way back.
+	if s.savedApart != "" && r.Host.Exists(s.savedApart) {
+		return errors.New("the new kubelet had not been seen to work")
+	}
 	return s.start(ctx)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"runtime"
 	"slices"
 	"strconv"
@@ -80,7 +81,7 @@ func Host(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Do
 	}
 	subnets, _ := kubeinit.ParseSubnets(cfg.Cluster.Networking.ServiceSubnet)
 	for _, subnet := range subnets {
-		checks = append(checks, forwarding(h, subnet.Addr().Is6()))
+		checks = append(checks, forwarding(h, subnet))
 	}
 	if cfg.IsControlPlane() {
 		checks = append(checks,
@@ -194,14 +195,14 @@ func KubeletSkew(version string, cluster release.Kubernetes) error {
 	return nil
 }
 
-func forwarding(h *host.Host, ipv6 bool) Check {
-	path, setting := "/proc/sys/net/ipv4/ip_forward", "net.ipv4.ip_forward"
-	if ipv6 {
-		path, setting = "/proc/sys/net/ipv6/conf/default/forwarding", "net.ipv6.conf.all.forwarding"
+func forwarding(h *host.Host, services netip.Prefix) Check {
+	path, setting, prepare := "/proc/sys/net/ipv4/ip_forward", "net.ipv4.ip_forward", "kubeinit node prepare"
+	if services.Addr().Is6() {
+		path, setting, prepare = "/proc/sys/net/ipv6/conf/default/forwarding", "net.ipv6.conf.all.forwarding", prepare+" --service-cidr "+services.String()
 	}
 	return Check{Name: pathName("FileContent", path), Run: func(context.Context) error {
 		if data, _ := h.Read(path); strings.TrimSpace(string(data)) != "1" {
-			return fmt.Errorf("this host does not forward packets, which pods need; run `kubeinit node prepare`, or run `sysctl -w %s=1`, and keep that in /etc/sysctl.d", setting)
+			return fmt.Errorf("this host does not forward packets, which pods need; run `%s`, or run `sysctl -w %s=1` and keep that in /etc/sysctl.d", prepare, setting)
 		}
 		return nil
 	}}

@@ -109,6 +109,18 @@ func describe(ctx context.Context, h *host.Host, options Options) (*creation, er
 	return c, nil
 }
 
+// WarnOfMissingImages names the images of a file's addons that a bundle lacks. The addons' own errors are reported where they are applied.
+func WarnOfMissingImages(ctx context.Context, b *bundle.Bundle, file *config.File) {
+	named, _ := addonops.Images(event.Silent(ctx), addonops.SettingsPaths(file))
+	missing := slices.DeleteFunc(named, func(image string) bool {
+		full, _ := fullName(image)
+		return slices.Contains(b.Images, full)
+	})
+	if slices.Sort(missing); len(missing) > 0 {
+		event.Warn(ctx, "the bundle %s lacks these images of the addons, so the hosts have to pull them: %s", b.Path, strings.Join(slices.Compact(missing), ", "))
+	}
+}
+
 func (c *creation) addBinaries(ctx context.Context) error {
 	parts := artifact.For(c.KubernetesVersion, c.Architecture, c.settings, artifact.Defaults)
 	c.Versions = configv1.Versions{Containerd: parts.Containerd.Version, Runc: parts.Runc.Version, CNIPlugins: parts.CNIPlugins.Version, Crictl: parts.Crictl.Version}
@@ -137,7 +149,7 @@ func (c *creation) addBinaries(ctx context.Context) error {
 }
 
 func (c *creation) write(ctx context.Context) error {
-	err := c.files.WriteStream(c.Path, 0o644, func(out io.Writer) error { return bundle.Write(out, c.Manifest, os.DirFS(c.dir)) })
+	err := c.files.WriteStream(c.Path, 0o644, func(out io.Writer) error { return bundle.Write(ctx, out, c.Manifest, os.DirFS(c.dir)) })
 	if err == nil {
 		journal.Record(ctx, journal.Entry{Action: journal.Create, What: c.Path})
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"path"
 	"path/filepath"
@@ -88,30 +89,26 @@ type resolved struct {
 	// top is what its name stands for. That stays the index of all platforms where there is one, so that its digest holds.
 	top        oci.Descriptor
 	repository name.Repository
+	puller     *registry.Puller
 	documents  [][]byte
 	layers     []oci.Descriptor
 }
 
 // addImages makes the bundle an OCI image layout, which `ctr images import` reads.
 func (c *creation) addImages(ctx context.Context) error {
-	platform := oci.Platform{OS: "linux", Architecture: c.Architecture}
-	puller, err := registry.NewPuller(registry.WithAuthFromKeychain(authn.DefaultKeychain), registry.WithPlatform(platform))
-	if err != nil {
-		return err
-	}
 	images := make([]resolved, len(c.Images))
 	group, asking := errgroup.WithContext(ctx)
 	group.SetLimit(maxPulls)
 	for i, image := range c.Images {
 		group.Go(func() (err error) {
-			images[i], err = c.resolve(asking, puller, image)
+			images[i], err = c.resolve(asking, image)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if err := c.saveLayers(ctx, puller, images); err != nil {
+	if err := c.saveLayers(ctx, images); err != nil {
 		return err
 	}
 	index := oci.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex}
@@ -140,11 +137,15 @@ func (c *creation) blobPath(digest oci.Hash) string {
 	return filepath.Join(c.dir, "blobs", digest.Algorithm, digest.Hex)
 }
 
-func (c *creation) resolve(ctx context.Context, puller *registry.Puller, image string) (resolved, error) {
+func (c *creation) resolve(ctx context.Context, image string) (resolved, error) {
 	sources, err := c.sources(image)
 	problems := []error{err}
-	for _, ref := range sources {
-		found, err := c.resolveAt(ctx, puller, ref)
+	for i, ref := range sources {
+		transport := registry.DefaultTransport
+		if i < len(sources)-1 {
+			transport = mirrorOf{registry: registryOf(sources[len(sources)-1]), host: ref.Context().RegistryStr()}
+		}
+		found, err := c.resolveAt(ctx, transport, ref)
 		if err == nil {
 			return found, nil
 		}
@@ -153,7 +154,23 @@ func (c *creation) resolve(ctx context.Context, puller *registry.Puller, image s
 	return resolved{}, failure.Because(output.ReasonDownloadFailed, fmt.Errorf("download the image %s: %w", image, errors.Join(problems...)))
 }
 
-func (c *creation) resolveAt(ctx context.Context, puller *registry.Puller, ref name.Reference) (found resolved, err error) {
+// mirrorOf tells the mirror at a host which registry it stands in for, as containerd does.
+type mirrorOf struct{ registry, host string }
+
+func (m mirrorOf) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Host == m.host && strings.HasPrefix(request.URL.Path, "/v2/") && request.URL.RawQuery == "" {
+		request = request.Clone(request.Context())
+		request.URL.RawQuery = url.Values{"ns": {m.registry}}.Encode()
+	}
+	return registry.DefaultTransport.RoundTrip(request)
+}
+
+func (c *creation) resolveAt(ctx context.Context, transport http.RoundTripper, ref name.Reference) (found resolved, err error) {
+	puller, err := registry.NewPuller(registry.WithAuthFromKeychain(authn.DefaultKeychain), registry.WithTransport(transport),
+		registry.WithPlatform(oci.Platform{OS: "linux", Architecture: c.Architecture}))
+	if err != nil {
+		return found, err
+	}
 	top, err := puller.Get(ctx, ref)
 	if err != nil {
 		return found, err
@@ -172,11 +189,11 @@ func (c *creation) resolveAt(ctx context.Context, puller *registry.Puller, ref n
 	if config.Architecture != c.Architecture {
 		return found, fmt.Errorf("%s is built for %s alone", ref, config.Architecture)
 	}
-	return resolved{top: top.Descriptor, repository: ref.Context(), documents: [][]byte{top.Manifest, rawManifest, rawConfig}, layers: manifest.Layers}, nil
+	return resolved{top: top.Descriptor, repository: ref.Context(), puller: puller, documents: [][]byte{top.Manifest, rawManifest, rawConfig}, layers: manifest.Layers}, nil
 }
 
 // saveLayers downloads each layer once, however many images have it.
-func (c *creation) saveLayers(ctx context.Context, puller *registry.Puller, images []resolved) error {
+func (c *creation) saveLayers(ctx context.Context, images []resolved) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxPulls)
 	begun := map[oci.Hash]bool{}
@@ -188,7 +205,7 @@ func (c *creation) saveLayers(ctx context.Context, puller *registry.Puller, imag
 			begun[layer.Digest] = true
 			group.Go(func() error {
 				return artifact.Save(ctx, c.files, c.blobPath(layer.Digest), "a layer of "+c.Images[i], layer.Digest.Hex, func(ctx context.Context) (io.ReadCloser, int64, error) {
-					blob, err := puller.Layer(ctx, image.repository.Digest(layer.Digest.String()))
+					blob, err := image.puller.Layer(ctx, image.repository.Digest(layer.Digest.String()))
 					if err != nil {
 						return nil, 0, err
 					}

@@ -116,6 +116,9 @@ func Restore(ctx context.Context, sys *node.System, options Options, from backup
 		}))
 		summary := fmt.Sprintf("This takes the cluster back to %s, and what was stored since is lost. The file is then applied, and a new host replaces any Node with its name or address.",
 			archive.Created.Format("2006-01-02 15:04:05 MST"))
+		if drained := cluster.Select(s.Hosts, func(h *cluster.Host) bool { return len(h.Preparation.Postponed) > 0 }); len(drained) > 0 {
+			summary += "\nThese nodes are then drained, to get the kubelet and the runtime of the backup's version: " + cluster.Names(drained) + "."
+		}
 		return s.execute(ctx, plan.Plan{Summary: summary}, steps, func(ctx context.Context) error {
 			if err := s.withTransfer(ctx, r.founder, func() error { return r.restore(ctx, steps[:certain]) }); err != nil {
 				return err

@@ -49,7 +49,9 @@ func (s *session) findPreparations(ctx context.Context, version release.Kubernet
 	})
 	for _, h := range hosts {
 		problem := s.peers[h].failure
-		if s.peers[h].failure = nil; problem != nil {
+		if s.peers[h].failure = nil; !h.IsControlPlane() && problem != nil && hasReason(problem, output.ReasonHostUnreachable) {
+			h.Status, h.Problem, h.Preparation = nil, problem, cluster.Preparation{}
+		} else if problem != nil {
 			err = cmp.Or(err, fmt.Errorf("%s: %w", h.Name(), problem))
 		}
 		for _, e := range h.Preparation.Events {

@@ -24,6 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
+	bundleops "github.com/kubeinit/kubeinit/app/internal/ops/bundle"
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
@@ -100,6 +101,9 @@ func withSession(ctx context.Context, sys *node.System, options Options, work fu
 	}
 	if s.documents, err = checkFile(ctx, options.File); err != nil {
 		return err
+	}
+	for _, b := range s.bundles {
+		bundleops.WarnOfMissingImages(ctx, b, s.File)
 	}
 	for _, spec := range s.File.Hosts.Hosts {
 		if spec.SSH = spec.SSH.Or(s.File.Hosts.SSH); spec.Taints == nil {

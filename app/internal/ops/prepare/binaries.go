@@ -2,7 +2,9 @@ package prepare
 
 import (
 	"context"
+	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,8 +51,9 @@ func (r *run) download(ctx context.Context) error {
 
 func (r *run) fetchFromNetwork(ctx context.Context) error {
 	group, downloading := errgroup.WithContext(ctx)
-	for _, p := range r.toFetch {
-		if !r.planning {
+	// What an earlier run has downloaded is checked again, since its mirror may have been repaired.
+	for _, p := range r.parts() {
+		if p.due && !r.planning {
 			group.Go(func() error { return p.Download(downloading, r.host.Files, p.download()) })
 		}
 	}
@@ -121,4 +124,14 @@ func (r *run) removeDownloads(ctx context.Context) error {
 		return nil
 	}
 	return r.host.EmptyDir(event.Quiet(ctx), DownloadsDir)
+}
+
+var proxyVariable = regexp.MustCompile(`(?im)^\s*(?:export\s+)?((?:https?|no)_proxy)=["']?([^"'\r\n]*)`)
+
+// useHostsProxy gives this process the proxy variables of a login, which sudo may have dropped.
+func useHostsProxy(h *host.Host) {
+	environment, _ := h.Read("/etc/environment")
+	for _, variable := range proxyVariable.FindAllStringSubmatch(string(environment), -1) {
+		_ = os.Setenv(variable[1], variable[2]) // The name is valid.
+	}
 }

@@ -29,7 +29,7 @@ func (r *run) checks() []preflight.Check {
 	if !r.DryRun {
 		checks = append(checks, preflight.Root(r.host))
 	}
-	if r.isNode && r.kubelet.due && !r.Postpone {
+	if r.isNode && r.kubelet.due && r.kubelet.found != "" && !r.Postpone {
 		checks = append(checks, r.replacementChecks()...)
 	}
 	if r.FromWorkstation && !r.DryRun {

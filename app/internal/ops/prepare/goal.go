@@ -44,7 +44,7 @@ func GoalOf(cfg *kubeinit.ClusterRuntimeConfig, file *config.File) Goal {
 	}
 	return Goal{
 		KubernetesVersion: cfg.Release().String(), SandboxImage: cfg.PauseImage(), CRISocket: cfg.Node.CRISocket,
-		Settings: ptr.Deref(file.Settings.Prepare, configv1.Prepare{}), AllMirrors: file.Has(configv1.KindSettings) && file.Settings.Prepare != nil,
+		Settings: ptr.Deref(file.Settings.Prepare, configv1.Prepare{}), AllMirrors: file.Settings.Prepare != nil && !file.HasFlag(configv1.KindSettings, "prepare"),
 		IPv6: slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Addr().Is6() }), KeepSwap: !failsOnSwap,
 	}
 }

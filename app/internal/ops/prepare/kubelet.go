@@ -6,7 +6,6 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
-	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // The kubelet has no argument here, so that init and join give it their drop-in. They enable the unit too:
@@ -45,13 +44,15 @@ func (r *run) ensureKubelet(ctx context.Context) error {
 		return install(ctx)
 	case r.postpones(r.kubelet.change()):
 		return nil
-	case r.planning:
-		err := install(ctx)
-		event.Act(ctx, "restart %s", kubelet.Unit)
-		return err
+	// With no kubelet that runs there is nothing to go back to, and the cluster may be down until there is one.
+	case r.planning || r.kubelet.found == "":
+		if err := install(ctx); err != nil {
+			return err
+		}
+		return r.act(ctx, "restart "+kubelet.Unit, func() error { return kubelet.Restart(ctx, r.host) })
 	}
 	if err = member.ReplaceKubelet(ctx, r.sys, install); err != nil && ctx.Err() == nil {
-		// The download may be what is wrong, and its mirror may be repaired before the next run.
+		// The download may be what is wrong, and the next run may have a better bundle.
 		_ = r.host.Files.RemoveAll(r.kubelet.download())
 	}
 	return err

@@ -21,7 +21,7 @@ type Request struct {
 	Goal
 	DryRun        bool
 	IgnoredChecks []string
-	// OnlyOwn leaves a host alone that has a runtime, and a kubelet that kubeinit has not installed.
+	// OnlyOwn installs what is missing, and keeps up to date only what kubeinit has installed.
 	OnlyOwn bool
 	// Postpone downloads what would restart a running node's kubelet or runtime, and does not install it.
 	Postpone bool
@@ -69,7 +69,10 @@ func Run(ctx context.Context, sys *node.System, request Request, reviewer plan.R
 	if !request.DryRun {
 		sys.Settle(ctx)
 	}
-	found, err := look(ctx, sys.Host, request.Goal)
+	if request.FromWorkstation {
+		useHostsProxy(sys.Host)
+	}
+	found, err := look(ctx, sys.Host, request)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func Run(ctx context.Context, sys *node.System, request Request, reviewer plan.R
 // isNode reports whether init or join has finished on a host, and so whether pods may be running there.
 func isNode(h *host.Host) bool {
 	state, err := nodestate.Classify(h)
-	return err != nil || state.Stage == nodestate.Established
+	return err != nil || state.Stage == nodestate.Established || state.Command == nodestate.Restore || state.Command == nodestate.Readdress
 }
 
 // postpones notes a change that would disturb the node's pods, and reports whether it has to wait for a drain.

@@ -228,4 +228,22 @@ users: [{name: a, user: {client-certificate: /client.pem}}]`)
 	expect.Equal(t, again.Changed, false)
 	expect.Equal(t, again.Postponed, []string{"restart containerd with its new configuration", "install kubelet 1.35.0 in /usr/local/bin, in place of 1.34.3"})
 	expect.Equal(t, h.Disk.Text("/usr/local/bin/kubelet"), "1.34.3")
+
+	// One that has been lost comes back with no cluster to ask.
+	expect.NoError(t, h.Disk.RemoveAll("/usr/local/bin/kubelet"))
+	h.request.Postpone = false
+	expect.Contains(t, h.prepare(t), "install kubelet 1.35.0", "restart kubelet")
+}
+
+func TestARuntimeIsFinishedBesideAnothersKubelet(t *testing.T) {
+	h := newBareHost(t)
+	h.request.OnlyOwn = true
+	h.Disk.Put("/usr/local/bin/kubelet", "1.33.1")
+	h.Systemd.Set("kubelet", host.Unit{Command: "/usr/local/bin/kubelet"})
+	h.Systemd.Fail = fake.FailOn(fake.Write, containerdUnit, fs.ErrInvalid)
+	_, err := h.try(t)
+	expect.Error(t, err, "start containerd")
+	h.Systemd.Fail = nil
+	expect.Contains(t, h.prepare(t), "start containerd")
+	expect.Equal(t, h.Disk.Text("/usr/local/bin/kubelet"), "1.33.1")
 }

@@ -56,10 +56,12 @@ func (s *survey) parts() []*part {
 func (s *survey) keepsRuntime() bool { return !s.otherRuntime && s.containerd.owner == nil }
 
 func (s *survey) isBareOrOwn(h *host.Host) bool {
-	return !s.kubelet.present || !s.otherRuntime && !s.containerd.present || isOwn(h, unitPath(kubelet.Unit))
+	return !s.kubelet.present || !s.otherRuntime && !s.containerd.present ||
+		isOwn(h, unitPath(kubelet.Unit)) || isOwn(h, unitPath(containerdUnit)) || h.Exists(restartMark)
 }
 
-func look(ctx context.Context, h *host.Host, goal Goal) (s *survey, err error) {
+func look(ctx context.Context, h *host.Host, request Request) (s *survey, err error) {
+	goal := request.Goal
 	s = &survey{isNode: isNode(h)}
 	if s.socket, err = config.CRISocket(ctx, h, goal.CRISocket); err != nil {
 		return nil, err
@@ -70,6 +72,9 @@ func look(ctx context.Context, h *host.Host, goal Goal) (s *survey, err error) {
 	}
 	parts := artifact.For(goal.KubernetesVersion, runtime.GOARCH, goal.Settings, fallback)
 	unit, _ := h.Services.Status(ctx, kubelet.Unit) // A check reports a host without systemd.
+	if request.OnlyOwn && !unit.Missing && !isOwn(h, unitPath(kubelet.Unit)) {
+		parts.Kubelet.Chosen, parts.Kubectl.Chosen = false, false
+	}
 	s.kubelet = examine(ctx, h, parts.Kubelet, kubelet.Binary(h, unit))
 	s.kubectl = examine(ctx, h, parts.Kubectl, h.FindBinary("kubectl"))
 	s.crictl = examine(ctx, h, parts.Crictl, h.FindBinary("crictl"))
@@ -94,6 +99,9 @@ func look(ctx context.Context, h *host.Host, goal Goal) (s *survey, err error) {
 func (s *survey) lookInBundle(ctx context.Context, h *host.Host, goal Goal) error {
 	if goal.Bundle == nil {
 		return nil
+	}
+	if repository := path.Dir(goal.SandboxImage); repository != goal.Bundle.ImageRepository {
+		return failure.Usage("the bundle has the images of %s, and the cluster uses those of %s; make one from this file with `kubeinit bundle create`", goal.Bundle.ImageRepository, repository)
 	}
 	for _, p := range s.toFetch {
 		if !slices.Contains(goal.Bundle.Downloads, p.Key()) {
