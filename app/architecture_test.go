@@ -69,9 +69,9 @@ var layers = [][]string{
 	{"internal/plan", "internal/cluster", "internal/remote"},
 	{"internal/node", "internal/configfile"},
 	{"phases", "internal/staticpod", "internal/podmanifest", "internal/leaselock", "internal/readyz", "internal/encryption", "internal/flagfiles", "internal/schedule",
-		"internal/artifact", "internal/bundle"},
+		"internal/artifact", "internal/bundle", "internal/hardening"},
 	{"internal/failure"},
-	{"apis"},
+	{"apis", "internal/cis"},
 	{"util"},
 	{"internal/journal", "internal/period", "internal/vip", "internal/ssh"},
 }

@@ -44,8 +44,9 @@ func (p *program) clusterDoctorCommand() *cobra.Command {
 			The exit code is 1 if a check has failed, and otherwise 0.`),
 	}
 	var options clusterops.Options
+	profile := command.Flags().String("profile", "", doctorProfileUsage)
 	return p.onCluster(command, &options, func(ctx context.Context, _ []string) error {
-		report, err := clusterops.Doctor(ctx, p.sys, options)
+		report, err := clusterops.Doctor(ctx, p.sys, options, *profile)
 		if err != nil {
 			return err
 		}

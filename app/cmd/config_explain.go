@@ -24,7 +24,7 @@ func (p *program) configExplainCommand() *cobra.Command {
 		Short: "Show the configuration that init would use on this host, and the address plan",
 		Long: p.help(`
 			Show each value that init would use on this host, with where it came from: a line of the
-			file, a flag, the host or a default. Then show how the address ranges are used. Secrets
+			file, a flag, the host, the profile or a default. Then show how the address ranges are used. Secrets
 			are masked. It takes init's configuration flags, needs no root and changes nothing.`),
 		Example: p.example(`
 			kubeinit config explain --config cluster.yaml
@@ -65,7 +65,7 @@ func explanationText(e *output.Explanation) string {
 	var text strings.Builder
 	cells := tabwriter.NewWriter(&text, 0, 4, 2, ' ', 0)
 	var kind string
-	for _, setting := range e.Settings {
+	for i, setting := range e.Settings {
 		if setting.Kind != kind {
 			kind = setting.Kind
 			fmt.Fprintf(cells, "\n%s\n", kind)
@@ -74,6 +74,10 @@ func explanationText(e *output.Explanation) string {
 			setting.Value = strconv.Quote(setting.Value)
 		}
 		fmt.Fprintf(cells, "  %s\t%s\t%s\n", setting.Field, setting.Source, setting.Value)
+		// The values of one list or volume share their reason.
+		if next := i + 1; setting.Reason != "" && (next == len(e.Settings) || e.Settings[next].Reason != setting.Reason) {
+			fmt.Fprintf(cells, "\t\t  # %s\n", setting.Reason)
+		}
 	}
 	fmt.Fprintf(cells, "\nAddresses\n  API Service\t%s\n  DNS Service\t%s\n", e.Addresses.APIService, e.Addresses.DNS)
 	for _, services := range e.Addresses.Services {

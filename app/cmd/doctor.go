@@ -11,6 +11,8 @@ import (
 	doctorops "github.com/kubeinit/kubeinit/app/internal/ops/doctor"
 )
 
+const doctorProfileUsage = "With cis, report drift from that profile by check number, in place of the usual checks"
+
 func (p *program) doctorCommand() *cobra.Command {
 	var options doctorops.Options
 	command := &cobra.Command{
@@ -23,6 +25,7 @@ func (p *program) doctorCommand() *cobra.Command {
 			The exit code is 1 if a check has failed, and otherwise 0: warnings do not count.`),
 		Example: p.example(`
 			kubeinit doctor
+			kubeinit doctor --profile cis
 			kubeinit doctor -o json --bundle report.tar.gz`),
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -34,6 +37,7 @@ func (p *program) doctorCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVar(&options.CRISocket, "cri-socket", "", criSocketUsage)
+	command.Flags().StringVar(&options.Profile, "profile", "", doctorProfileUsage)
 	command.Flags().StringVar(&options.Bundle, "bundle", "", "Also write a new .tar.gz file for a bug report: settings and logs, with no key or token")
 	return p.withTemplateFlags(command)
 }

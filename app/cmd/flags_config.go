@@ -148,6 +148,12 @@ func (f *configFlags) addTTLFlag(name string) {
 // addSettingsFlags adds the flags that stand for fields of the Settings.
 func (f *configFlags) addSettingsFlags() {
 	const kind = configv1.KindSettings
+	f.text("profile", "", kind, "profile", "With cis, harden the cluster to the CIS Kubernetes Benchmark; none takes that back",
+		func(c *config.File, v string) {
+			if c.Settings.Profile = v; v == "none" {
+				c.Settings.Profile = ""
+			}
+		})
 	f.toggle("local-load-balancer", kind, "localLoadBalancer", "Have each node reach all the API servers through a proxy of its own, with no load balancer",
 		func(c *config.File, v bool) { c.Settings.LocalLoadBalancer = v })
 	f.toggle("kubelet-serving-certs", kind, "kubeletServingCerts", "Have the cluster's CA sign what kubelets serve, and the API server verify that",

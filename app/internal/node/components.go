@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/staticpod"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
@@ -98,9 +99,9 @@ func (n *Node) ManifestChecks(ctx context.Context, withEtcd bool) ([]preflight.C
 	return checks, nil
 }
 
-// IssuedFiles lists the files that any command makes again from the CAs.
+// IssuedFiles lists the files that any command makes again, from the CAs or the profile.
 func IssuedFiles(cfg *kubeinit.ClusterRuntimeConfig) []string {
-	files := []string{controlplane.SignerPath(cfg)}
+	files := append(cis.Paths(cfg), controlplane.SignerPath(cfg))
 	for _, cert := range certs.Table() {
 		if cert.Issuer != "" {
 			files = append(files, cfg.CertPath(cert.File+".crt"), cfg.CertPath(cert.File+".key"))

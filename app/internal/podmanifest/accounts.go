@@ -2,6 +2,7 @@ package podmanifest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -103,8 +104,8 @@ func (f *accountFile) save(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
-// ensureAccounts adds the components' users and groups that the host lacks, and returns all IDs by name.
-func ensureAccounts(ctx context.Context, h *host.Host) (uids, gids map[string]int, err error) {
+// changeAccounts has add extend the host's users and groups, and returns all IDs by name.
+func changeAccounts(ctx context.Context, h *host.Host, add func(users, groups *accountFile) error) (uids, gids map[string]int, err error) {
 	editingAccounts.Lock()
 	defer editingAccounts.Unlock()
 	users, err := readAccounts(h, usersFile, "UID")
@@ -115,29 +116,61 @@ func ensureAccounts(ctx context.Context, h *host.Host) (uids, gids map[string]in
 	if err != nil {
 		return nil, nil, err
 	}
-	components := []string{etcdUser, apiServerUser, controllerManagerUser, schedulerUser}
-	for _, name := range append(components, keyReadersGroup) {
-		members := name
-		if name == keyReadersGroup {
-			members = apiServerUser + "," + controllerManagerUser
-		}
-		if err := groups.add(name, members, "groupadd", "--system", "--gid"); err != nil {
-			return nil, nil, err
-		}
-	}
-	for _, name := range components {
-		memberOf := name
-		if name == apiServerUser || name == controllerManagerUser {
-			memberOf += "," + keyReadersGroup
-		}
-		err := users.add(name, fmt.Sprintf("%d:::/bin/false", groups.ids[name]),
-			"useradd", "--system", "--no-create-home", "--home-dir", "/", "--shell", "/bin/false", "--gid", name, "--groups", memberOf, "--uid")
-		if err != nil {
-			return nil, nil, err
-		}
+	if err := add(users, groups); err != nil {
+		return nil, nil, err
 	}
 	if err := groups.save(ctx, h); err != nil {
 		return nil, nil, err
 	}
 	return users.ids, groups.ids, users.save(ctx, h)
+}
+
+func (f *accountFile) addGroup(name, members string) error {
+	return f.add(name, members, "groupadd", "--system", "--gid")
+}
+
+// addUser adds one who cannot log in, and has the group of the same name.
+func (f *accountFile) addUser(name string, gid int, memberOf string) error {
+	return f.add(name, fmt.Sprintf("%d:::/bin/false", gid),
+		"useradd", "--system", "--no-create-home", "--home-dir", "/", "--shell", "/bin/false", "--gid", name, "--groups", memberOf, "--uid")
+}
+
+// ensureAccounts adds the components' users and groups that the host lacks, and returns all IDs by name.
+func ensureAccounts(ctx context.Context, h *host.Host) (uids, gids map[string]int, err error) {
+	return changeAccounts(ctx, h, func(users, groups *accountFile) error {
+		var problems []error
+		for _, name := range []string{etcdUser, apiServerUser, controllerManagerUser, schedulerUser} {
+			memberOf := name
+			if name == apiServerUser || name == controllerManagerUser {
+				memberOf += "," + keyReadersGroup
+			}
+			problems = append(problems, groups.addGroup(name, name))
+			problems = append(problems, users.addUser(name, groups.ids[name], memberOf))
+		}
+		return errors.Join(append(problems, groups.addGroup(keyReadersGroup, apiServerUser+","+controllerManagerUser))...)
+	})
+}
+
+// EnsureAccount adds a system user and a group of one name, where the host lacks them.
+func EnsureAccount(ctx context.Context, h *host.Host, name string) (uid, gid int, err error) {
+	uids, gids, err := changeAccounts(ctx, h, func(users, groups *accountFile) error {
+		if err := groups.addGroup(name, name); err != nil {
+			return err
+		}
+		return users.addUser(name, groups.ids[name], name)
+	})
+	return uids[name], gids[name], err
+}
+
+// FindAccount returns the IDs of the user and the group of a name. One that is absent is -1.
+func FindAccount(h *host.Host, name string) (uid, gid int) {
+	find := func(path, kind string) int {
+		if accounts, err := readAccounts(h, path, kind); err == nil {
+			if id, exists := accounts.ids[name]; exists {
+				return id
+			}
+		}
+		return -1
+	}
+	return find(usersFile, "UID"), find(groupsFile, "GID")
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -33,6 +34,11 @@ func DropRoot(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 			return err
 		}
 	}
+	if component == kubeinit.APIServer {
+		if err := handOverProfile(ctx, h, cfg, pod, owner); err != nil {
+			return err
+		}
+	}
 	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	security.RunAsUser, security.RunAsGroup = cmp.Or(security.RunAsUser, new(int64(owner.UID))), cmp.Or(security.RunAsGroup, new(int64(owner.GID)))
 	pod.Spec.SecurityContext = security
@@ -49,6 +55,22 @@ func DropRoot(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 		return handOver(ctx, h, cfg.CertPath("sa.key"), host.Access{GID: gids[keyReadersGroup], Mode: 0o640})
 	}
 	return nil
+}
+
+// handOverProfile lets the API server read the files of the profile cis, and write its audit log.
+func handOverProfile(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pod *corev1.Pod, owner host.Access) error {
+	for _, file := range cis.Paths(cfg) {
+		if err := handOver(ctx, h, file, owner); err != nil {
+			return err
+		}
+	}
+	if HostPath(pod, cis.AuditDir) != cis.AuditDir || !cis.IsOn(cfg) {
+		return nil
+	}
+	if err := h.EnsureDir(cis.AuditDir, 0o700); err != nil {
+		return err
+	}
+	return HandOverTree(event.Quiet(ctx), h, cis.AuditDir, owner)
 }
 
 // privateFiles returns a component's user, and the files that it alone may read.

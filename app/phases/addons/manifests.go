@@ -57,6 +57,9 @@ func NewBundle(manifests []kube.Manifest) (Bundle, error) {
 	return b, b.checkEach(checkFields)
 }
 
+// Manifests returns what it holds, which is not to be changed.
+func (b Bundle) Manifests() []kube.Manifest { return b.manifests }
+
 // IsEmpty reports whether the bundle holds nothing.
 func (b Bundle) IsEmpty() bool { return len(b.manifests) == 0 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/util/event"
@@ -42,6 +43,11 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 	}
 	if cert := signer(h, cfg); cert != nil && component == kubeinit.ControllerManager {
 		if err := EnsureSigner(ctx, h, cfg, cert); err != nil {
+			return err
+		}
+	}
+	if component == kubeinit.APIServer {
+		if err := hardening.WriteFiles(ctx, h, cfg); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
+	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/agent"
 	"github.com/kubeinit/kubeinit/app/phases/health"
@@ -64,6 +66,9 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 	n.watch = health.NewWatch(h, n.cfg)
 	return n, nil
 }
+
+// ExamineProfile compares the node with the profile cis.
+func (n *Node) ExamineProfile() []output.Check { return hardening.Examine(n.host, n.cfg) }
 
 // Name is the node's name in its cluster.
 func (n *Node) Name() string { return n.cfg.Node.Name }

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/certs"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -79,7 +80,8 @@ func (f podFiles) read(name string) ([]byte, error) {
 	if err != nil || data != nil {
 		return data, err
 	}
-	if slices.ContainsFunc(certs.Table(), func(c certs.Cert) bool {
+	// The run writes these itself.
+	if slices.Contains(append(cis.Paths(f.cfg), f.cfg.SettingsFiles(kubeinit.APIServer)...), onHost) || slices.ContainsFunc(certs.Table(), func(c certs.Cert) bool {
 		return onHost == f.cfg.CertPath(c.File+".crt") || onHost == f.cfg.CertPath(c.File+".key")
 	}) {
 		return nil, errNotYet

@@ -11,6 +11,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
@@ -38,7 +39,13 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, er
 		delete(fields, "apiVersion")
 		delete(fields, "kind")
 		flatten("", fields, func(field, value string) {
-			settings = append(settings, output.Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)})
+			setting := output.Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)}
+			if cis.IsOn(cfg) && !f.gives(kind, field) {
+				if setting.Reason = cis.Explain(cfg, kind, field, value); setting.Reason != "" {
+					setting.Source = "profile"
+				}
+			}
+			settings = append(settings, setting)
 		})
 	}
 	return settings, nil

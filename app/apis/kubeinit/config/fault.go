@@ -141,7 +141,8 @@ func (f *File) validate(kind string) []validation.Fault {
 		return validation.KubeProxy(f.KubeProxy, &f.Cluster)
 	case configv1.KindSettings:
 		f.Settings.SetDefaults()
-		return validation.Settings(&f.Settings, &f.Cluster)
+		ofProfile := f.applyProfile()
+		return append(validation.Settings(&f.Settings, &f.Cluster), ofProfile...)
 	case configv1.KindHosts:
 		f.Hosts.SetDefaults()
 		return validation.Hosts(&f.Hosts)

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/release"
@@ -54,7 +55,9 @@ func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.Clus
 	}
 	Normalise(&f.Cluster)
 	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy, Node: f.Init.NodeRegistration}
-	cfg.SetSettings(f.Settings, kubeinit.Rollout{})
+	if cfg.SetSettings(f.Settings, kubeinit.Rollout{}); cis.IsOn(cfg) {
+		cis.Lay(cfg)
+	}
 	// The port is needed for the endpoint at a virtual IP.
 	cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint
 	cfg.StartWithSettings()

@@ -12,6 +12,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
@@ -157,6 +158,9 @@ func resumeSettings(h *host.Host, file *config.File) error {
 		settings.LocalLoadBalancer = settings.LocalLoadBalancer || installed.LocalLoadBalancer
 		settings.KubeletServingCerts = settings.KubeletServingCerts || installed.KubeletServingCerts
 		settings.VirtualIP, settings.EncryptSecrets = installed.VirtualIP, settings.EncryptSecrets || hasKey
+		if written, _ := h.List(cis.Dir); len(written) > 0 && !file.HasFlag(configv1.KindSettings, "profile") {
+			settings.Profile = configv1.ProfileCIS
+		}
 	case hasKey && !settings.EncryptSecrets:
 		file.Refuse(configv1.KindSettings, "encryptSecrets", errors.New("this node already encrypts Secrets; set it to true here, or turn it off with `kubeinit apply`"))
 	}

@@ -5,16 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
 	"github.com/kubeinit/kubeinit/app/internal/schedule"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
+	"github.com/kubeinit/kubeinit/app/phases/preflight"
 	"github.com/kubeinit/kubeinit/app/util/host"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
@@ -65,6 +69,16 @@ func (r *initRun) readAddons(load kube.Loader) (err error) {
 		r.Config.Rollout.AddonObjects = r.bundle.Names()
 	}
 	return nil
+}
+
+// podSecurityCheck warns of addons that would be installed, and never get a pod.
+func (r *initRun) podSecurityCheck() preflight.Check {
+	return preflight.Check{Name: cis.PodSecurity, Run: func(context.Context) error {
+		if refused := hardening.RefusedManifests(r.bundle.Manifests()); len(refused) > 0 && hardening.EnforcesPodSecurity(r.Config) {
+			return preflight.Warning(fmt.Errorf("the profile refuses the pods of these addons: %s; %s", strings.Join(refused, ", "), hardening.Exemption))
+		}
+		return nil
+	}}
 }
 
 // scheduleSpread leaves a timer, because a worker that joins has no right to move a pod.

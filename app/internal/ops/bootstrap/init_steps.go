@@ -52,7 +52,7 @@ func (r *initRun) checkHost(ctx context.Context) error {
 	images := slices.DeleteFunc(r.Config.Images(), func(image string) bool {
 		return image == r.Config.CoreDNSImage() && !r.installsCoreDNS() || image == r.Config.KubernetesImage(addons.KubeProxy) && !r.installsKubeProxy()
 	})
-	checks := append(r.BasicChecks(r.Config.Node.CRISocket), preflight.VirtualIP(r.Host, r.Config, true))
+	checks := append(r.BasicChecks(r.Config.Node.CRISocket), preflight.VirtualIP(r.Host, r.Config, true), r.podSecurityCheck())
 	return r.Preflight(ctx, images, append(checks, preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
 }
 

@@ -73,6 +73,7 @@ func joinPhases(order Order) []joinPhase {
 			{Name: "scheduler", Hidden: true, Needs: names{"control-plane-prepare/control-plane", "wait-control-plane/apiserver"},
 				Run: plan.ForComponent((*joinRun).awaitComponent, kubeinit.Scheduler)},
 		}}),
+		{Name: "permissions", Hidden: true, Needs: names{"kubelet-start", "control-plane-join"}, Run: plan.Step((*joinRun).restrictFiles)},
 		{Name: "timers", Short: "Start the timers of the cluster's Settings", Needs: names{"discovery", "kubelet-start"}, Run: plan.Step((*joinRun).ensureTimers),
 			Flags: discovery("control-plane")},
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	tokenops "github.com/kubeinit/kubeinit/app/internal/ops/token"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
@@ -182,6 +183,10 @@ func (r *Setup) writeManifest(ctx context.Context, component string) error {
 		return err
 	}
 	return controlplane.Ensure(ctx, r.Host, r.Config, component, r.controlPlaneOptions())
+}
+
+func (r *Setup) restrictFiles(ctx context.Context) error {
+	return hardening.Restrict(ctx, r.Host, r.Config)
 }
 
 func (r *Setup) ensureTimers(ctx context.Context) error {

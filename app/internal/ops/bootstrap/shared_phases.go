@@ -95,6 +95,7 @@ func Shared[T controlPlaneRun](order Order) SharedPhases[T] {
 		AdminAccess: lift[T](sharedPhase{Name: "admin-access", Implied: true, Needs: names{"kubeconfig", "wait-control-plane/apiserver"}, Run: plan.Step((*ControlPlane).ensureAdminAccess)}),
 		KubeletFinalize: lift[T](sharedPhase{Name: "kubelet-finalize", Short: "Finish setting up the kubelet", Needs: names{"wait-control-plane/apiserver"}, Flags: names{"cert-dir"}, Phases: []sharedPhase{
 			{Name: configfile.RotationPhase, Short: "Point kubelet.conf at the certificate that the kubelet renews", Run: plan.Step((*ControlPlane).finalizeKubelet)},
+			{Name: "permissions", Hidden: true, Needs: names{"kubelet-finalize/" + configfile.RotationPhase}, Run: plan.Step((*ControlPlane).restrictFiles)},
 		}}),
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/node"
+	doctorops "github.com/kubeinit/kubeinit/app/internal/ops/doctor"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -85,8 +86,11 @@ func (s *session) stateOf(h *cluster.Host) (output.HostState, error) {
 	return state, errors.New(strings.Join(notes, "; "))
 }
 
-// Doctor runs doctor on every node, and compares the hosts.
-func Doctor(ctx context.Context, sys *node.System, options Options) (*output.ClusterDoctorReport, error) {
+// Doctor runs doctor on every node, with a profile unless that is empty, and compares the hosts.
+func Doctor(ctx context.Context, sys *node.System, options Options, profile string) (*output.ClusterDoctorReport, error) {
+	if err := doctorops.CheckProfile(profile); err != nil {
+		return nil, err
+	}
 	report := &output.ClusterDoctorReport{Header: output.NewHeader("ClusterDoctorReport"), Nodes: []output.DoctorReport{}}
 	return report, withSession(ctx, sys, options, func(ctx context.Context, s *session) (err error) {
 		if report.Hosts, err = s.inspect(ctx); err != nil {
@@ -96,7 +100,7 @@ func Doctor(ctx context.Context, sys *node.System, options Options) (*output.Clu
 		var silent []error
 		s.sideBySide(cluster.Select(s.Hosts, (*cluster.Host).IsNode), func(h *cluster.Host) {
 			var own output.DoctorReport
-			err := s.peers[h].Call(ctx, &own, remote.Call{Args: []string{"doctor", "--cri-socket=" + s.documents.criSocket(h)}, Quiet: true})
+			err := s.peers[h].Call(ctx, &own, remote.Call{Args: []string{"doctor", "--profile=" + profile, "--cri-socket=" + s.documents.criSocket(h)}, Quiet: true})
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {

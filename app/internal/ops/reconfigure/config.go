@@ -32,6 +32,13 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 	if !r.storesCluster {
 		file.Cluster = r.Stored.Cluster
 	}
+	// The profile is checked against these too.
+	if !r.storesKubelet {
+		file.Kubelet = r.Stored.Kubelet
+	}
+	if !file.Has(v1beta4.KindKubeProxy) {
+		file.KubeProxy = r.Stored.KubeProxy
+	}
 	// A label such as stable-1 said where the cluster began.
 	if version := &file.Cluster.KubernetesVersion; *version == "" || release.IsLabel(strings.TrimPrefix(*version, "release/")) {
 		*version = r.Stored.Cluster.KubernetesVersion
@@ -151,7 +158,7 @@ func (r *applyRun) changedParts() (parts []string) {
 	was, is := r.Stored, r.Config
 	for part, changed := range map[string]bool{
 		marknode.PendingControlPlane: !uploadconfig.SameCluster(was.Cluster, is.Cluster) || !reflect.DeepEqual(was.Settings.Backup, is.Settings.Backup),
-		marknode.PendingKubelet:      !uploadconfig.SameKubelet(was.Kubelet, is.Kubelet),
+		marknode.PendingKubelet:      !uploadconfig.SameKubelet(was.Kubelet, is.Kubelet) || was.Settings.Profile != is.Settings.Profile,
 		marknode.PendingEndpoint:     r.movesClients(),
 		marknode.PendingAgent:        is.Agent != was.Agent || is.ProvidedAgent() != was.ProvidedAgent(),
 		marknode.PendingVirtualIP:    !slices.Equal(is.VirtualIPs(), was.VirtualIPs()) || is.Settings.VirtualIP != was.Settings.VirtualIP,

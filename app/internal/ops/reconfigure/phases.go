@@ -10,6 +10,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/encryption"
 	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/schedule"
@@ -79,6 +80,7 @@ func (r *applyRun) phases() []applyPhase {
 			return r.Config.UsesAgent() || installed.Version != 0 || r.retiring
 		}, Run: plan.Step((*applyRun).changeAgent)},
 		{Name: "kubelet", Short: "Configure the kubelet", Run: plan.Step((*applyRun).replaceKubelet)},
+		{Name: "profile", Run: func(ctx context.Context, r *applyRun) error { return hardening.Restrict(ctx, r.Host, r.Config) }},
 		{Name: "other-pods", Run: func(ctx context.Context, r *applyRun) error { return r.Replacer().RefreshOthers(ctx) }},
 		wait,
 		confirm,
@@ -87,7 +89,7 @@ func (r *applyRun) phases() []applyPhase {
 		{Name: "manifests", Short: "Apply the Settings' addons", When: func(r *applyRun) bool { return r.bundle != nil }, Run: plan.Step((*applyRun).applyBundle)},
 		{Name: "agent-access", When: retiring, Run: plan.Step((*applyRun).revokeAgent)},
 		{Name: "upload-config", Short: "Store the configuration", Run: plan.Step((*applyRun).store)},
-		{Name: "files", When: onControlPlane, Run: func(ctx context.Context, r *applyRun) error { return flagfiles.Prune(ctx, r.Host, r.Config) }},
+		{Name: "files", When: onControlPlane, Run: plan.Step((*applyRun).pruneFiles)},
 	}
 }
 
@@ -98,6 +100,13 @@ func (r *applyRun) replacePod(ctx context.Context, component string) error {
 		}
 		return r.ManifestChange(component, true)(ctx, h)
 	})
+}
+
+func (r *applyRun) pruneFiles(ctx context.Context) error {
+	if err := flagfiles.Prune(ctx, r.Host, r.Config); err != nil {
+		return err
+	}
+	return hardening.PruneFiles(ctx, r.Host, r.Config)
 }
 
 // changeTimers removes one only when a file or a mark says that the Settings have changed. They may otherwise have been lost.

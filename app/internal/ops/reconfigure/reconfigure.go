@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
@@ -143,9 +146,26 @@ func (r *applyRun) plan(ctx context.Context, sys *node.System) (p plan.Plan, lef
 	if left, err = planned.remainder(ctx); err != nil || r.onlyKeys {
 		return p, left, err
 	}
+	if err := r.planPodSecurity(ctx, &p); err != nil {
+		return p, left, err
+	}
 	p.Recheck = r.CheckRevision
 	p.LostEdits, err = plan.FindLostEdits(ctx, sys, &r.Node, p)
 	return p, left, err
+}
+
+// planPodSecurity ends the plan that turns Pod Security on with the workloads that it would refuse.
+func (r *applyRun) planPodSecurity(ctx context.Context, p *plan.Plan) error {
+	if !r.IsControlPlane() || hardening.EnforcesPodSecurity(r.Stored) || !hardening.EnforcesPodSecurity(r.Config) {
+		return nil
+	}
+	refused, err := hardening.RefusedWorkloads(ctx, r.Admin)
+	entry := journal.Entry{Phase: "profile", Action: journal.Do, What: "enforce the Pod Security level baseline", Reason: "every running workload meets it"}
+	if len(refused) > 0 {
+		entry.Reason = "these workloads keep their running pods, and get no new ones; " + hardening.Exemption + "\n  " + strings.Join(refused, "\n  ")
+	}
+	p.Entries = append(p.Entries, entry)
+	return err
 }
 
 func (r *applyRun) explain(err error) error {

@@ -13,6 +13,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/encryption"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
@@ -32,14 +33,14 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 		}
 	}
 	r.storesSettings = file.Has(configv1.KindSettings) && r.IsControlPlane()
-	if err := r.completeSettings(file); err != nil {
+	if err := r.completeSettings(ctx, file); err != nil {
 		return err
 	}
 	if dropped := droppedSettings(r.Stored.CurrentSettings(), file.Settings); len(dropped) > 0 && r.IsControlPlane() {
 		event.Warn(ctx, "this turns off what the cluster's Settings have now: %s", strings.Join(dropped, ", "))
 	}
 	r.Config.SetSettings(file.Settings, r.Stored.Rollout)
-	if !file.Has(v1beta4.KindCluster) {
+	if r.adoptProfile(file); !file.Has(v1beta4.KindCluster) {
 		r.dropAddedNames()
 	}
 	if err := r.beginRollout(ctx, file.Has(v1beta4.KindCluster)); err != nil {
@@ -61,9 +62,24 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 	return r.derive(ctx)
 }
 
+// adoptProfile lays the profile under the configuration, or takes it out of the stored documents that the file does not replace.
+func (r *applyRun) adoptProfile(file *config.File) {
+	if cis.IsOn(r.Config) {
+		cis.Lay(r.Config)
+		return
+	}
+	if cis.IsOn(r.Stored) && !file.Has(v1beta4.KindCluster) {
+		cis.LiftFromCluster(r.Config)
+	}
+	if cis.IsOn(r.Stored) && !file.Has(v1beta4.KindKubelet) {
+		cis.LiftFromKubelet(r.Config)
+	}
+}
+
 // droppedSettings names what a change turns off. Encryption has a warning of its own.
 func droppedSettings(was, is configv1.Settings) (dropped []string) {
 	for field, off := range map[string]bool{
+		"profile":             was.Profile != "" && is.Profile == "",
 		"localLoadBalancer":   was.LocalLoadBalancer && !is.LocalLoadBalancer,
 		"kubeletServingCerts": was.KubeletServingCerts && !is.KubeletServingCerts,
 		"virtualIP":           was.VirtualIP != "" && is.VirtualIP == "",
@@ -85,7 +101,7 @@ func droppedSettings(was, is configv1.Settings) (dropped []string) {
 }
 
 // completeSettings gives a file without Settings the stored ones, but for the fields that flags have set.
-func (r *applyRun) completeSettings(file *config.File) error {
+func (r *applyRun) completeSettings(ctx context.Context, file *config.File) error {
 	if file.Has(configv1.KindSettings) {
 		return nil
 	}
@@ -103,9 +119,20 @@ func (r *applyRun) completeSettings(file *config.File) error {
 			*value[0] = *value[1]
 		}
 	}
+	newProfile := file.HasFlag(configv1.KindSettings, "profile")
+	if newProfile {
+		settings.Profile = file.Settings.Profile
+	}
 	file.Settings = settings
 	// They must still fit the ClusterConfiguration. Stored files have no content to check.
-	_, err := file.Check(false, configv1.KindSettings)
+	known, _ := file.Check(false)
+	warnings, err := file.Check(false, configv1.KindSettings)
+	for _, warning := range warnings {
+		// What wins over the profile is worth saying only when one of the two changes.
+		if !slices.Contains(known, warning) && (newProfile || r.storesCluster || r.storesKubelet) {
+			event.Warn(ctx, "%s", warning)
+		}
+	}
 	return configfile.KeepErrors(err, func(f config.Fault) bool { return !strings.HasSuffix(f.Field, "]") })
 }
 

@@ -18,6 +18,7 @@ import (
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/hardening"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/staticpod"
@@ -345,6 +346,9 @@ func afterLastControlPlane(addon string, update func(*node.Node, context.Context
 }
 
 func (r *upgradeRun) finish(ctx context.Context) error {
+	if err := hardening.Restrict(ctx, r.Host, r.Config); err != nil {
+		return err
+	}
 	if marknode.KeepsCRISocket(r.Config) {
 		return marknode.CRISocket(ctx, r.Admin, r.Config)
 	}

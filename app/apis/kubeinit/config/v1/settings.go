@@ -21,6 +21,8 @@ const (
 type Settings struct {
 	metav1.TypeMeta `json:",inline"`
 
+	// Profile is cis for a cluster that is hardened to the CIS Kubernetes Benchmark. It adds defaults under your own values, and makes encryptSecrets and kubeletServingCerts default to true.
+	Profile string `json:"profile,omitempty"`
 	// LocalLoadBalancer has each node reach all the API servers through a proxy of its own.
 	LocalLoadBalancer bool `json:"localLoadBalancer"`
 	// KubeletServingCerts has the cluster's CA sign what kubelets serve, and the API servers verify that.
@@ -72,6 +74,9 @@ type File struct {
 	// Source is a file to read the content from. A relative path starts from the directory of this file.
 	Source string `json:"source,omitempty"`
 }
+
+// ProfileCIS is the one Profile.
+const ProfileCIS = "cis"
 
 // The defaults of the timers, which their commands share.
 const (

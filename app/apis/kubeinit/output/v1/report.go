@@ -48,7 +48,7 @@ const (
 
 // Check is the result of one of doctor's checks. It holds no secret.
 type Check struct {
-	// Area is host, runtime, kubelet, components, etcd, certificates, tokens, versions or agent.
+	// Area is host, runtime, kubelet, components, etcd, certificates, tokens, versions, agent or resilience. With --profile it is cis, and Name is the check's number.
 	Area   string      `json:"area"`
 	Name   string      `json:"name"`
 	Status CheckStatus `json:"status"`
@@ -60,8 +60,10 @@ type Setting struct {
 	Kind  string `json:"kind"`
 	Field string `json:"field"`
 	Value string `json:"value"`
-	// Source is FILE:LINE, a flag, "host" or "default".
+	// Source is FILE:LINE, a flag, "host", "profile" or "default".
 	Source string `json:"source"`
+	// Reason says why the profile has set the value.
+	Reason string `json:"reason,omitempty"`
 }
 
 // AddressPlan is how a cluster's ranges are used.
