@@ -122,11 +122,14 @@ type bareCluster struct {
 	*workstation
 	nodes  []*lab.Host
 	mirror *mirror
+	// controlPlanes is how many of the nodes are, and settings is added to the file's.
+	controlPlanes int
+	settings      string
 }
 
-func newBareCluster(t *testing.T, files http.Handler) *bareCluster {
-	hosts := lab.New(t, lab.NoPodNetwork()).Hosts(t, 1, 2, 3, 9)
-	b := &bareCluster{workstation: newWorkstation(t, hosts[3]), nodes: hosts[:3], mirror: serveMirror(t, hosts[3], files)}
+func newBareCluster(t *testing.T, l *lab.Lab, files http.Handler) *bareCluster {
+	hosts := l.Hosts(t, 1, 2, 3, 9)
+	b := &bareCluster{workstation: newWorkstation(t, hosts[3]), nodes: hosts[:3], mirror: serveMirror(t, hosts[3], files), controlPlanes: 1}
 	for _, h := range b.nodes {
 		h.Strip(t)
 	}
@@ -139,8 +142,15 @@ func newBareCluster(t *testing.T, files http.Handler) *bareCluster {
 }
 
 func (b *bareCluster) write(t *testing.T, version string) {
-	b.WriteFile(t, clusterFile, config{version: version, cluster: quickKeys, proxy: anyCgroupVersion}.String()+settingsDocument("addons: [flannel.yaml]\n"+b.mirror.settings())+
-		hostsDocument(entryOf(b.nodes[0], "control-plane"), entryOf(b.nodes[1], "worker"), entryOf(b.nodes[2], "worker")))
+	var entries []string
+	for i, h := range b.nodes {
+		entries = append(entries, entryOf(h, map[bool]string{true: "control-plane", false: "worker"}[i < b.controlPlanes]))
+	}
+	c := config{version: version, cluster: quickKeys, proxy: anyCgroupVersion}
+	if b.controlPlanes == len(b.nodes) {
+		c.init = "nodeRegistration: {taints: []}"
+	}
+	b.WriteFile(t, clusterFile, c.String()+settingsDocument("addons: [flannel.yaml]\n"+b.mirror.settings()+"\n"+b.settings)+hostsDocument(entries...))
 }
 
 func (b *bareCluster) wantWorking(t *testing.T, version string) {
@@ -157,7 +167,7 @@ func (b *bareCluster) wantWorking(t *testing.T, version string) {
 func TestBareHostsFromMirrors(t *testing.T) {
 	lab.Full(t)
 	next := nextVersion()
-	b := newBareCluster(t, lab.Mirror(t, lab.KubernetesVersion, next))
+	b := newBareCluster(t, lab.New(t, lab.NoPodNetwork()), lab.Mirror(t, lab.KubernetesVersion, next))
 	n1 := b.nodes[0]
 	steps(t,
 		step{"one apply", func(t *testing.T) {
@@ -195,7 +205,7 @@ func TestBareHostsFromMirrors(t *testing.T) {
 // TestBareHostsFromABundle makes the same cluster with no mirror in reach.
 func TestBareHostsFromABundle(t *testing.T) {
 	lab.Full(t)
-	b := newBareCluster(t, lab.Mirror(t, lab.KubernetesVersion))
+	b := newBareCluster(t, lab.New(t, lab.NoPodNetwork()), lab.Mirror(t, lab.KubernetesVersion))
 	const path = "/home/alice/bundle.tar"
 	b.Run(t, "iptables", "-I", "OUTPUT", "-o", "lo", "-j", "ACCEPT")
 	b.Run(t, "iptables", "-A", "INPUT", "!", "-i", "lo", "-p", "tcp", "--syn", "-j", "REJECT")

@@ -15,16 +15,20 @@ import (
 // anyCgroupVersion lets a kubelet from 1.35 on start on a machine with cgroup v1.
 var anyCgroupVersion = kubeletDocument("failCgroupV1: false")
 
-// TestVersions takes a cluster of each minor through its life, from the default version on with containerd 2.
+// runtimeFor chooses containerd 2 from the default version on.
+func runtimeFor(version string) []lab.Option {
+	if version < lab.KubernetesVersion {
+		return nil
+	}
+	return []lab.Option{lab.Containerd2()}
+}
+
+// TestVersions takes a cluster of each minor through its life.
 func TestVersions(t *testing.T) {
 	lab.Full(t)
 	for _, version := range lab.Versions() {
 		t.Run(version, func(t *testing.T) {
-			var runtime []lab.Option
-			if version >= lab.KubernetesVersion {
-				runtime = append(runtime, lab.Containerd2())
-			}
-			hosts := lab.NewAt(t, version, runtime...).Hosts(t, 1, 2, 3)
+			hosts := lab.NewAt(t, version, runtimeFor(version)...).Hosts(t, 1, 2, 3)
 			n1, n2, n3 := hosts[0], hosts[1], hosts[2]
 			c := config{version: version, cluster: quickKeys + "controlPlaneEndpoint: " + n1.IP, proxy: anyCgroupVersion}
 			steps(t,
