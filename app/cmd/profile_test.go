@@ -52,6 +52,7 @@ func TestTheProfileFromInitAndFromApplyAgree(t *testing.T) {
 			h.do("diff")
 		}
 		expect.Contains(t, flagged.run(plainCluster, "init").stdout, "Nothing was changed")
+		expect.Contains(t, made.run(plainCluster+withProfile, "init").stdout, "Nothing was changed")
 	})
 }
 
@@ -69,6 +70,29 @@ func TestTurningTheProfileOffLeavesOnlyModesAndAnAccount(t *testing.T) {
 		expect.Equal(t, after, before)
 		expect.Lacks(t, h.Disk.Text(kubeinit.KubeletConfigFile), "seccompDefault", "podPidsLimit", "tlsCipherSuites")
 	})
+}
+
+func TestTurningTheProfileOffKeepsTheUsersOwn(t *testing.T) {
+	for name, turnOff := range map[string]func(*simulatedHost){
+		"by the flag":   func(h *simulatedHost) { h.applied("", "apply --profile=none") },
+		"over its file": func(h *simulatedHost) { h.applied(withProfile, "apply --profile=none") },
+		"cut short between the Settings and the documents": func(h *simulatedHost) {
+			h.dieAt("kubelet-config", "", "apply --profile=none --yes")
+			expect.Lacks(h.cluster.t, h.cluster.stored("kubeinit-settings", "settings"), "profile: cis")
+			h.applied("", "apply --profile=none")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := hostForProfile(t, "apiServer: {extraArgs: [{name: profiling, value: 'false'}]}\n", "--profile=cis")
+				turnOff(h)
+				manifest := h.Disk.Text(kubeinit.ManifestPath(kubeinit.APIServer))
+				expect.Contains(t, manifest, "--profiling=false", kubeinit.EncryptionFlag)
+				expect.Lacks(t, manifest+h.cluster.stored("kubeinit-settings", "settings"), "audit", cis.Dir, "profile")
+				h.do("diff")
+			})
+		})
+	}
 }
 
 func TestDoctorNamesEachSettingThatIsUndone(t *testing.T) {
@@ -90,6 +114,7 @@ func TestDoctorNamesEachSettingThatIsUndone(t *testing.T) {
 				undo(rule.Check, kubeinit.ManifestPath(rule.Component), `.*- --`+rule.Flag+`=.*\n`, "")
 			}
 		}
+		undo("4.2.2", kubeinit.KubeletConfigFile, "mode: Webhook", "mode: AlwaysAllow")
 		undo("1.2.1", cis.Dir+"/authentication.yaml", "/livez", "/version")
 		undo("3.2.1", cis.Dir+"/audit-policy.yaml", "Metadata", "None")
 		undo("PodSecurity", cis.Dir+"/admission.yaml", "kube-system", "default")
@@ -119,6 +144,7 @@ seccompDefault: false
 		expect.Lacks(t, manifest, "--profiling=false", "maxage=30", "authentication-config", "encryption-provider", "admission.yaml")
 		expect.Equal(t, strings.ReplaceAll(h.drift(), "=warning", ""), "1.2.1 1.2.3 1.2.9 1.2.15 1.2.27 1.2.28 4.2.14 PodSecurity ")
 		expect.Equal(t, h.do("diff").stderr, "")
+		h.do("diff --profile=cis")
 
 		// With the user's file gone, the profile's is back, although the stored ClusterConfiguration stays.
 		h.applied(withProfile, "apply")

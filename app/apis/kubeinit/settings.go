@@ -30,6 +30,8 @@ type Rollout struct {
 	Server string `json:"server,omitempty"`
 	// AddedNames are those in apiServer.certSANs that only the Settings need.
 	AddedNames []string `json:"addedNames,omitempty"`
+	// ProfileDefaults are the flags and kubelet fields that the profile has added, each as COMPONENT/NAME.
+	ProfileDefaults []string `json:"profileDefaults,omitempty"`
 	// AddonObjects are those of the Settings' addons.
 	AddonObjects []ObjectName `json:"addonObjects,omitempty"`
 }

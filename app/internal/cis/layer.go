@@ -1,6 +1,7 @@
 package cis
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
 	"path"
@@ -34,16 +35,6 @@ func IsOn(cfg *kubeinit.ClusterRuntimeConfig) bool {
 	return cfg.Settings.Profile == configv1.ProfileCIS
 }
 
-// defaultsOf returns each of a static pod's defaults once.
-func defaultsOf(component string) (args []v1beta4.Arg) {
-	for _, rule := range Rules {
-		if arg := (v1beta4.Arg{Name: rule.Flag, Value: rule.Default}); rule.Component == component && arg.Value != "" && !slices.Contains(args, arg) {
-			args = append(args, arg)
-		}
-	}
-	return args
-}
-
 // kubeletDefault returns a rule's Default with the type that it has in a document.
 func kubeletDefault(rule Rule) any {
 	text := rule.Default
@@ -67,9 +58,8 @@ func usersArgs(cfg *kubeinit.ClusterRuntimeConfig, component string) (args []v1b
 		}
 	}
 	for _, arg := range kubeinit.ComponentOf(&cfg.Cluster, component).ExtraArgs {
-		// The flag of a file that has left the Settings is about to go too.
-		leaving := strings.HasPrefix(arg.Value, kubeinit.FilesDir+"/") && !slices.Contains(cfg.SettingsFiles(component), arg.Value)
-		if !leaving && !slices.Contains(defaultsOf(component), arg) {
+		// Such a file is the profile's, or has left the Settings and is about to lose its flag.
+		if !strings.HasPrefix(arg.Value, kubeinit.FilesDir+"/") || slices.Contains(cfg.SettingsFiles(component), arg.Value) {
 			args = append(args, arg)
 		}
 	}
@@ -83,65 +73,62 @@ func displaces(users, flag string) bool {
 		flag == pluginsFlag && users == AdmissionFlag
 }
 
-// Lay puts the profile's defaults in the ClusterConfiguration and the KubeletConfiguration, wherever the user has given no value.
-// They are stored there, so that join, upgrade and restore keep them, and so does kubeadm. A second call changes nothing.
+// key names a rule's default in Rollout.ProfileDefaults.
+func (r Rule) key() string { return r.Component + "/" + cmp.Or(r.Field, r.Flag) }
+
+// Lay puts the profile's defaults in the ClusterConfiguration and the KubeletConfiguration, wherever the user has given no value,
+// and notes which those are. They are stored there, so that join, upgrade and restore keep them, and so does kubeadm.
 func Lay(cfg *kubeinit.ClusterRuntimeConfig) {
-	for _, name := range []string{api, manager, scheduler} {
-		users := usersArgs(cfg, name)
-		keepDefaults(cfg, name, slices.DeleteFunc(defaultsOf(name), func(arg v1beta4.Arg) bool {
-			return slices.ContainsFunc(users, func(own v1beta4.Arg) bool { return own.Name == arg.Name || displaces(own.Name, arg.Name) })
-		}))
-	}
-	cfg.Kubelet = cfg.Kubelet.Clone()
+	users := map[string][]v1beta4.Arg{api: usersArgs(cfg, api), manager: usersArgs(cfg, manager), scheduler: usersArgs(cfg, scheduler)}
+	cfg.Kubelet, cfg.Rollout.ProfileDefaults = cfg.Kubelet.Clone(), nil
 	for _, rule := range Rules {
-		if rule.Component == Kubelet && rule.Default != "" && cfg.Kubelet[rule.Field] == nil {
+		given := slices.ContainsFunc(users[rule.Component], func(own v1beta4.Arg) bool { return own.Name == rule.Flag || displaces(own.Name, rule.Flag) })
+		switch {
+		case rule.Default == "" || given || cfg.Kubelet[rule.Field] != nil || slices.Contains(cfg.Rollout.ProfileDefaults, rule.key()):
+			continue
+		case rule.Component == Kubelet:
 			cfg.Kubelet[rule.Field] = kubeletDefault(rule)
+		default:
+			addArg(kubeinit.ComponentOf(&cfg.Cluster, rule.Component), v1beta4.Arg{Name: rule.Flag, Value: rule.Default})
+		}
+		cfg.Rollout.ProfileDefaults = append(cfg.Rollout.ProfileDefaults, rule.key())
+	}
+}
+
+// addArg adds a flag, and the volume that it needs.
+func addArg(component *v1beta4.Component, arg v1beta4.Arg) {
+	if !slices.Contains(component.ExtraArgs, arg) {
+		component.ExtraArgs = append(slices.Clone(component.ExtraArgs), arg)
+	}
+	for _, volume := range []v1beta4.HostPathMount{filesVolume, auditVolume} {
+		mounted := slices.ContainsFunc(component.ExtraVolumes, func(other v1beta4.HostPathMount) bool { return path.Clean(other.MountPath) == volume.MountPath })
+		if !mounted && path.Dir(arg.Value) == volume.MountPath {
+			component.ExtraVolumes = append(slices.Clone(component.ExtraVolumes), volume)
 		}
 	}
 }
 
-// LiftFromCluster takes the profile's defaults out of a stored ClusterConfiguration.
+// LiftFromCluster takes out of a stored ClusterConfiguration what Lay has added. A value that has been edited since is the user's.
 func LiftFromCluster(cfg *kubeinit.ClusterRuntimeConfig) {
-	for _, name := range []string{api, manager, scheduler} {
-		keepDefaults(cfg, name, nil)
+	for _, rule := range Rules {
+		if component := kubeinit.ComponentOf(&cfg.Cluster, rule.Component); component != nil && slices.Contains(cfg.Rollout.ProfileDefaults, rule.key()) {
+			component.ExtraArgs = slices.DeleteFunc(slices.Clone(component.ExtraArgs), func(arg v1beta4.Arg) bool { return arg == v1beta4.Arg{Name: rule.Flag, Value: rule.Default} })
+		}
 	}
+	server := &cfg.Cluster.APIServer
+	server.ExtraVolumes = slices.DeleteFunc(slices.Clone(server.ExtraVolumes), func(volume v1beta4.HostPathMount) bool {
+		return (volume == filesVolume || volume == auditVolume) && !slices.ContainsFunc(server.ExtraArgs, func(arg v1beta4.Arg) bool { return path.Dir(arg.Value) == volume.MountPath })
+	})
 }
 
 // LiftFromKubelet is LiftFromCluster for the KubeletConfiguration.
 func LiftFromKubelet(cfg *kubeinit.ClusterRuntimeConfig) {
 	cfg.Kubelet = cfg.Kubelet.Clone()
 	for _, rule := range Rules {
-		if rule.Component == Kubelet && rule.Default != "" && fieldText(cfg.Kubelet[rule.Field]) == rule.Default {
+		if rule.Component == Kubelet && slices.Contains(cfg.Rollout.ProfileDefaults, rule.key()) && fieldText(cfg.Kubelet[rule.Field]) == rule.Default {
 			delete(cfg.Kubelet, rule.Field)
 		}
 	}
-}
-
-// keepDefaults leaves a static pod exactly the wanted ones of its defaults, and the volumes that those need.
-func keepDefaults(cfg *kubeinit.ClusterRuntimeConfig, name string, wanted []v1beta4.Arg) {
-	component := kubeinit.ComponentOf(&cfg.Cluster, name)
-	component.ExtraArgs = keepOnly(component.ExtraArgs, defaultsOf(name), wanted)
-	var volumes []v1beta4.HostPathMount
-	for _, volume := range []v1beta4.HostPathMount{filesVolume, auditVolume} {
-		mounted := slices.ContainsFunc(component.ExtraVolumes, func(own v1beta4.HostPathMount) bool {
-			return own != volume && path.Clean(own.MountPath) == volume.MountPath
-		})
-		if !mounted && slices.ContainsFunc(wanted, func(arg v1beta4.Arg) bool { return path.Dir(arg.Value) == volume.MountPath }) {
-			volumes = append(volumes, volume)
-		}
-	}
-	component.ExtraVolumes = keepOnly(component.ExtraVolumes, []v1beta4.HostPathMount{filesVolume, auditVolume}, volumes)
-}
-
-// keepOnly returns a list that has, of the profile's entries, the wanted ones. Those that are there keep their place.
-func keepOnly[T comparable](list, profiles, wanted []T) []T {
-	list = slices.DeleteFunc(slices.Clone(list), func(entry T) bool { return slices.Contains(profiles, entry) && !slices.Contains(wanted, entry) })
-	for _, entry := range wanted {
-		if !slices.Contains(list, entry) {
-			list = append(list, entry)
-		}
-	}
-	return list
 }
 
 //go:embed files

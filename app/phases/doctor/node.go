@@ -38,6 +38,8 @@ type Node struct {
 	clusterErr error
 	// configErr says why its stored configuration cannot be used.
 	configErr error
+	// storedKubelet is the cluster's KubeletConfiguration, where cfg has the node's own. It is nil if it cannot be read.
+	storedKubelet kubeinit.Document
 }
 
 // Find works out a node's configuration from its own files, and from the cluster if that answers.
@@ -68,7 +70,11 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 }
 
 // ExamineProfile compares the node with the profile cis.
-func (n *Node) ExamineProfile() []output.Check { return hardening.Examine(n.host, n.cfg) }
+func (n *Node) ExamineProfile() []output.Check {
+	cfg := *n.cfg
+	cfg.Kubelet = n.storedKubelet
+	return hardening.Examine(n.host, &cfg)
+}
 
 // Name is the node's name in its cluster.
 func (n *Node) Name() string { return n.cfg.Node.Name }
@@ -97,6 +103,7 @@ func (n *Node) readCluster(ctx context.Context) error {
 		return err
 	}
 	n.cfg.Cluster, n.cfg.Agent, n.cfg.Settings, n.cfg.Rollout = stored.Cluster, stored.Agent, stored.Settings, stored.Rollout
+	n.storedKubelet = stored.Kubelet
 	// A worker may read this only while kube-proxy runs on it.
 	if proxy, _ := addons.FetchKubeProxy(ctx, n.cluster); proxy != nil {
 		n.cfg.KubeProxy = proxy

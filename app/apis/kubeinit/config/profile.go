@@ -24,6 +24,14 @@ func (f *File) applyProfile() (faults []validation.Fault) {
 	refuse := func(format string, args ...any) []validation.Fault {
 		return []validation.Fault{{Kind: kind, Field: "profile", Message: fmt.Sprintf(format, args...)}}
 	}
+	// Settings that come from the cluster have had their defaults. A flag that turns the file's profile off must not decrypt its Secrets.
+	overridden := f.HasFlag(kind, "profile") && f.lines[location{kind, "profile"}] != 0
+	if overridden || settings.Profile != "" && f.gives(kind, "profile") {
+		encrypting := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster}
+		encrypting.EncryptSecrets()
+		settings.EncryptSecrets = settings.EncryptSecrets || !f.gives(kind, "encryptSecrets") && encrypting.EncryptsSecrets()
+		settings.KubeletServingCerts = settings.KubeletServingCerts || !f.gives(kind, "kubeletServingCerts")
+	}
 	switch version, err := release.Parse(f.Cluster.KubernetesVersion); {
 	case settings.Profile == "":
 		return nil
@@ -31,13 +39,6 @@ func (f *File) applyProfile() (faults []validation.Fault) {
 		return refuse("%q is no profile; the only one is %s", settings.Profile, configv1.ProfileCIS)
 	case err == nil && version.Minor() < cis.OldestMinor:
 		return refuse("needs Kubernetes 1.%d or later", cis.OldestMinor)
-	}
-	// Settings that come from the cluster have had their defaults.
-	if f.gives(kind, "profile") {
-		encrypting := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster}
-		encrypting.EncryptSecrets()
-		settings.EncryptSecrets = settings.EncryptSecrets || !f.gives(kind, "encryptSecrets") && encrypting.EncryptsSecrets()
-		settings.KubeletServingCerts = settings.KubeletServingCerts || !f.gives(kind, "kubeletServingCerts")
 	}
 	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster, Kubelet: f.Kubelet, KubeProxy: f.KubeProxy, Settings: *settings, Node: f.Init.NodeRegistration}
 	cfg.Node.KubeletExtraArgs = slices.Concat(cfg.Node.KubeletExtraArgs, f.Join.NodeRegistration.KubeletExtraArgs)

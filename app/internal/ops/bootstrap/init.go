@@ -149,6 +149,9 @@ func resumeSettings(h *host.Host, file *config.File) error {
 	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
 	cfg.Cluster.CertificatesDir = cmp.Or(cfg.Cluster.CertificatesDir, v1beta4.DefaultCertificatesDir)
 	cfg.EncryptSecrets()
+	if file.Has(configv1.KindSettings) {
+		_, _ = file.Check(false, configv1.KindSettings) // This sets what the profile implies. Errors come with the whole file's.
+	}
 	settings, hasKey := &file.Settings, h.Exists(cfg.EncryptionKeyPath()) && cfg.EncryptsSecrets()
 	switch {
 	case settings.EncryptSecrets && file.HasFlag(configv1.KindSettings, "encryptSecrets") && !cfg.EncryptsSecrets():

@@ -238,7 +238,7 @@ func (r *applyRun) storeDocuments(ctx context.Context) error {
 	if r.advancing {
 		return plan.InOrder(ctx, others, settings)
 	}
-	err := plan.InOrder(ctx, settings, others)
+	err := plan.InOrder(ctx, settings, others, r.forgetProfile)
 	r.hasStored = err == nil
 	return err
 }

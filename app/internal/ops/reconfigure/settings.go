@@ -62,18 +62,28 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 	return r.derive(ctx)
 }
 
-// adoptProfile lays the profile under the configuration, or takes it out of the stored documents that the file does not replace.
+// adoptProfile takes the profile's defaults out of the stored documents that the file does not replace, and lays them again if it is on.
 func (r *applyRun) adoptProfile(file *config.File) {
-	if cis.IsOn(r.Config) {
-		cis.Lay(r.Config)
-		return
-	}
-	if cis.IsOn(r.Stored) && !file.Has(v1beta4.KindCluster) {
+	if !file.Has(v1beta4.KindCluster) {
 		cis.LiftFromCluster(r.Config)
 	}
-	if cis.IsOn(r.Stored) && !file.Has(v1beta4.KindKubelet) {
+	if !file.Has(v1beta4.KindKubelet) {
 		cis.LiftFromKubelet(r.Config)
 	}
+	if cis.IsOn(r.Config) {
+		cis.Lay(r.Config)
+	}
+}
+
+// forgetProfile comes after the documents are stored, so that a run which is cut short still knows what to take out of them.
+func (r *applyRun) forgetProfile(ctx context.Context) error {
+	if cis.IsOn(r.Config) || len(r.Config.Rollout.ProfileDefaults) == 0 {
+		return nil
+	}
+	// The plan's run shares Config with the real one.
+	r.Config = new(*r.Config)
+	r.Config.Rollout.ProfileDefaults = nil
+	return r.Revision.StoreSettings(ctx, r.Admin, r.Config)
 }
 
 // droppedSettings names what a change turns off. Encryption has a warning of its own.
@@ -117,6 +127,9 @@ func (r *applyRun) completeSettings(ctx context.Context, file *config.File) erro
 	} {
 		if file.HasFlag(configv1.KindSettings, field) {
 			*value[0] = *value[1]
+		} else if cis.IsOn(r.Stored) {
+			// Giving the profile again must not turn on what the cluster has chosen to leave off.
+			file.SetByFlag(configv1.KindSettings, field, "the stored Settings")
 		}
 	}
 	newProfile := file.HasFlag(configv1.KindSettings, "profile")
