@@ -39,7 +39,8 @@ func (p *program) clusterDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check every node, and compare the hosts",
 		Long: p.help(`
-			Run "kubeinit doctor" on every node, and show what has failed or draws a warning.
+			Run "kubeinit doctor" on every node, and show what has failed or draws a warning. If the file
+			has a profile, that includes drift from it, which "cluster apply" undoes.
 
 			The exit code is 1 if a check has failed, and otherwise 0.`),
 	}

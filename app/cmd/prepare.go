@@ -43,7 +43,7 @@ func addPrepareFlags(command *cobra.Command, more ...string) *configFlags {
 		}
 	})
 	version := func(flag, field, what string, in func(*configv1.Versions) *string) {
-		usage := fmt.Sprintf("The version of %s to have (default: %s, if it is missing)", what, *in(&artifact.Defaults))
+		usage := fmt.Sprintf("The version of %s (default: %s, for a host that has none)", what, *in(&artifact.Defaults))
 		f.text(flag+"-version", "", kind, "prepare.versions."+field, usage, func(c *config.File, v string) { *in(&of(c).Versions) = v })
 		more = append(more, flag+"-version")
 	}

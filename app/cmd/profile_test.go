@@ -158,7 +158,7 @@ func TestExplainSaysWhyTheProfileSetsAValue(t *testing.T) {
 		h := freshHost(t)
 		text := h.run(plainCluster+"scheduler: {extraArgs: [{name: profiling, value: 'false'}]}", "config", "explain", "--profile=cis").stdout
 		expect.Contains(t, strings.Join(strings.Fields(text), " "), "profile --audit-log-maxage=30 # 1.2.17: Audit logs", "seccompDefault profile true # 4.2.14",
-			"encryptSecrets profile true # 1.2.27", "scheduler.extraArgs[0] stdin:4 --profiling=false")
+			"encryptSecrets profile true # 1.2.27", "serverTLSBootstrap profile true # 1.2.5", "scheduler.extraArgs[0] stdin:4 --profiling=false")
 		h.refuse("", "init --profile=nsa", "--profile", "the only one is cis")
 		h.refuse("", "init --profile=cis --kubernetes-version=v1.31.4", "needs Kubernetes 1.32")
 	})

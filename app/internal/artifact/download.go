@@ -34,7 +34,7 @@ const (
 )
 
 // ErrNotPublished means that a server has no such file.
-var ErrNotPublished = errors.New("the server has no such file")
+var ErrNotPublished = errors.New("the server has no such file; check the version, and the mirror's URL")
 
 // Source opens some content, and gives its size, or -1. An error marked by await.Stop is not worth another attempt.
 type Source func(ctx context.Context) (content io.ReadCloser, size int64, err error)

@@ -80,7 +80,8 @@ func (h *Host) call(ctx context.Context, result output.Result, call Call) error 
 	}
 	err = decode(stdout.Bytes(), result)
 	for _, e := range result.GetHeader().Events {
-		if e.Type == output.EventWarning && !call.Quiet {
+		// The workstation has given the warnings about the file, with their lines in it.
+		if e.Type == output.EventWarning && !call.Quiet && !strings.HasPrefix(e.Message, "stdin:") {
 			event.Emit(ctx, event.Event{Kind: event.Warned, Phase: h.Name, Check: e.Check, Text: h.Name + ": " + e.Message})
 		}
 	}

@@ -33,7 +33,7 @@ const maxKubeletLag = 3
 func Root(h *host.Host) Check {
 	return Check{Name: "IsPrivilegedUser", Run: func(context.Context) error {
 		if !h.Machine.Privileged() {
-			return errors.New("this needs root; --dry-run does not")
+			return errors.New("this needs root, as with sudo; --dry-run does not")
 		}
 		return nil
 	}}

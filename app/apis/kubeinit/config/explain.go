@@ -39,16 +39,30 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, er
 		delete(fields, "apiVersion")
 		delete(fields, "kind")
 		flatten("", fields, func(field, value string) {
-			setting := output.Setting{Kind: kind, Field: field, Value: event.Redact(value), Source: f.source(kind, field)}
-			if cis.IsOn(cfg) && !f.gives(kind, field) {
-				if setting.Reason = cis.Explain(cfg, kind, field, value); setting.Reason != "" {
-					setting.Source = "profile"
-				}
-			}
+			setting := output.Setting{Kind: kind, Field: field, Value: event.Redact(value)}
+			setting.Source, setting.Reason = f.origin(cfg, kind, field, value)
 			settings = append(settings, setting)
 		})
 	}
 	return settings, nil
+}
+
+// origin returns where a value comes from, and for one of the profile's also why it is set.
+func (f *File) origin(cfg *kubeinit.ClusterRuntimeConfig, kind, field, value string) (source, reason string) {
+	if f.gives(kind, field) {
+		return f.source(kind, field), ""
+	}
+	// What follows from one of the Settings comes from wherever that does.
+	switch {
+	case cfg.Settings.KubeletServingCerts && (field == "serverTLSBootstrap" || strings.HasPrefix(value, "--"+kubeinit.KubeletCAFlag+"=")):
+		return f.origin(cfg, configv1.KindSettings, "kubeletServingCerts", "true")
+	case cfg.Settings.EncryptSecrets && strings.HasPrefix(value, "--"+kubeinit.EncryptionFlag+"="):
+		return f.origin(cfg, configv1.KindSettings, "encryptSecrets", "true")
+	}
+	if reason := cis.Explain(cfg, kind, field, value); reason != "" && cis.IsOn(cfg) {
+		return "profile", reason
+	}
+	return f.source(kind, field), ""
 }
 
 // flatten visits the leaves of a JSON value. An argument or a variable is one leaf.

@@ -131,7 +131,6 @@ func (c *creation) addBinaries(ctx context.Context) error {
 		group.Go(func() error {
 			switch err := part.Download(downloading, c.files, filepath.Join(c.dir, part.Key())); {
 			case part.Key() == parts.StaticContainerd.Key() && errors.Is(err, artifact.ErrNotPublished):
-				event.Warn(ctx, "the bundle will lack the static containerd that RHEL 8 and 9 need: %v", err)
 			case err != nil:
 				return err
 			default:
@@ -144,7 +143,9 @@ func (c *creation) addBinaries(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	c.Downloads = slices.DeleteFunc(saved, func(key string) bool { return key == "" })
+	if c.Downloads = slices.DeleteFunc(saved, func(key string) bool { return key == "" }); len(c.Downloads) < len(all) {
+		event.Warn(ctx, "the bundle will lack the static containerd that RHEL 8 and 9 need, since there is no %s", parts.StaticContainerd.URL())
+	}
 	return host.Copy(c.files, c.program, filepath.Join(c.dir, bundle.Program), 0o600)
 }
 

@@ -41,7 +41,12 @@ func (s *session) checkHosts(ctx context.Context, pins []string, whose string) e
 	if err := s.documents.attach(s.sys.Host); err != nil {
 		return err
 	}
-	const fix = "Bring each control plane back. To replace a dead one, put its successor in its place in the file, and add --prune."
+	fix := "Correct each one's entry, or bring it back."
+	if s.Leader != nil {
+		fix += " To replace a dead control plane, put its successor in its place in the file, and add --prune."
+	} else if !slices.ContainsFunc(s.controlPlanes(), func(h *cluster.Host) bool { return h.Problem != nil && failure.Flatten(h.Problem).Fix == "" }) {
+		fix = "Then re-run the same command."
+	}
 	if err := cluster.CheckReached(s.controlPlanes(), fix); err != nil {
 		return failure.Because(output.ReasonHostUnreachable, err)
 	}

@@ -86,7 +86,7 @@ func (s *session) stateOf(h *cluster.Host) (output.HostState, error) {
 	return state, errors.New(strings.Join(notes, "; "))
 }
 
-// Doctor runs doctor on every node, with a profile unless that is empty, and compares the hosts.
+// Doctor runs doctor on every node, and compares the hosts. With a profile it makes only that one's checks, and otherwise adds those of the file's.
 func Doctor(ctx context.Context, sys *node.System, options Options, profile string) (*output.ClusterDoctorReport, error) {
 	if err := doctorops.CheckProfile(profile); err != nil {
 		return nil, err
@@ -99,8 +99,12 @@ func Doctor(ctx context.Context, sys *node.System, options Options, profile stri
 		var mu sync.Mutex
 		var silent []error
 		s.sideBySide(cluster.Select(s.Hosts, (*cluster.Host).IsNode), func(h *cluster.Host) {
-			var own output.DoctorReport
-			err := s.peers[h].Call(ctx, &own, remote.Call{Args: []string{"doctor", "--profile=" + profile, "--cri-socket=" + s.documents.criSocket(h)}, Quiet: true})
+			own, err := s.examine(ctx, h, profile)
+			if profile == "" && s.File.Settings.Profile != "" && err == nil {
+				var drift output.DoctorReport
+				drift, err = s.examine(ctx, h, s.File.Settings.Profile)
+				own.Checks, own.Healthy = append(own.Checks, drift.Checks...), own.Healthy && drift.Healthy
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -115,6 +119,11 @@ func Doctor(ctx context.Context, sys *node.System, options Options, profile stri
 			!slices.ContainsFunc(report.Checks, func(c output.Check) bool { return c.Status == output.CheckFailed })
 		return context.Cause(ctx)
 	})
+}
+
+func (s *session) examine(ctx context.Context, h *cluster.Host, profile string) (report output.DoctorReport, err error) {
+	err = s.peers[h].Call(ctx, &report, remote.Call{Args: []string{"doctor", "--profile=" + profile, "--cri-socket=" + s.documents.criSocket(h)}, Quiet: true})
+	return report, err
 }
 
 // compareHosts makes the checks that no node can. silent has the errors of the nodes that made no report.

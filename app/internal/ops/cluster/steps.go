@@ -38,6 +38,9 @@ func (s *session) checkLimits() error {
 
 // describe says what a step does to one of its hosts.
 func describe(step cluster.Step, h *cluster.Host) string {
+	if step.Action == cluster.Init && step.Version.String() != "" {
+		return "begin a new cluster on " + h.Name() + ", with Kubernetes " + step.Version.String()
+	}
 	if postponed := h.Preparation.Postponed; step.Action == cluster.RestartKubelet && len(postponed) > 0 {
 		return strings.Join(postponed, "; ") + " (" + h.Name() + ")"
 	}
@@ -119,6 +122,8 @@ func (s *session) execute(ctx context.Context, review plan.Plan, steps []cluster
 				review.Entries = append(review.Entries, relabel(step.Action, h, h.Preparation.Changes)...)
 			case step.Action == cluster.Configure && len(h.Drift) > 0 && !shown[h]:
 				review.Entries, shown[h] = append(review.Entries, relabel(step.Action, h, h.Drift)...), true
+			case step.Action == cluster.Configure && h == step.Hosts[0] && !shown[h] && slices.ContainsFunc(step.Hosts, func(h *cluster.Host) bool { return len(h.Drift) > 0 }):
+				// It only confirms that the cluster has stored the file.
 			default:
 				review.Entries = append(review.Entries, entryOf(step, h))
 			}
