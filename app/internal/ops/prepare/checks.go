@@ -79,7 +79,7 @@ func (r *run) replacementChecks() []preflight.Check {
 			return nil
 		}},
 		{Name: "Drained", Run: func(ctx context.Context) error {
-			if present, err := release.Parse(r.kubelet.found); r.FromWorkstation || err != nil || present.Minor() == wanted.Minor() {
+			if present, _ := release.Parse(r.kubelet.found); r.FromWorkstation || present.Minor() == wanted.Minor() {
 				return nil
 			}
 			n, err := open(ctx)
