@@ -40,7 +40,7 @@ func TestFaultsBeforeAnyWrite(t *testing.T) {
 		{name: "kubelet missing",
 			cause:        "systemctl stop kubelet; mv /usr/lib/systemd/system/kubelet.service /root; systemctl daemon-reload",
 			mend:         "mv /root/kubelet.service /usr/lib/systemd/system; systemctl daemon-reload",
-			wantInStderr: []string{"There is no kubelet.service. Install the kubelet package"}},
+			wantInStderr: []string{"There is no kubelet.service. Run `kubeinit node prepare`, or install the kubelet package"}},
 		{name: "containerd stopped", cause: "systemctl stop containerd", mend: "systemctl start containerd",
 			wantInStderr: []string{"the container runtime does not answer", "`systemctl start containerd`"}},
 		{name: "port held",
