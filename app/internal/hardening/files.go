@@ -76,9 +76,6 @@ func below(h *host.Host, root, suffix string) (paths []string) {
 // etcdDir returns the data directory of this node's member, or "".
 func etcdDir(h *host.Host) string {
 	pod, _ := podmanifest.Read(h, kubeinit.Etcd)
-	if pod == nil {
-		return ""
-	}
 	return podmanifest.EtcdDataDir(pod)
 }
 

@@ -59,8 +59,10 @@ func (f *File) origin(cfg *kubeinit.ClusterRuntimeConfig, kind, field, value str
 	case cfg.Settings.EncryptSecrets && strings.HasPrefix(value, "--"+kubeinit.EncryptionFlag+"="):
 		return f.origin(cfg, configv1.KindSettings, "encryptSecrets", "true")
 	}
-	if reason := cis.Explain(cfg, kind, field, value); reason != "" && cis.IsOn(cfg) {
-		return "profile", reason
+	if cis.IsOn(cfg) {
+		if reason := cis.Explain(cfg, kind, field, value); reason != "" {
+			return "profile", reason
+		}
 	}
 	return f.source(kind, field), ""
 }

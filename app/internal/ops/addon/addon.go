@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -78,6 +79,11 @@ func SettingsPaths(file *config.File) (paths []string) {
 		paths = append(paths, file.Resolve(path))
 	}
 	return paths
+}
+
+// InvalidSettings reports an error in the manifests that SettingsPaths names.
+func InvalidSettings(err error) error {
+	return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
 }
 
 // SpreadOptions are the options of SpreadDNS.

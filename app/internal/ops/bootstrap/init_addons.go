@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/hardening"
@@ -62,7 +61,7 @@ func (r *initRun) readAddons(load kube.Loader) (err error) {
 	}
 	switch {
 	case len(r.options.AddonPaths) == 0 && err != nil:
-		return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+		return addonops.InvalidSettings(err)
 	case err != nil:
 		return failure.Usage("--addon: %w", err)
 	case len(r.options.AddonPaths) == 0:
@@ -74,7 +73,10 @@ func (r *initRun) readAddons(load kube.Loader) (err error) {
 // podSecurityCheck warns of addons that would be installed, and never get a pod.
 func (r *initRun) podSecurityCheck() preflight.Check {
 	return preflight.Check{Name: cis.PodSecurity, Run: func(context.Context) error {
-		if refused := hardening.RefusedManifests(r.bundle.Manifests()); len(refused) > 0 && hardening.EnforcesPodSecurity(r.Config) {
+		if !hardening.EnforcesPodSecurity(r.Config) {
+			return nil
+		}
+		if refused := hardening.RefusedManifests(r.bundle.Manifests()); len(refused) > 0 {
 			return preflight.Warning(fmt.Errorf("the profile refuses the pods of these addons: %s; %s", strings.Join(refused, ", "), hardening.Exemption))
 		}
 		return nil

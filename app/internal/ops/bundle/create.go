@@ -95,7 +95,7 @@ func describe(ctx context.Context, h *host.Host, options Options) (*creation, er
 	}
 	named, err := addonops.Images(ctx, addonops.SettingsPaths(file))
 	if err != nil {
-		return nil, failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+		return nil, addonops.InvalidSettings(err)
 	}
 	for _, image := range slices.Concat(cfg.Images(), named, c.settings.ExtraImages) {
 		full, err := fullName(image)

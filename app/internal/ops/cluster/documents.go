@@ -14,11 +14,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
-	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
-	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
@@ -78,7 +76,7 @@ func (d *documents) attach(h *host.Host) error {
 	if len(d.Settings.Addons) > 0 {
 		const name = "addons.json"
 		if d.attached[name], err = addonops.Render(addonops.SettingsPaths(d.File)); err != nil {
-			return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+			return addonops.InvalidSettings(err)
 		}
 		d.Settings.Addons = []string{name}
 	}

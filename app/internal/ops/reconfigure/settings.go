@@ -2,7 +2,6 @@ package reconfigure
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,12 +10,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
-	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 	"github.com/kubeinit/kubeinit/app/internal/cis"
 	"github.com/kubeinit/kubeinit/app/internal/configfile"
 	"github.com/kubeinit/kubeinit/app/internal/encryption"
-	"github.com/kubeinit/kubeinit/app/internal/failure"
 	"github.com/kubeinit/kubeinit/app/internal/flagfiles"
 	"github.com/kubeinit/kubeinit/app/internal/node"
 	addonops "github.com/kubeinit/kubeinit/app/internal/ops/addon"
@@ -52,7 +49,7 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 	if r.storesSettings {
 		bundle, err := addonops.ReadBundle(r.Kubeconfig(node.Access{Path: r.KubeconfigPath}), addonops.SettingsPaths(file))
 		if err != nil {
-			return failure.Because(output.ReasonInvalidConfiguration, fmt.Errorf("the Settings' addons: %w", err))
+			return addonops.InvalidSettings(err)
 		}
 		r.bundle, r.Config.Rollout.AddonObjects = &bundle, bundle.Names()
 	}
