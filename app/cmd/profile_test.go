@@ -121,6 +121,7 @@ func TestDoctorNamesEachSettingThatIsUndone(t *testing.T) {
 		undo("1.2.28", keyFile, "providers:\n( *)", "providers:\n$1- identity: {}\n$1")
 		undo("1.2.17", kubeinit.ManifestPath(kubeinit.APIServer), "maxage=30", "maxage=7")
 		undo("1.2.16", kubeinit.ManifestPath(kubeinit.APIServer), "mountPath: /var/log/kubernetes/audit", "mountPath: /other")
+		undo(kubeinit.Scheduler, kubeinit.ManifestPath(kubeinit.Scheduler), "containers:", "other:")
 		expect.Equal(t, h.drift(), "")
 	})
 }

@@ -35,10 +35,14 @@ func Examine(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (checks []output.
 	e.examineFiles()
 	running := processes(h)
 	for _, component := range kubeinit.StaticPods() {
-		if pod, err := podmanifest.Read(h, component); pod != nil {
-			e.examinePod(pod, running[component])
-		} else if err != nil {
+		switch pod, err := podmanifest.Read(h, component); {
+		case err != nil:
 			e.note(component, "", err)
+		case pod == nil:
+		case len(pod.Spec.Containers) == 0:
+			e.note(component, "", fmt.Errorf("%s has no container", kubeinit.ManifestPath(component)))
+		default:
+			e.examinePod(pod, running[component])
 		}
 	}
 	e.examineKubelet(running[cis.Kubelet])
