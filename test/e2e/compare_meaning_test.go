@@ -175,7 +175,7 @@ func describeObject(t *testing.T, object *unstructured.Unstructured) {
 		}
 	}
 	remove(object.Object, "status", "metadata uid", "metadata resourceVersion", "metadata creationTimestamp", "metadata annotations kubeinit/manifest-hash",
-		"metadata annotations kubeadm.kubernetes.io/component-config.hash")
+		"metadata annotations kubeinit/rewritten-at", "metadata annotations kubeadm.kubernetes.io/component-config.hash")
 	if len(object.GetAnnotations()) == 0 {
 		object.SetAnnotations(nil)
 	}
@@ -186,7 +186,9 @@ func describeObject(t *testing.T, object *unstructured.Unstructured) {
 	switch object.GetKind() {
 	case "Pod":
 		command := container("spec")["command"].([]any)
-		command = slices.DeleteFunc(command, func(flag any) bool { return flag == "--kube-api-qps=200" || flag == "--kube-api-burst=400" })
+		command = slices.DeleteFunc(command, func(flag any) bool {
+			return flag == "--kube-api-qps=200" || flag == "--kube-api-burst=400" || flag == "--shutdown-watch-termination-grace-period=2s"
+		})
 		slices.SortFunc(command[1:], func(a, b any) int { return strings.Compare(a.(string), b.(string)) })
 		container("spec")["command"] = command
 		// kubeadm 1.31 has them in the order of its environment.

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +24,9 @@ import (
 // HashAnnotation tells the pod of the present manifest from those of earlier ones: the kubelet
 // copies annotations to the sandbox.
 const HashAnnotation = "kubeinit/manifest-hash"
+
+// RewrittenAnnotation is the time of the last Rewrite. It is no part of a manifest's meaning.
+const RewrittenAnnotation = "kubeinit/rewritten-at"
 
 // Read returns a component's manifest, or nil if there is none.
 func Read(h *host.Host, component string) (*corev1.Pod, error) {
@@ -77,10 +82,37 @@ func Edit(ctx context.Context, h *host.Host, component string, change func(text 
 	if err := yaml.Unmarshal([]byte(text), after); err != nil {
 		return fmt.Errorf("%s would no longer be a pod: %w", path, err)
 	}
-	if before.Annotations[HashAnnotation] == Hash(before) {
+	if IsUnedited(before) {
 		return Write(ctx, h, component, after)
 	}
 	return h.EnsureFile(ctx, host.File{Path: path, Data: []byte(text), Mode: 0o600})
+}
+
+// IsUnedited reports whether a manifest is as Write made it. pod may be nil.
+func IsUnedited(pod *corev1.Pod) bool {
+	return pod != nil && pod.Annotations[HashAnnotation] == Hash(pod)
+}
+
+// Rewrite writes a manifest again with the same meaning, in a way that the kubelet takes for another pod.
+func Rewrite(h *host.Host, component string, pod *corev1.Pod) error {
+	pod = pod.DeepCopy()
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, RewrittenAnnotation, h.Machine.Now().UTC().Format(time.RFC3339Nano))
+	data, err := kube.YAML(pod)
+	if err != nil {
+		return err
+	}
+	mode, err := h.Files.Mode(kubeinit.ManifestPath(component))
+	if err != nil {
+		return err
+	}
+	return h.Files.WriteFile(kubeinit.ManifestPath(component), data, mode.Perm())
+}
+
+var rewrittenLine = regexp.MustCompile(`(?m)^ +` + RewrittenAnnotation + `: .*\n`)
+
+// SameButForRewrite reports whether two texts differ at most by a Rewrite.
+func SameButForRewrite(a, b string) bool {
+	return rewrittenLine.ReplaceAllString(a, "") == rewrittenLine.ReplaceAllString(b, "")
 }
 
 // Hash is the value of HashAnnotation in a manifest that has not been edited since Write.
@@ -101,6 +133,7 @@ func Image(pod *corev1.Pod) string {
 func Meaning(pod *corev1.Pod) string {
 	pod = pod.DeepCopy()
 	delete(pod.Annotations, HashAnnotation)
+	delete(pod.Annotations, RewrittenAnnotation)
 	slices.SortFunc(pod.Spec.Volumes, func(a, b corev1.Volume) int { return strings.Compare(a.Name, b.Name) })
 	for _, container := range pod.Spec.Containers {
 		slices.SortStableFunc(container.VolumeMounts, func(a, b corev1.VolumeMount) int { return strings.Compare(a.Name, b.Name) })

@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/phases/health"
@@ -67,28 +65,6 @@ func (r Replacer) kubeProxy() subject {
 			return addons.Restart(event.Quiet(ctx), r.Cluster, addons.KubeProxy, r.Host.Machine.Now())
 		},
 	}
-}
-
-// cacheLag covers the two back-offs, of up to a minute each, after which a kubelet that has lost its API server reads a ConfigMap again.
-const cacheLag = 2 * time.Minute
-
-// awaitKubeletCaches outlasts cacheLag after a restart of the API server. A pod that started
-// sooner might mount the old settings, and kube-proxy reads them only once.
-func (r Replacer) awaitKubeletCaches(ctx context.Context) error {
-	server, err := r.watch().Running(ctx, kubeinit.APIServer)
-	if err != nil || server == nil || time.Since(server.Created) > cacheLag {
-		return err
-	}
-	nodes, err := kube.List[corev1.Node](ctx, r.Cluster, "", metav1.ListOptions{})
-	if err != nil || !slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.CreationTimestamp.Time.Before(server.Created) }) {
-		return err
-	}
-	return r.Host.Wait(ctx, "the kubelets to see kube-proxy's settings", 2*cacheLag, func(context.Context) error {
-		if time.Since(server.Created).Abs() < cacheLag {
-			return errors.New("that takes up to two minutes from the API server's restart")
-		}
-		return nil
-	})
 }
 
 // tryKubeProxy has this node's pod, if it has one, recreated.

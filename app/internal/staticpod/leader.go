@@ -7,16 +7,27 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// steadyLead is how long a controller manager must lead before it is taken to have started its controllers.
+// steadyLead is how long another node's controller manager must lead before it is taken to have
+// started its controllers. It says so only on its loopback address.
 const steadyLead = 10 * time.Second
 
-// awaitSteadyLeader waits until some controller manager has led for a while, with this node's still
+func leaderLease(manifest *corev1.Pod) *coordinationv1.Lease {
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name:      cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-name"), kubeinit.ControllerManager),
+		Namespace: cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-namespace"), metav1.NamespaceSystem),
+	}}
+}
+
+// awaitSteadyLeader waits until some controller manager has started its controllers, with this node's still
 // healthy. A controller manager reads most of its settings only once it leads. Where another node
 // leads, the error shows on the last control plane to be changed, which then keeps the settings that work.
 func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
@@ -25,10 +36,7 @@ func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 	if manifest == nil {
 		return err
 	}
-	name := metav1.ObjectMeta{
-		Name:      cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-name"), component),
-		Namespace: cmp.Or(podmanifest.Flag(manifest, "leader-elect-resource-namespace"), metav1.NamespaceSystem),
-	}
+	r.releaseFormerLeader(ctx, leaderLease(manifest))
 	watch := r.watch()
 	var firstSeen *metav1.MicroTime
 	return watch.Until(ctx, "a controller manager to start its controllers", r.Timeout, func(ctx context.Context) error {
@@ -36,7 +44,10 @@ func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 		if own == nil {
 			return cmp.Or(err, errors.New("this node's has exited"))
 		}
-		lease := &coordinationv1.Lease{ObjectMeta: name}
+		if watch.RunsControllers(ctx) {
+			return nil
+		}
+		lease := leaderLease(manifest)
 		if _, err := r.Cluster.Get(ctx, lease); err != nil {
 			return err
 		}
@@ -57,4 +68,35 @@ func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 		}
 		return nil
 	}, component)
+}
+
+// leadingIdentity returns the holder of the Lease if the component is this node's controller manager and that leads, or else "".
+func (r Replacer) leadingIdentity(ctx context.Context, component string) string {
+	manifest, _ := podmanifest.Read(r.Host, component)
+	if component != kubeinit.ControllerManager || r.Cluster == nil || podmanifest.Flag(manifest, "leader-elect") == "false" {
+		return ""
+	}
+	// A leader exits before its Lease expires. So if it leads before and after the read, the Lease is its own.
+	lease, watch := leaderLease(manifest), r.watch()
+	if !watch.RunsControllers(ctx) {
+		return ""
+	}
+	if found, _ := r.Cluster.Get(ctx, lease); !found || !watch.RunsControllers(ctx) {
+		return ""
+	}
+	return ptr.Deref(lease.Spec.HolderIdentity, "")
+}
+
+// releaseFormerLeader is for when the new controller manager runs, and so the former one has exited. That does
+// not release its Lease, and no controller would run for the 15 s until it expires. If this fails, it does expire.
+func (r Replacer) releaseFormerLeader(ctx context.Context, lease *coordinationv1.Lease) {
+	if r.formerLeader == "" {
+		return
+	}
+	_ = r.Cluster.Edit(event.Silent(ctx), lease, func() error {
+		if ptr.Deref(lease.Spec.HolderIdentity, "") == r.formerLeader {
+			lease.Spec.HolderIdentity = new("")
+		}
+		return nil
+	})
 }

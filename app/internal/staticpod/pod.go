@@ -25,7 +25,10 @@ func (r Replacer) Pod(ctx context.Context, component string, change Change) erro
 	before, _ := r.Host.Read(manifest)
 	apply := func(ctx context.Context) error { return change(ctx, r.Host) }
 	if after, _ := plan.Read(manifest); !bytes.Equal(before, after) {
-		return r.withLease(ctx, component, func() error { return r.attempt(ctx, r.pod(component), apply) })
+		return r.withLease(ctx, component, func() error {
+			r.formerLeader = r.leadingIdentity(ctx, component)
+			return r.attempt(ctx, r.pod(component), apply)
+		})
 	}
 	if err := apply(ctx); err != nil {
 		return err
@@ -44,6 +47,9 @@ func (r Replacer) Refresh(ctx context.Context, component string) error {
 		// With the saved file, the next run finishes a restart that is interrupted while the pod is down.
 		s := r.pod(component)
 		if err := r.save(ctx, s); err != nil {
+			return err
+		}
+		if err := r.avoidBackOff(ctx, component); err != nil {
 			return err
 		}
 		return r.finishOrRollBack(ctx, s, r.startPod(ctx, component))
@@ -154,7 +160,14 @@ func (r Replacer) newest(paths []string) (newest string, at time.Time) {
 }
 
 func (r Replacer) startPod(ctx context.Context, component string) error {
+	predecessors, err := r.predecessors(ctx, component)
+	if err != nil {
+		return err
+	}
 	if err := r.stopOutdated(ctx, component); err != nil {
+		return err
+	}
+	if err := r.hastenSuccessor(ctx, component, predecessors); err != nil {
 		return err
 	}
 	return r.watch().Component(ctx, component, r.Timeout)
@@ -184,8 +197,8 @@ func (r Replacer) stopOutdated(ctx context.Context, component string) error {
 	return nil
 }
 
-// grace is short for the API server: it closes its port at once, and would then sit on its open
-// watches for the whole of the kubelet's 30 s.
+// grace is short for the API server: it closes its port at once, and unless a flag has it end its
+// watches, would then sit on them for the whole of the kubelet's 30 s.
 func (r Replacer) grace(component string) time.Duration {
 	if component != kubeinit.APIServer {
 		return 30 * time.Second

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/journal"
+	"github.com/kubeinit/kubeinit/app/internal/podmanifest"
 	"github.com/kubeinit/kubeinit/app/phases/health"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	etcdutil "github.com/kubeinit/kubeinit/app/util/etcd"
@@ -36,6 +37,8 @@ type Replacer struct {
 	Timeout time.Duration
 	// Only, if set, lists the files whose change calls for a restart. Otherwise all that flags name do.
 	Only []string
+	// formerLeader is the identity under which the controller manager that is being replaced holds its Lease, if it does.
+	formerLeader string
 }
 
 // Change writes a component's files. It is also run on a plan, to learn whether it would change any.
@@ -142,7 +145,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	uninterrupted := event.Quiet(context.WithoutCancel(ctx))
 	tried, err := s.read(uninterrupted)
 	// A static pod's files show by themselves that a restart is due. For the others only the saved file does.
-	if err != nil || maps.Equal(tried, old.Settings) && slices.Contains(kubeinit.StaticPods(), s.name) {
+	if err != nil || maps.EqualFunc(tried, old.Settings, podmanifest.SameButForRewrite) && slices.Contains(kubeinit.StaticPods(), s.name) {
 		return false, err
 	}
 	event.Act(ctx, "restore the previous settings of %s", s.name)

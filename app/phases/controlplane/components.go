@@ -44,6 +44,8 @@ func apiServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podmanifest.Sp
 		"tls-private-key-file":               cfg.CertPath("apiserver.key"),
 	}
 	maps.Copy(flags, etcdClientFlags(cfg))
+	// Without this, a server that is told to stop keeps its watches open until it is killed.
+	tune(h, kubeinit.APIServer, flags, args, map[string]string{"shutdown-watch-termination-grace-period": "2s"})
 	// The API server refuses to have both.
 	if _, structured := kubeinit.ArgValue(args, "authorization-config"); structured {
 		delete(flags, "authorization-mode")
@@ -118,7 +120,8 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podman
 	if networking := cfg.Cluster.Networking; networking.PodSubnet != "" {
 		flags["allocate-node-cidrs"], flags["cluster-cidr"], flags["service-cluster-ip-range"] = "true", networking.PodSubnet, networking.ServiceSubnet
 	}
-	tune(h, flags, args)
+	// At its default of 20 requests a second, it takes 5 s to start its controllers.
+	tune(h, kubeinit.ControllerManager, flags, args, map[string]string{"kube-api-qps": "200", "kube-api-burst": "400"})
 	mounts := append(trustMounts(h, cfg), kubeconfigMount(kubeinit.ControllerManagerKubeconfig))
 	if cfg.Release().MountsFlexVolumes() {
 		const defaultDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
@@ -130,15 +133,14 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podman
 	return podmanifest.Spec{CPU: "200m", Mounts: mounts, Health: localHealth(args, kubeinit.ControllerManagerPort, "/healthz")}, flags
 }
 
-// tune raises the controller manager's request rate: at its default of 20 a second, it takes 5 s
-// to start its controllers. A manifest that exists without this, as kubeadm's do, stays without,
-// and so does one whose user has set either limit.
-func tune(h *host.Host, flags map[string]string, given []v1beta4.Arg) {
-	if slices.ContainsFunc(given, func(arg v1beta4.Arg) bool { return arg.Name == "kube-api-qps" || arg.Name == "kube-api-burst" }) {
+// tune adds flags that kubeadm does not set. A manifest that exists without them, as kubeadm's do,
+// stays without, and so does one whose user has set any of them.
+func tune(h *host.Host, component string, flags map[string]string, given []v1beta4.Arg, tuning map[string]string) {
+	if slices.ContainsFunc(given, func(arg v1beta4.Arg) bool { return tuning[arg.Name] != "" }) {
 		return
 	}
-	existing, _ := podmanifest.Read(h, kubeinit.ControllerManager)
-	for name, value := range map[string]string{"kube-api-qps": "200", "kube-api-burst": "400"} {
+	existing, _ := podmanifest.Read(h, component)
+	for name, value := range tuning {
 		if existing == nil || podmanifest.Flag(existing, name) == value {
 			flags[name] = value
 		}

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/phases/addons"
 	"github.com/kubeinit/kubeinit/app/util/await"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
+	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
 // addonTimeout is how long a run lingers over an addon that has neither come up nor crashed.
@@ -25,8 +27,24 @@ var ErrNotHere = errors.New("it has not started on this node")
 // Addon lingers until an addon runs on this node, and warns if it crashes or is slow: a cluster
 // with a broken addon is still a cluster.
 func (w *Watch) Addon(ctx context.Context, addon string) error {
+	return w.addon(ctx, addon, func(context.Context) bool { return false })
+}
+
+// CoreDNS is Addon for CoreDNS, whose pods may be given to nodes that have joined meanwhile.
+func (w *Watch) CoreDNS(ctx context.Context, cluster *kube.Cluster) error {
+	return w.addon(ctx, addons.CoreDNS, func(ctx context.Context) bool {
+		deployment := &appsv1.Deployment{ObjectMeta: kube.System(addons.CoreDNS)}
+		found, _ := cluster.Get(ctx, deployment) // The next round asks again.
+		return found && deployment.Status.ReadyReplicas > 0
+	})
+}
+
+func (w *Watch) addon(ctx context.Context, addon string, isReadyElsewhere func(context.Context) bool) error {
 	err := w.host.Wait(ctx, addon, addonTimeout, func(ctx context.Context) error {
 		err := w.DiagnoseAddon(ctx, addon)
+		if errors.Is(err, ErrNotHere) && isReadyElsewhere(ctx) {
+			return nil
+		}
 		if _, crashed := errors.AsType[*Failure](err); crashed {
 			return await.Stop(err)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,8 +31,11 @@ func (w *Watch) Kubelet(ctx context.Context, timeout time.Duration) error {
 	return w.Until(ctx, "the kubelet", timeout, w.probeKubelet)
 }
 
-// KubeletSteady waits until one start of the kubelet has stayed healthy for a while: it answers
-// before it has set up its container manager, where many bad settings end it.
+// devicePluginSocket is the last thing that the kubelet's container manager creates as it starts.
+const devicePluginSocket = "/var/lib/kubelet/device-plugins/kubelet.sock"
+
+// KubeletSteady waits for a kubelet that has just been started to set up its container manager, where many
+// bad settings end it after it has begun to answer. One that shows no sign of that must stay healthy for 3 s.
 func (w *Watch) KubeletSteady(ctx context.Context, timeout time.Duration) error {
 	const steady = 3 * time.Second
 	var start string
@@ -43,6 +47,9 @@ func (w *Watch) KubeletSteady(ctx context.Context, timeout time.Duration) error 
 		}
 		if unit, _ := w.host.Services.Status(ctx, kubelet.Unit); since.IsZero() || unit.Invocation != start {
 			start, since = unit.Invocation, time.Now()
+		}
+		if created, _ := w.host.Files.ModTime(devicePluginSocket); created.After(w.since) && created.Before(time.Now()) {
+			return nil
 		}
 		if time.Since(since) < steady {
 			return errors.New("it has only just started")
@@ -82,6 +89,15 @@ func (w *Watch) Component(ctx context.Context, component string, timeout time.Du
 		return nil
 	}
 	return w.Until(ctx, component, timeout, w.componentProbe(component), append(needs, component)...)
+}
+
+// RunsControllers reports whether this node's controller manager leads and has started its controllers, which it then adds to its health checks.
+func (w *Watch) RunsControllers(ctx context.Context) bool {
+	manifest, _ := podmanifest.Read(w.host, kubeinit.ControllerManager)
+	if manifest == nil || len(manifest.Spec.Containers) == 0 || w.host.PassedChecks == nil {
+		return false
+	}
+	return slices.ContainsFunc(w.host.PassedChecks(ctx, healthURL(manifest.Spec.Containers[0])), func(check string) bool { return strings.HasSuffix(check, "-controller") })
 }
 
 // Roles returns once this node's API server has its built-in roles, which is up to a second before

@@ -31,13 +31,16 @@ type Host struct {
 	Neighbor func(ctx context.Context, address netip.Addr) (string, error)
 	// CheckCalendar fails for a calendar expression that systemd would refuse.
 	CheckCalendar func(ctx context.Context, expression string) error
+	// PassedChecks returns the names of the checks that a Kubernetes component's health URL lists as passed. It may be nil.
+	PassedChecks func(ctx context.Context, url string) []string
 }
 
 // Real returns the machine that this process runs on.
 func Real() *Host {
+	machine := newMachine()
 	return &Host{
-		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: newMachine(), Wait: await.Until, Neighbor: vip.Neighbor,
-		CheckCalendar: checkCalendar,
+		Files: disk{}, Services: systemd{}, Runtime: newRuntimes().at, Machine: machine, Wait: await.Until, Neighbor: vip.Neighbor,
+		CheckCalendar: checkCalendar, PassedChecks: machine.passedChecks,
 		Ask: func(ctx context.Context, program string, args ...string) (string, error) {
 			printed, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
 			return string(printed), err

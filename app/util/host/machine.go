@@ -141,30 +141,43 @@ func (e *StatusError) Error() string {
 }
 
 func (m machine) Probe(ctx context.Context, address string) error {
+	code, body, err := m.get(ctx, address)
+	if err != nil || code == http.StatusOK {
+		return err
+	}
+	return &StatusError{URL: address, Code: code, Failing: checksMarked("[-]", body)}
+}
+
+func (m machine) passedChecks(ctx context.Context, address string) []string {
+	_, body, _ := m.get(ctx, address+"?verbose") // No answer lists no check.
+	return checksMarked("[+]", body)
+}
+
+func (m machine) get(ctx context.Context, address string) (code int, body string, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return err
+		return 0, "", err
 	}
 	response, err := m.probes.Do(request)
 	if urlError, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("%s does not answer: %w", address, urlError.Err)
+		return 0, "", fmt.Errorf("%s does not answer: %w", address, urlError.Err)
 	}
 	if err != nil {
-		return err
+		return 0, "", err
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusOK {
-		return nil
-	}
-	status := &StatusError{URL: address, Code: response.StatusCode}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
-	for line := range strings.Lines(string(body)) {
-		if check, failing := strings.CutPrefix(line, "[-]"); failing {
+	text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
+	return response.StatusCode, string(text), nil
+}
+
+func checksMarked(mark, body string) (names []string) {
+	for line := range strings.Lines(body) {
+		if check, marked := strings.CutPrefix(line, mark); marked {
 			name, _, _ := strings.Cut(check, " ")
-			status.Failing = append(status.Failing, name)
+			names = append(names, name)
 		}
 	}
-	return status
+	return names
 }
 
 func (machine) Executable() (string, error) {
