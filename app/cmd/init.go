@@ -92,6 +92,9 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options bo
 		return p.printDocument(manifest)
 	}
 	p.showAsDryRun(file.Init.DryRun)
+	if p.reporter.Live() && !p.results.structured {
+		options.Joinable = func(command string) { p.reporter.Reveal("Workers can join now:\n" + command + "\n") }
+	}
 	result, err := bootstrap.Init(command.Context(), p.sys, options)
 	if err != nil {
 		return err

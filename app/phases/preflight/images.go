@@ -29,8 +29,22 @@ func Images(h *host.Host, node v1beta4.NodeRegistrationOptions, images []string)
 	return Check{Name: "ImagePull", Run: func(ctx context.Context) error {
 		results := make([]error, len(images))
 		var group sync.WaitGroup
+		// Each pull is reported after the one before it, whichever ends first.
+		var earlier chan struct{}
 		for i, image := range images {
-			group.Go(func() { results[i] = ensureImage(ctx, h.Runtime(node.CRISocket), image, node.ImagePullPolicy) })
+			before, reported := earlier, make(chan struct{})
+			earlier = reported
+			group.Go(func() {
+				defer close(reported)
+				var pulled bool
+				pulled, results[i] = ensureImage(ctx, h.Runtime(node.CRISocket), image, node.ImagePullPolicy)
+				if before != nil {
+					<-before
+				}
+				if pulled {
+					reportPull(ctx, image)
+				}
+			})
 			if ptr.Deref(node.ImagePullSerial, true) {
 				group.Wait()
 				// The other images come from the same registry, and would only fail as slowly.
@@ -63,7 +77,10 @@ func SandboxImage(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
 		if cfg.Node.ImagePullPolicy == corev1.PullNever {
 			policy = corev1.PullNever
 		}
-		err := ensureImage(ctx, runtime, image, policy)
+		pulled, err := ensureImage(ctx, runtime, image, policy)
+		if pulled {
+			reportPull(ctx, image)
+		}
 		if err == nil {
 			return nil
 		}
@@ -98,34 +115,35 @@ func Archives(h *host.Host, socket string, archives []string) Check {
 	}}
 }
 
-func ensureImage(ctx context.Context, runtime host.Runtime, image string, policy corev1.PullPolicy) error {
+func reportPull(ctx context.Context, image string) { event.Act(ctx, "pull the image %s", image) }
+
+func ensureImage(ctx context.Context, runtime host.Runtime, image string, policy corev1.PullPolicy) (pulled bool, err error) {
 	present, err := runtime.HasImage(ctx, image)
 	switch {
 	case err != nil:
-		return fmt.Errorf("look for the image %s: %w", image, err)
+		return false, fmt.Errorf("look for the image %s: %w", image, err)
 	case present && policy != corev1.PullAlways:
-		return nil
+		return false, nil
 	case policy == corev1.PullNever:
-		return fmt.Errorf("the image %s is not on this host, and imagePullPolicy is Never; import it", image)
+		return false, fmt.Errorf("the image %s is not on this host, and imagePullPolicy is Never; import it", image)
 	}
-	pulled := make(chan error, 1)
+	ended := make(chan error, 1)
 	go func() {
 		err := runtime.PullImage(ctx, image)
 		for attempt := 1; err != nil && attempt < pullAttempts && ctx.Err() == nil; attempt++ {
 			err = runtime.PullImage(ctx, image)
 		}
-		pulled <- err
+		ended <- err
 	}()
 	for report := firstPullReport; ; report = pullReport {
 		select {
 		case <-time.After(report):
 			event.Emit(ctx, event.Event{Kind: event.Waiting, Text: "the image " + image, Reason: "the runtime is pulling it"})
-		case err := <-pulled:
+		case err := <-ended:
 			if err != nil {
-				return fmt.Errorf("pull the image %s: %w", image, err)
+				return false, fmt.Errorf("pull the image %s: %w", image, err)
 			}
-			event.Act(ctx, "pull the image %s", image)
-			return nil
+			return true, nil
 		}
 	}
 }

@@ -83,6 +83,13 @@ func (r *Reporter) Error(message string) {
 	r.print(r.paint(red, "error:") + " " + message)
 }
 
+// Reveal shows text that holds a secret, which no event could.
+func (r *Reporter) Reveal(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.print(text)
+}
+
 // Close leaves the table as it stands, so that a result can follow it.
 func (r *Reporter) Close() {
 	r.mu.Lock()

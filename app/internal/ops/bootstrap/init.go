@@ -42,6 +42,8 @@ type InitOptions struct {
 	WithholdToken, WithholdKey bool
 	// AddonPaths win over the addons of the file's Settings.
 	AddonPaths []string
+	// Joinable, if set, is given the workers' join command as soon as that works.
+	Joinable func(command string)
 }
 
 // InitResult adds to the result what a person needs for the next steps.
@@ -134,6 +136,7 @@ func initConfig(ctx context.Context, sys *node.System, options InitOptions) (*ku
 	if err := resumeSettings(sys.Host, file); err != nil {
 		return nil, err
 	}
+	pullSideBySide(&file.Init.NodeRegistration)
 	cfg, err := file.Runtime(ctx, sys.Host)
 	if err != nil {
 		return nil, err

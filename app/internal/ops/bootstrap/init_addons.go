@@ -122,5 +122,5 @@ func (r *initRun) watchCoreDNS(ctx context.Context) error {
 	if info, err := r.Host.Runtime(r.Config.Node.CRISocket).Info(ctx); err != nil || !info.NetworkReady {
 		return ctx.Err()
 	}
-	return r.Watch.Addon(ctx, addons.CoreDNS)
+	return r.Watch.CoreDNS(ctx, r.Admin)
 }

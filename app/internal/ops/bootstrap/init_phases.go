@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
@@ -13,10 +14,15 @@ func InitPhases() plan.Outline { return plan.OutlineOf(initPhases(manifestsFirst
 func initPhases(order Order) []initPhase {
 	shared := Shared[*initRun](order)
 	shared.AdminAccess.When = func(r *initRun) bool { return r.Selection.Only != "upload-certs" || r.options.UploadCerts }
+	afterImage(&shared.ControlPlane, "controller-manager", kubeinit.ControllerManager)
+	afterImage(&shared.ControlPlane, "scheduler", kubeinit.Scheduler)
+	// The kubelet's certificate comes from the controller manager, and its timeout must not run during a pull.
+	shared.KubeletFinalize.Needs = append(shared.KubeletFinalize.Needs, "images/"+kubeinit.ControllerManager)
 	return []initPhase{
 		{Name: "preflight", Short: "Check the host and pull the images", Run: plan.Step((*initRun).checkHost),
 			Flags: names{"cri-socket", "ignore-preflight-errors", "image-archive", "image-repository", "node-ip"}},
 		{Name: "begin", Hidden: true, Needs: names{"preflight"}, Run: plan.Step((*initRun).begin)},
+		imagePhases(),
 		shared.Certs,
 		shared.Kubeconfig,
 		shared.Etcd,
@@ -40,9 +46,9 @@ func initPhases(order Order) []initPhase {
 		{Name: "addon", Short: "Install CoreDNS, kube-proxy and your own manifests", Needs: names{"admin-access"},
 			Flags: names{"image-repository", "kubeconfig", "kubernetes-version", "patches"}, Phases: []initPhase{
 				// Where packets with no route are dropped, a CoreDNS that dials before kube-proxy's rules exist stalls for 30 s.
-				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health"}, Run: plan.Step((*initRun).installCoreDNS),
+				{Name: "coredns", Short: "Install CoreDNS", Needs: names{"addon-health", "images/coredns"}, Run: plan.Step((*initRun).installCoreDNS),
 					Flags: names{"feature-gates", "print-manifest", "service-cidr", "service-dns-domain"}},
-				{Name: "kube-proxy", Short: "Install kube-proxy", Needs: names{"agent"}, Run: plan.Step((*initRun).installKubeProxy),
+				{Name: "kube-proxy", Short: "Install kube-proxy", Needs: names{"agent", "images/kube-proxy"}, Run: plan.Step((*initRun).installKubeProxy),
 					Flags: append(names{"pod-network-cidr", "print-manifest"}, endpointFlags()...)},
 				// Once in place, the user's webhooks may hold up every later write.
 				{Name: "manifests", Short: "Install what --addon or the Settings name", Needs: names{"addon/coredns", "bootstrap-token", "mark-control-plane"},
@@ -54,7 +60,10 @@ func initPhases(order Order) []initPhase {
 			{Name: "settings", Hidden: true, Run: plan.Step((*initRun).ensureTimers)},
 			{Name: "spread-dns", Hidden: true, Needs: names{"timers/settings"}, Run: plan.Step((*initRun).scheduleSpread)},
 		}},
-		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"bootstrap-token", "wait-control-plane", "addon"},
+		{Name: "offer-join", Hidden: true, Needs: names{"bootstrap-token", "wait-control-plane"}, Run: plan.Step((*initRun).offerJoin), When: func(r *initRun) bool {
+			return r.options.Joinable != nil && !r.options.WithholdToken && !r.DryRun && r.Selection.Includes("show-join-command")
+		}},
+		{Name: "show-join-command", Short: "Print the command with which other hosts join", Needs: names{"offer-join", "bootstrap-token", "wait-control-plane", "addon"},
 			Run: plan.Step((*initRun).findJoinToken), Flags: names{"kubeconfig"}},
 	}
 }

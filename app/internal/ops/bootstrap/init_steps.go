@@ -49,11 +49,8 @@ func (r *initRun) checkHost(ctx context.Context) error {
 	if _, err := addons.KubeProxyObjects(r.Config, nil, r.Patches); err != nil {
 		return err
 	}
-	images := slices.DeleteFunc(r.Config.Images(), func(image string) bool {
-		return image == r.Config.CoreDNSImage() && !r.installsCoreDNS() || image == r.Config.KubernetesImage(addons.KubeProxy) && !r.installsKubeProxy()
-	})
 	checks := append(r.BasicChecks(r.Config.Node.CRISocket), preflight.VirtualIP(r.Host, r.Config, true), r.podSecurityCheck())
-	return r.Preflight(ctx, images, append(checks, preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
+	return r.Preflight(ctx, r.firstImages(), append(checks, preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
 }
 
 // warnOfUnmade names what was asked of an established node, and is not made there.
@@ -183,6 +180,22 @@ func (r *initRun) bootstrapTokens(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// offerJoin tells a person who is watching the join command, some seconds before the addons are up.
+func (r *initRun) offerJoin(ctx context.Context) error {
+	if err := r.findJoinToken(ctx); err != nil || r.joinToken.IsZero() {
+		return err
+	}
+	info, err := node.ClusterInfo(r.Kubeconfig(node.Access{Path: r.KubeconfigPath}))
+	if err != nil {
+		return err
+	}
+	target, err := tokenops.NewJoinTarget(info)
+	if err == nil {
+		r.options.Joinable(target.Command(r.options.Binary, r.joinToken.Reveal()))
+	}
+	return err
 }
 
 // findJoinToken picks a token that is really in the cluster: one that a dry run has only imagined would not work.

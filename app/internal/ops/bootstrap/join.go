@@ -84,6 +84,7 @@ func checkJoin(ctx context.Context, sys *node.System, file *config.File, only st
 	if file.Join.ControlPlane == nil && slices.ContainsFunc(joinPhases(Staged), func(phase joinPhase) bool { return phase.Name == top && phase.When != nil }) {
 		event.Warn(ctx, "%s does nothing on a worker; a control plane needs --control-plane", only)
 	}
+	pullSideBySide(&file.Join.NodeRegistration)
 	configfile.CheckSkipPhases(ctx, file, v1beta4.KindJoin, "skipPhases", joinPhases(Staged), file.Join.SkipPhases)
 	return configfile.KeepErrors(configfile.Check(ctx, file, v1beta4.KindJoin), func(f config.Fault) bool {
 		// A phase alone may use the credentials that the host has.

@@ -2,6 +2,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"sync"
@@ -233,4 +234,9 @@ func (r *Setup) markControlPlane(ctx context.Context) error {
 		return err
 	}
 	return marknode.ControlPlane(ctx, r.Admin, r.Config)
+}
+
+// pullSideBySide goes before a file's defaults are set. kubeadm's default is one image at a time, and only a file that says so gets that.
+func pullSideBySide(registration *v1beta4.NodeRegistrationOptions) {
+	registration.ImagePullSerial = cmp.Or(registration.ImagePullSerial, new(false))
 }

@@ -1,10 +1,11 @@
-// Package images holds config images pull.
+// Package images holds config images pull, and the pulls of a host that is about to join.
 package images
 
 import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,4 +65,23 @@ func Pull(ctx context.Context, sys *node.System, file *config.File) (*output.Ima
 		return nil, err
 	}
 	return &output.ImagePullResult{Operation: op.Result("ImagePullResult"), Images: cfg.Images()}, nil
+}
+
+// Prefetch pulls, as the file's policy says, the images that a node needs before it is Ready.
+func Prefetch(ctx context.Context, sys *node.System, file *config.File, controlPlane bool) error {
+	cfg, err := file.ClusterRuntime(ctx, sys.Host)
+	if err != nil {
+		return err
+	}
+	if cfg.Node.CRISocket, err = config.CRISocket(ctx, sys.Host, cfg.Node.CRISocket); err != nil {
+		return err
+	}
+	images := slices.DeleteFunc(cfg.Images(), func(image string) bool {
+		return image != cfg.KubernetesImage("kube-proxy") && (!controlPlane || image == cfg.CoreDNSImage())
+	})
+	// The join pulls again for the policy Always.
+	if cfg.Node.ImagePullPolicy == corev1.PullAlways {
+		cfg.Node.ImagePullPolicy = corev1.PullIfNotPresent
+	}
+	return preflight.Run(ctx, nil, preflight.SandboxImage(sys.Host, cfg), preflight.Images(sys.Host, cfg.Node, images))
 }

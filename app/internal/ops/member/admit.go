@@ -1,9 +1,12 @@
 package member
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/config"
@@ -17,11 +20,37 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/kube"
 	"github.com/kubeinit/kubeinit/app/util/token"
+	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
 // TokenFor describes the token with which a host becomes a node. Mark finds it again by its description.
 func TokenFor(name string) v1beta4.BootstrapToken {
 	return v1beta4.BootstrapToken{Description: "for kubeinit cluster apply to add " + name, TTL: &metav1.Duration{Duration: time.Hour}}
+}
+
+// Admission says whether hosts can join.
+type Admission struct {
+	output.Header
+	Open bool `json:"open"`
+}
+
+// AwaitAdmission watches, for a few seconds, a cluster whose init is under way on this host. Hosts can join once its endpoint
+// answers, init has published cluster-info, and the controller manager has started, which shows in a default ServiceAccount.
+func AwaitAdmission(ctx context.Context, sys *node.System) (*Admission, error) {
+	const window = 10 * time.Second
+	admin := sys.Real(0).Cluster(node.Access{Path: asAdmin.Path})
+	err := sys.Host.Wait(event.Silent(ctx), "the cluster to accept nodes", window, func(ctx context.Context) error {
+		if !sys.Host.Exists(asAdmin.Path) {
+			return errors.New("init has not written it yet")
+		}
+		for _, object := range []kube.Object{&corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}, &corev1.ServiceAccount{ObjectMeta: kube.System("default")}} {
+			if found, err := admin.Get(ctx, object); !found {
+				return cmp.Or(err, errors.New("it does not exist yet"))
+			}
+		}
+		return nil
+	})
+	return &Admission{Header: output.NewHeader("Admission"), Open: err == nil}, context.Cause(ctx)
 }
 
 // Invitation is what a host needs to join. Its token and key are secrets.
