@@ -10,6 +10,8 @@ import (
 
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
+	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
+	imagesops "github.com/kubeinit/kubeinit/app/internal/ops/images"
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
 	"github.com/kubeinit/kubeinit/app/internal/ops/prepare"
 	"github.com/kubeinit/kubeinit/app/internal/plan"
@@ -56,13 +58,25 @@ func (p *program) remoteCommand() *cobra.Command {
 	})
 	invite.Flags().BoolVar(&controlPlane, "control-plane", false, "Upload the CAs too")
 
+	var prefetchFlags *configFlags
+	prefetch := changing("prefetch", 0, func(ctx context.Context, _ []string) error {
+		file, err := p.load(prefetchFlags, v1beta4.KindInit, v1beta4.KindCluster)
+		if err != nil {
+			return err
+		}
+		return imagesops.Prefetch(ctx, p.sys, file, controlPlane)
+	})
+	prefetchFlags = imageFlags(prefetch)
+	prefetch.Flags().BoolVar(&controlPlane, "control-plane", false, "Pull a control plane's images")
+
 	drain := changing("drain", 1, func(ctx context.Context, args []string) error {
 		return member.Drain(ctx, p.sys, args[0], timeout, ignored)
 	})
 	drain.Flags().DurationVar(&timeout, "timeout", 0, "How long the pods may take to leave")
 	drain.Flags().StringSliceVar(&ignored, "ignore-preflight-errors", nil, anyCheckUsage)
 
-	return group(&cobra.Command{Use: "remote", Short: "What the other cluster commands run on a node", Hidden: true}, facts, hold, invite, drain,
+	return group(&cobra.Command{Use: "remote", Short: "What the other cluster commands run on a node", Hidden: true}, facts, hold, invite, prefetch, drain,
+		answering("await-admission", 0, func(ctx context.Context, _ []string) (document, error) { return member.AwaitAdmission(ctx, p.sys) }),
 		answering("list", 0, func(ctx context.Context, _ []string) (document, error) { return member.List(ctx, p.sys) }),
 		answering("prepare", 0, func(ctx context.Context, _ []string) (document, error) {
 			var request prepare.Request

@@ -42,7 +42,8 @@ const (
 	Renew          Action = "renew"
 )
 
-// Step is an action on hosts, side by side. It begins once the step before has finished on all of its own.
+// Step is an action on hosts, side by side. It begins once the step before has finished on all of its own,
+// except that a Join which follows a first Init begins as soon as the new cluster accepts nodes.
 type Step struct {
 	Action Action
 	Hosts  []*Host
@@ -108,6 +109,11 @@ func Plan(facts *Facts, goal Goal) ([]Step, error) {
 	p.Version = cmp.Or(goal.Version, facts.Stored)
 	joined := func(h *Host) bool { return h.IsMember() && h.Node != nil }
 	p.members, p.joiners = Select(facts.Hosts, joined), Select(facts.Hosts, (*Host).IsReached, Not(joined))
+	founder := p.founder()
+	isFounder := func(h *Host) bool { return h == founder }
+	if p.hasOvertaken(founder) {
+		p.members, p.joiners = append(p.members, founder), Select(p.joiners, Not(isFounder))
+	}
 	early, late, err := p.removals()
 	if err := Refuse(err, p.CheckPrepared(), p.checkMembers(), p.checkVersions()); err != nil {
 		return nil, err
@@ -115,16 +121,19 @@ func Plan(facts *Facts, goal Goal) ([]Step, error) {
 	p.steps.Install(facts.Hosts)
 	p.steps.Prepare(p.Version, facts.Hosts)
 	p.steps.InTurn(Reset, p.Stored, len(p.joiners), Select(p.joiners, func(h *Host) bool { return h.Unfinished() == nodestate.Reset }))
+	if p.hasOvertaken(founder) {
+		p.steps.Together(Init, p.Stored, founder)
+	}
 	if p.Leader == nil {
-		founder := p.founder()
 		p.steps.Together(Init, p.Version, founder)
-		p.joiners = slices.DeleteFunc(p.joiners, func(h *Host) bool { return h == founder })
+		// A new cluster has nothing to disturb. Its control planes acquire a Lease for the part that etcd allows only one at a time.
+		p.steps.Together(Join, p.Version, slices.Concat(Select(p.joiners, (*Host).IsControlPlane, Not(isFounder)), Select(p.joiners, Not((*Host).IsControlPlane)))...)
 	} else {
 		p.remove(early)
 		p.joinThird()
 		p.change()
+		p.steps.InTurn(Join, p.Version, len(p.joiners), p.joiners)
 	}
-	p.steps.InTurn(Join, p.Version, len(p.joiners), p.joiners)
 	if err := p.mark(); err != nil {
 		return nil, err
 	}
@@ -143,16 +152,26 @@ func (f *Facts) founder() *Host {
 	return slices.Concat(Select(controlPlanes, func(h *Host) bool { return h.Unfinished() == nodestate.Init }), controlPlanes)[0]
 }
 
+// hasOvertaken reports whether the Leader has joined the cluster of a host whose init has not finished.
+func (f *Facts) hasOvertaken(h *Host) bool {
+	return f.Leader != nil && h.Unfinished() == nodestate.Init && h.IsIn(f.Leader.Pins())
+}
+
 func (p *planner) checkMembers() error {
 	var problems []error
 	founder := p.founder()
-	if nodes := Select(p.Hosts, (*Host).IsNode, func(h *Host) bool { return h != founder && h.Unfinished() != nodestate.Reset }); p.Leader == nil && len(nodes) > 0 {
+	// Hosts join while the founder's init is still running, and that may then fail.
+	isStranger := func(h *Host) bool {
+		follows := founder.Unfinished() == nodestate.Init && (h.IsIn(founder.Pins()) || h.Unfinished() == nodestate.Join && h.Pins() == nil)
+		return h != founder && h.Unfinished() != nodestate.Reset && !follows
+	}
+	if nodes := Select(p.Hosts, (*Host).IsNode, isStranger); p.Leader == nil && len(nodes) > 0 {
 		problems = append(problems, fmt.Errorf("no control plane of the file has a cluster, yet these hosts are nodes of one: %s; "+
 			"list a control plane that it still has, bring it back with `kubeinit cluster restore`, or start again with `kubeinit cluster reset`", Names(nodes)))
 	}
 	for _, h := range p.Hosts {
 		switch command := h.Unfinished(); {
-		case command == nodestate.Init && p.Leader != nil:
+		case command == nodestate.Init && p.Leader != nil && !p.hasOvertaken(h):
 			problems = append(problems, fmt.Errorf("%s has begun a cluster of its own; run `kubeinit reset` on it", h.Name()))
 		case command == nodestate.Restore:
 			problems = append(problems, fmt.Errorf("a restore has not finished on %s; run `kubeinit cluster restore` again", h.Name()))

@@ -122,10 +122,28 @@ func TestPlan(t *testing.T) {
 		want, refusal          string
 	}{
 		{name: "nothing to do", controlPlanes: 3, workers: 2, change: func(*world) *Host { return nil }},
-		{name: "from nothing", want: "install w1, init c1, join c2, join c3, join w1+w2, mark w1+c1+c2+c3+w2", change: func(w *world) *Host {
+		{name: "from nothing", want: "install w1, init c1, join c2+c3+w1+w2, mark w1+c1+c2+c3+w2", change: func(w *world) *Host {
 			for _, name := range []string{"w1", "c1", "c2", "c3", "w2"} {
 				w.add(name).Installed = name != "w1"
 			}
+			return nil
+		}},
+		{name: "an init that failed after a control plane had joined", controlPlanes: 2, workers: 1, want: "init c1", change: func(w *world) *Host {
+			w.host("c1").Status.UnfinishedOperation = nodestate.Init
+			return nil
+		}},
+		{name: "the same, with a third control plane and a change", controlPlanes: 2, want: "init c1, join c3, configure c2, mark c3", change: func(w *world) *Host {
+			w.host("c1").Status.UnfinishedOperation, w.host("c2").Drift = nodestate.Init, drift
+			w.add("c3")
+			return nil
+		}},
+		{name: "an init that failed after a worker had joined", controlPlanes: 1, workers: 1, want: "init c1, join w1, mark c1+w1", change: func(w *world) *Host {
+			w.host("c1").Status.UnfinishedOperation, w.nodes = nodestate.Init, nil
+			return nil
+		}},
+		{name: "an unfinished init beside another cluster's worker", controlPlanes: 1, workers: 1, refusal: "these hosts are nodes of one: w1", change: func(w *world) *Host {
+			w.host("c1").Status.UnfinishedOperation, w.nodes = nodestate.Init, nil
+			w.host("w1").Status.Cluster.CACertHashes = []string{"theirs"}
 			return nil
 		}},
 		{name: "bare hosts", want: "prepare c1+w1, init c1, join w1, mark c1+w1", change: func(w *world) *Host {

@@ -70,17 +70,23 @@ func identify(path string) (identity, error) {
 	return identity{hex.EncodeToString(sum.Sum(nil)), size}, err
 }
 
-// stage streams the binary into the install directory, which unlike /tmp is never mounted noexec.
+// stage puts the binary into the install directory, which unlike /tmp is never mounted noexec. If the host has this
+// very build on its PATH, as from a package, that is copied and nothing is sent.
 func (h *Host) stage(ctx context.Context, binary Binary) error {
 	const script = `umask 022; mkdir -p "$1" && cd "$1" && partial="$2.$$" && trap 'rm -f "$partial"' EXIT && cat >"$partial" || exit; ` +
 		`echo "$3  $partial" | sha256sum -c >&2 && chmod 755 "$partial" && sync "$partial" && mv -f "$partial" "$2"`
+	const fromPath = `own=$(command -v kubeinit) && [ "$(wc -c <"$own")" -eq "$4" ] && exec <"$own" || exit 1; `
+	args := []string{h.dialer.Directory, h.binary.stagedName(), h.binary.digest, strconv.FormatInt(h.binary.size, 10)}
+	if h.asRoot(ctx, ssh.Command{Script: fromPath + script, Args: args}) == nil {
+		return nil
+	}
 	file, err := os.Open(binary.path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
 	event.Emit(ctx, event.Event{Kind: event.Relayed, Phase: h.Name, Text: "upload kubeinit"})
-	if err := h.asRoot(ctx, ssh.Command{Script: script, Args: []string{h.dialer.Directory, h.binary.stagedName(), h.binary.digest}, Stdin: file}); err != nil {
+	if err := h.asRoot(ctx, ssh.Command{Script: script, Args: args, Stdin: file}); err != nil {
 		return fmt.Errorf("upload kubeinit to %s: %w", h.dialer.Directory, err)
 	}
 	return nil

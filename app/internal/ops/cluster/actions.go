@@ -12,7 +12,6 @@ import (
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
-	"github.com/kubeinit/kubeinit/app/internal/ops/member"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
@@ -22,6 +21,8 @@ func (s *session) do(ctx context.Context, step cluster.Step) error {
 	switch step.Action {
 	case cluster.Configure:
 		return s.configure(ctx, step)
+	case cluster.Join:
+		return s.join(ctx, step)
 	case cluster.MarkNodes:
 		return s.mark(ctx, step)
 	}
@@ -36,14 +37,7 @@ func (s *session) doOn(ctx context.Context, step cluster.Step, h *cluster.Host) 
 	}
 	switch step.Action {
 	case cluster.Init:
-		s.Leader = h
-		return becomeMember(h, onHost(d.initCall(h, s.ignoring()...)))
-	case cluster.Join:
-		var invitation member.Invitation
-		if err := s.peers[s.Leader].For(h.Name()).Call(ctx, &invitation, remote.Call{Args: remoteArgs("invite", fmt.Sprint("--control-plane=", h.IsControlPlane()), h.Name())}); err != nil {
-			return err
-		}
-		return becomeMember(h, onHost(d.joinCall(h, &invitation, s.ignoring()...)))
+		return becomeMember(h, onHost(d.initCall(h, step.Version, s.ignoring()...)))
 	case cluster.UpgradeFirst:
 		return onHost(d.upgradeCall(append([]string{"apply", "--yes", step.Version.String()}, s.ignoring()...)...))
 	case cluster.Upgrade:

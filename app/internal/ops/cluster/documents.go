@@ -49,6 +49,10 @@ func checkFile(ctx context.Context, file *config.File) (*documents, error) {
 		}
 	}
 	file.AsTemplates = true
+	// The defaults that are set here would look like the user's choice on the nodes.
+	for _, serial := range []**bool{&file.Init.NodeRegistration.ImagePullSerial, &file.Join.NodeRegistration.ImagePullSerial} {
+		*serial = cmp.Or(*serial, new(false))
+	}
 	// The documents that every node gets need their defaults, whether or not the file has them.
 	kinds := slices.DeleteFunc(config.Kinds(), func(kind string) bool {
 		return !file.Has(kind) && (kind == v1beta4.KindKubelet || kind == v1beta4.KindKubeProxy || kind == configv1.KindSettings)
@@ -121,21 +125,33 @@ func callWith[T any](document T, args ...string) remote.Call {
 
 // withShared adds to a call the documents of the whole cluster, at a version unless that is the zero value, and the files that they name.
 func (d *documents) withShared(call remote.Call, version release.Kubernetes) remote.Call {
-	file := *d.File
-	file.Cluster.KubernetesVersion = cmp.Or(version.String(), file.Cluster.KubernetesVersion)
-	kinds := []string{v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings}
-	text, _ := file.YAML(slices.DeleteFunc(kinds, func(kind string) bool { return !d.Has(kind) })...) // As in callWith.
-	call.Stdin, call.Files = slices.Concat(call.Stdin, []byte("---\n"), text), d.attached
+	call.Stdin, call.Files = slices.Concat(call.Stdin, d.shared(version, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings)), d.attached
 	return call
 }
 
-func (d *documents) initCall(h *cluster.Host, flags ...string) remote.Call {
+// shared returns those of some kinds that the file has, to follow another document.
+func (d *documents) shared(version release.Kubernetes, kinds ...string) []byte {
+	file := *d.File
+	file.Cluster.KubernetesVersion = cmp.Or(version.String(), file.Cluster.KubernetesVersion)
+	text, _ := file.YAML(slices.DeleteFunc(kinds, func(kind string) bool { return !d.Has(kind) })...) // As in callWith.
+	return slices.Concat([]byte("---\n"), text)
+}
+
+func (d *documents) initCall(h *cluster.Host, version release.Kubernetes, flags ...string) remote.Call {
 	init := d.Init
 	init.NodeRegistration, init.LocalAPIEndpoint = d.forHost(h).NodeRegistration, d.apiEndpoint(h)
 	if !d.hasTokens {
 		init.BootstrapTokens = []v1beta4.BootstrapToken{member.TokenFor(h.Name())}
 	}
-	return d.withShared(callWith(init, append([]string{"init", "--skip-token-print"}, flags...)...), d.version)
+	return d.withShared(callWith(init, append([]string{"init", "--skip-token-print"}, flags...)...), version)
+}
+
+// prefetchCall has a host pull the images that it will need as a node.
+func (d *documents) prefetchCall(h *cluster.Host, version release.Kubernetes) remote.Call {
+	init := v1beta4.InitConfiguration{TypeMeta: d.Init.TypeMeta, NodeRegistration: d.forHost(h).NodeRegistration}
+	call := callWith(init, remoteArgs("prefetch", fmt.Sprint("--control-plane=", h.IsControlPlane()))...)
+	call.Stdin, call.Quiet = slices.Concat(call.Stdin, d.shared(version, v1beta4.KindCluster)), true
+	return call
 }
 
 func (d *documents) joinCall(h *cluster.Host, invitation *member.Invitation, flags ...string) remote.Call {

@@ -44,7 +44,7 @@ nodeRegistration: {kubeletExtraArgs: [{name: v, value: "2"}, {name: max-pods, va
 		expect.NoError(t, err)
 		return file
 	}
-	init := read(d.initCall(controlPlane), v1beta4.KindInit).Init
+	init := read(d.initCall(controlPlane, d.version), v1beta4.KindInit).Init
 	expect.Equal(t, init.NodeRegistration.Name, "007")
 	expect.Equal(t, init.NodeRegistration.KubeletExtraArgs, []v1beta4.Arg{{Name: "max-pods", Value: "50"}, {Name: "v", Value: "4"}, {Name: "node-ip", Value: "10.0.0.1"}})
 	expect.Equal(t, init.LocalAPIEndpoint, v1beta4.APIEndpoint{AdvertiseAddress: "10.0.0.1", BindPort: 8443})

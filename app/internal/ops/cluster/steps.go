@@ -189,19 +189,36 @@ func (s *session) inTurn(ctx context.Context, step cluster.Step, work func(*clus
 // runSteps carries out steps in order. Installing and preparing are the same in every command, and do does the rest.
 func (s *session) runSteps(ctx context.Context, steps []cluster.Step, do func(context.Context, cluster.Step) error) error {
 	s.expect(steps)
-	for _, step := range steps {
-		run := do
+	run := func(step cluster.Step) error {
+		work := do
 		switch step.Action {
 		case cluster.Install:
-			run = s.install
+			work = s.install
 		case cluster.Prepare:
-			run = s.prepareHosts
+			work = s.prepareHosts
 		}
-		if err := run(ctx, step); err != nil {
+		if err := work(ctx, step); err != nil {
 			return err
 		}
 		for _, h := range step.Hosts {
 			s.peers[h].stepsLeft--
+		}
+		return nil
+	}
+	for len(steps) > 0 {
+		var err error
+		step := steps[0]
+		if steps = steps[1:]; step.Action == cluster.Init && s.Leader == nil {
+			s.Leader = step.Hosts[0]
+		}
+		// What an earlier attempt has stored would let hosts join before this one has corrected it.
+		if step.Action == cluster.Init && !step.Hosts[0].IsNode() && len(steps) > 0 && steps[0].Action == cluster.Join {
+			err, steps = s.initAndJoin(ctx, step, steps[0], run), steps[1:]
+		} else {
+			err = run(step)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
