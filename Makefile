@@ -43,8 +43,9 @@ test-api:
 
 test-unit:
 	@hack/ensure-packages race
-	CGO_ENABLED=1 GOGC=400 go test -race -short -timeout $(TIMEOUT) $$(go list ./... | grep -v /test/e2e)
-	@# -short has left out the tests that make hundreds of serial runs, which the race detector would only slow.
+	CGO_ENABLED=1 GOGC=400 go test -race -short -timeout $(TIMEOUT) $$(go list ./... | grep -v -e /test/e2e -e '/app/cmd$$')
+	@# The race detector makes the simulations ten times slower, so only test-full has it on more than those of concurrent phases.
+	CGO_ENABLED=1 GOGC=400 go test -race -short -timeout $(TIMEOUT) $(if $(KUBEINIT_TEST_FULL),,-run 'Concurrent|TestTheControlPlaneStartsBefore') ./app/cmd
 	GOGC=400 go test -timeout $(TIMEOUT) ./app/cmd
 
 test-cluster:

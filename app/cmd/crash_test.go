@@ -29,14 +29,15 @@ type injection struct {
 	counts func(part string, op fake.Op) bool
 	// lasting fails every request that counts from the nth on, as if the process had died there. Otherwise only the nth fails.
 	lasting bool
-	// sample is how many of a run's requests are tried without KUBEINIT_TEST_FULL, or 0 for all.
+	// sample is how many of a run's requests are tried without KUBEINIT_TEST_FULL. Each try costs
+	// two runs, so trying them all takes time that grows with the square of a run's length.
 	sample int32
 }
 
 func injections() []injection {
 	writes := func(_ string, op fake.Op) bool { return op != fake.Read }
 	return []injection{
-		{"death at a write", writes, true, 0},
+		{"death at a write", writes, true, 12},
 		{"one failed write", writes, false, 3},
 		{"one failed read of the disk", func(part string, op fake.Op) bool { return op == fake.Read && part == "disk" }, false, 3},
 		{"one failed request", func(part string, op fake.Op) bool { return op == fake.Read && part != "disk" }, false, 4},
@@ -83,15 +84,9 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 	if undisturbed.code != 0 || requests < 5 {
 		t.Fatalf("the run makes only %d requests:\n%s", requests, undisturbed.stderr)
 	}
-	want, stride := h.meaning(), int32(1)
-	switch full := os.Getenv("KUBEINIT_TEST_FULL") != ""; {
-	case full:
+	want, stride := h.meaning(), (requests+in.sample-1)/in.sample
+	if os.Getenv("KUBEINIT_TEST_FULL") != "" {
 		stride = max(requests/150, 1)
-	case in.sample > 0:
-		stride = max(requests/in.sample, 1)
-	case strings.HasPrefix(s.name, "settings "):
-		// Each of their runs has several rounds, and so takes long.
-		stride = max(requests/10, 1)
 	}
 	for n := (stride + 1) / 2; n <= requests && !t.Failed(); n += stride {
 		h := s.host(t)

@@ -22,8 +22,8 @@ func TestAdopt(t *testing.T) {
 	for _, tools := range [][2]string{{"kubeadm", "kubeinit"}, {"kubeinit", "kubeadm"}} {
 		maker, adopter := tools[0], tools[1]
 		t.Run(adopter+" adopts "+maker, func(t *testing.T) {
-			hosts := lab.New(t).Hosts(t, 1, 2)
-			n1, n2 := hosts[0], hosts[1]
+			hosts := lab.New(t).Hosts(t, 1, 2, 3)
+			n1, n2, n3 := hosts[0], hosts[1], hosts[2]
 			c := config{init: "bootstrapTokens: [{token: abcdef.0123456789abcdef}]", cluster: quickKeys + "controlPlaneEndpoint: 192.0.2.11:6443"}
 			n1.Run(t, c.initCommand(t, n1, maker, "--upload-certs")...)
 			objects[maker] = clusterObjects(t, n1)
@@ -37,7 +37,7 @@ func TestAdopt(t *testing.T) {
 				})
 			}
 			t.Run("certificates", func(t *testing.T) { renewWith(t, n1, adopter) })
-			t.Run("tokens and a control plane", func(t *testing.T) { joinAndResetWith(t, n1, n2, maker, adopter) })
+			t.Run("tokens and joins", func(t *testing.T) { joinAndResetWith(t, n1, n2, n3, maker, adopter) })
 		})
 	}
 	if len(objects) == 2 {
@@ -71,7 +71,7 @@ for file in *admin.conf controller-manager.conf scheduler.conf; do awk '/client-
 }
 
 // joinAndResetWith has the adopter list, use and delete a token that the maker made.
-func joinAndResetWith(t *testing.T, n1, n2 *lab.Host, maker, adopter string) {
+func joinAndResetWith(t *testing.T, n1, n2, worker *lab.Host, maker, adopter string) {
 	key := strings.TrimSpace(n1.Run(t, adopter, "certs", "certificate-key"))
 	n1.WriteFile(t, "/root/upload.yaml", config{init: "certificateKey: '" + key + "'"}.String())
 	n1.Run(t, maker, "init", "phase", "upload-certs", "--upload-certs", "--config", "/root/upload.yaml")
@@ -90,6 +90,12 @@ func joinAndResetWith(t *testing.T, n1, n2 *lab.Host, maker, adopter string) {
 	n2.Run(t, joinWith(adopter, printed)...)
 	awaitMembers(t, n1, "n1=ok n2=ok")
 	wantText(t, awaitCommand(t, n2, "kubectl", "--server", "https://192.0.2.12:6443", "get", "nodes", "-l", "node-role.kubernetes.io/control-plane", "-o", "name"), "node/n1\nnode/n2")
+	// TestCluster has the worker that kubeadm joins.
+	if adopter == "kubeinit" {
+		worker.Run(t, joinWith(adopter, n1.Run(t, maker, "token", "create", "--print-join-command"))...)
+		checkTraffic(t, n1, n2, worker)
+		awaitHealthy(t, n1, n2, worker)
+	}
 
 	n1.Run(t, adopter, "token", "delete", token)
 	if strings.Contains(n1.Run(t, maker, "token", "list"), token) {

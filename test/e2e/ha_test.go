@@ -46,14 +46,16 @@ func checkWrites(t *testing.T, writer, reader *lab.Host, name string) {
 	wantText(t, awaitCommand(t, reader, "kubectl", "--request-timeout=3s", "--server", "https://"+reader.IP+":6443", "get", "namespace", "default", "-o", "yaml"), "written: "+name)
 }
 
-// TestHighAvailability takes three control planes behind HAProxy through the loss and replacement of the first.
+// TestHighAvailability takes three control planes behind HAProxy through the loss and replacement of the first, and a lost quorum.
 func TestHighAvailability(t *testing.T) {
 	hosts := lab.New(t).Hosts(t, 1, 2, 3, 4, 9)
 	n1, n2, n3, n4, balancer := hosts[0], hosts[1], hosts[2], hosts[3], hosts[4]
 	var made nodeResult
 	steps(t,
 		step{"a load balancer that answers late", func(t *testing.T) {
-			first := n1.Start(t, config{cluster: "controlPlaneEndpoint: " + balancer.IP}.initCommand(t, n1, "kubeinit", "--upload-certs", "-o", "json")...)
+			// A dead node shows as Ready for this long, and a later step waits for that.
+			const impatient = "controllerManager: {extraArgs: [{name: node-monitor-grace-period, value: 20s}]}\n"
+			first := n1.Start(t, config{cluster: quickKeys + impatient + "controlPlaneEndpoint: " + balancer.IP}.initCommand(t, n1, "kubeinit", "--upload-certs", "-o", "json")...)
 			awaitText(t, first, "waiting for controlPlaneEndpoint "+balancer.IP+":6443", "it must reach the API server at "+n1.IP)
 			startLoadBalancer(t, balancer, n1.IP, n2.IP, n3.IP, n4.IP)
 			wantSuccess(t, first.Wait())
@@ -133,7 +135,14 @@ func TestHighAvailability(t *testing.T) {
 		step{"reset leaves etcd", func(t *testing.T) {
 			resetHost(t, n3)
 			awaitMembers(t, n2, "n2=ok n4=ok")
-			resetHost(t, n2)
+		}},
+		step{"the quorum is lost, and the survivor restores it", func(t *testing.T) {
+			checkWrites(t, n2, n4, "last")
+			n2.PowerOff(t)
+			awaitCommand(t, n4, "bash", "-c", "! kubectl --request-timeout=2s get namespace default")
+			n4.Run(t, "kubeinit", "backup", "create", archivePath)
+			n4.Run(t, "kubeinit", "backup", "restore", archivePath, "--yes")
+			wantText(t, awaitCommand(t, n4, "kubectl", "get", "namespace", "default", "-o", "yaml"), "written: last")
 			awaitMembers(t, n4, "n4=ok")
 			checkWrites(t, n4, n4, "alone")
 		}},

@@ -220,17 +220,3 @@ func (c *cluster) testPhaseByPhase(t *testing.T) {
 	}
 	checkTraffic(t, n1, n1, c.worker)
 }
-
-// TestJoinKubeadmCluster has kubeinit join a cluster that kubeadm made, as a worker and as a control plane.
-func TestJoinKubeadmCluster(t *testing.T) {
-	hosts := lab.New(t).Hosts(t, 1, 2, 3)
-	n1, n2, n3 := hosts[0], hosts[1], hosts[2]
-	key := strings.Repeat("ab", 32)
-	n1.Run(t, config{init: "certificateKey: " + key, cluster: "controlPlaneEndpoint: " + n1.IP}.initCommand(t, n1, "kubeadm", "--upload-certs")...)
-	join := n1.Run(t, "kubeadm", "token", "create", "--print-join-command")
-	n2.Run(t, joinWith("kubeinit", join)...)
-	n3.Run(t, joinWith("kubeinit", join, "--control-plane", "--certificate-key", key)...)
-	checkTraffic(t, n1, n3, n2)
-	awaitHealthy(t, n1, n2, n3)
-	awaitMembers(t, n1, "n1=ok n3=ok")
-}

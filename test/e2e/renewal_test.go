@@ -52,10 +52,16 @@ func expire(t *testing.T, h, signer *lab.Host) {
 	h.PowerOn(t)
 }
 
-func TestRenewal(t *testing.T) {
+// TestDayTwo takes a control plane and a worker through renewals, a patch upgrade and a rotation of the CA.
+func TestDayTwo(t *testing.T) {
 	hosts := lab.New(t).Hosts(t, 1, 2)
 	n1, n2 := hosts[0], hosts[1]
-	n2.Sh(t, initCluster(t, n1, config{cluster: quickKeys}).JoinCommand)
+	// On a terminal, init shows the join command before it has finished.
+	first := n1.Start(t, "script", "--quiet", "--return", "--command", "TERM=xterm "+strings.Join(config{cluster: quickKeys}.initCommand(t, n1, "kubeinit"), " "), "/dev/null")
+	awaitText(t, first, "Workers can join now", "sha256:")
+	n2.Sh(t, regexp.MustCompile(`kubeinit join \S+ --token \S+ \S+ sha256:\w+`).FindString(first.Output()))
+	wantSuccess(t, first.Wait())
+	n1.Run(t, "kubectl", "get", "node", n2.Name)
 	renewDue := []string{"kubeinit", "certs", "renew", "all", "--if-expiring", "30d", "--restart"}
 	steps(t,
 		step{"nothing is due", func(t *testing.T) {
@@ -87,6 +93,36 @@ func TestRenewal(t *testing.T) {
 			n2.Run(t, "kubeinit", "certs", "auto-renew", "status")
 			n2.Run(t, "kubeinit", "certs", "auto-renew", "disable")
 			wantSame(t, "the units", "", n2.Sh(t, "find /etc/systemd -name 'kubeinit*'"))
+		}},
+		step{"a patch upgrade", func(t *testing.T) {
+			// The next patch is the same binaries under another tag.
+			const next = "v1.34.4"
+			for _, h := range hosts {
+				h.Run(t, "sh", "-ec", `for name in apiserver controller-manager scheduler proxy; do ctr -n k8s.io images tag registry.k8s.io/kube-$name:$0 registry.k8s.io/kube-$name:$1; done`,
+					lab.KubernetesVersion, next)
+			}
+			n1.Run(t, "kubeinit", "upgrade", "apply", "--yes", next)
+			n2.Run(t, "kubeinit", "upgrade", "node")
+			awaitCommand(t, n1, "bash", "-c", `test "$(kubectl -n kube-system get pods -o jsonpath='{..spec.containers[*].image}' | grep -o :$0 | wc -l)" = 5`, next)
+			wantNoDrift(t, hosts...)
+		}},
+		step{"kube-proxy's settings, just after the API server's restart", func(t *testing.T) {
+			n1.WriteFile(t, configPath, "{apiVersion: kubeproxy.config.k8s.io/v1alpha1, kind: KubeProxyConfiguration, conntrack: {maxPerCore: 0}, metricsBindAddress: '127.0.0.1:10300'}")
+			n1.Run(t, "kubeinit", "apply", "--yes", "--config", configPath)
+			for _, h := range hosts {
+				awaitCommand(t, h, "curl", "-sf", "http://127.0.0.1:10300/proxyMode")
+			}
+			wantSame(t, "what the check of the kubelets has left", "", n1.Sh(t, "kubectl -n kube-system get pods,configmaps -o yaml | grep cache-check || true"))
+		}},
+		step{"a rotation of the CA", func(t *testing.T) {
+			n1.Run(t, "cp", "/etc/kubernetes/admin.conf", "/root/old.conf")
+			for _, pass := range []string{"trust", "switch", "drop"} {
+				for _, h := range hosts {
+					h.Run(t, "kubeinit", "certs", "rotate-ca", pass, "--yes")
+				}
+			}
+			wantText(t, n1.Run(t, "kubeinit", "certs", "rotate-ca", "status"), "The rotation is finished")
+			wantText(t, n1.Try(t, "kubectl", "--kubeconfig=/root/old.conf", "--insecure-skip-tls-verify", "get", "nodes").Stderr, "You must be logged in")
 		}},
 		step{"an expired cluster is revived", func(t *testing.T) {
 			expire(t, n2, n1)

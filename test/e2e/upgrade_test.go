@@ -101,7 +101,7 @@ func etcdVersions(h *lab.Host) []string {
 // wantKubeadmAgrees checks that the host's kubeadm finds nothing to change in the manifests that kubeinit has written.
 func wantKubeadmAgrees(t *testing.T, h *lab.Host, version string) {
 	t.Helper()
-	diff := regexp.MustCompile(`(?m)^.*(manifest-hash|annotations:).*$`).ReplaceAllString(h.Run(t, "kubeadm", "upgrade", "diff", version), "")
+	diff := regexp.MustCompile(`(?m)^.*(manifest-hash|rewritten-at|annotations:).*$`).ReplaceAllString(h.Run(t, "kubeadm", "upgrade", "diff", version), "")
 	wantSame(t, "kubeadm's changes", "", strings.Join(regexp.MustCompile(`(?m)^[+-] .*`).FindAllString(diff, -1), "\n"))
 }
 
