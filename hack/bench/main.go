@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	ours      = "kubeinit"
-	reference = "kubeadm"
+	ours         = "kubeinit"
+	reference    = "kubeadm"
+	allScenarios = "worker,ha,pull,cluster,upgrade,flag,scale,failover"
 )
 
 // samples holds, by tool and then by name, each run's value: seconds, or MB of memory.
@@ -34,25 +35,29 @@ type scenario struct {
 	hosts []int
 	// alone scenarios are run once, and for kubeinit only.
 	alone bool
-	run   func(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error
+	// slow scenarios take kubeadm several minutes, and so get half as many of its runs.
+	slow bool
+	run  func(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error
 }
 
-func scenarios() []scenario {
+func scenarios(cache *lab.Cache) []scenario {
 	return []scenario{
-		{name: "keys", hosts: []int{1}, run: makeKeys},
 		{name: "worker", hosts: []int{1, 2}, run: initAndWorker},
-		{name: "unwatched", hosts: []int{1}, run: initWithoutWatch},
 		{name: "ha", hosts: []int{1, 2, 3}, run: threeControlPlanes},
+		{name: "pull", hosts: []int{1, 9}, run: initWithPulls(cache.Registry())},
+		{name: "cluster", hosts: []int{1, 2, 3, 4, 5, 9}, run: wholeCluster},
+		{name: "upgrade", hosts: []int{1, 2, 3}, slow: true, run: patchUpgrade},
+		{name: "flag", hosts: []int{1}, alone: true, run: changeFlag},
 		{name: "scale", hosts: []int{1, 2, 3, 4, 5, 6, 7, 8, 9}, alone: true, run: scale},
 		{name: "failover", hosts: []int{1, 2, 3, 9}, alone: true, run: failover},
-		{name: "cluster", hosts: []int{1, 2, 3, 4, 5, 9}, alone: true, run: wholeCluster},
 	}
 }
 
 func main() {
 	runs := flag.Int("runs", 5, "runs of each tool")
-	only := flag.String("scenarios", "keys,worker,unwatched,ha,scale,failover,cluster", "the scenarios to run")
+	only := flag.String("scenarios", allScenarios, "the scenarios to run")
 	tools := flag.String("tools", ours+","+reference, "the tools to run")
+	picture := flag.String("picture", "", "an SVG file to draw the timeline of the scenario worker in")
 	joins := flag.Int("simulate", 0, "inside a host: join this many times at once, with no kubelet; the argument is the CA pin")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -60,7 +65,7 @@ func main() {
 	if *joins > 0 {
 		err = simulateJoins(ctx, *joins, flag.Arg(0))
 	} else {
-		err = measure(ctx, *runs, strings.Split(*only, ","), strings.Split(*tools, ","))
+		err = measure(ctx, *runs, strings.Split(*only, ","), strings.Split(*tools, ","), *picture)
 	}
 	stop()
 	if err != nil {
@@ -71,14 +76,14 @@ func main() {
 
 func logf(format string, args ...any) { fmt.Fprintf(os.Stderr, "bench: "+format+"\n", args...) }
 
-func measure(ctx context.Context, runs int, names, tools []string) error {
-	chosen := slices.DeleteFunc(scenarios(), func(s scenario) bool { return !slices.Contains(names, s.name) })
-	if len(chosen) != len(names) {
-		return errors.New("the scenarios are keys, worker, unwatched, ha, scale, failover and cluster")
-	}
+func measure(ctx context.Context, runs int, names, tools []string, picture string) error {
 	cache, err := lab.Prepare(ctx, lab.KubernetesVersion, logf)
 	if err != nil {
 		return err
+	}
+	chosen := slices.DeleteFunc(scenarios(cache), func(s scenario) bool { return !slices.Contains(names, s.name) })
+	if len(chosen) != len(names) {
+		return errors.New("the scenarios are " + allScenarios)
 	}
 	if err := cache.BuildKubeinit(ctx); err != nil {
 		return err
@@ -87,7 +92,7 @@ func measure(ctx context.Context, runs int, names, tools []string) error {
 	for _, s := range chosen {
 		for run := range runs {
 			for _, tool := range tools {
-				if s.alone && (run > 0 || tool != ours) {
+				if s.alone && (run > 0 || tool != ours) || s.slow && tool == reference && run >= max(runs/2, 1) {
 					continue
 				}
 				if err := runOnce(ctx, cache, s, tool, results); err != nil {
@@ -97,7 +102,10 @@ func measure(ctx context.Context, runs int, names, tools []string) error {
 		}
 	}
 	fmt.Print(report(results, cache.String()))
-	return nil
+	if picture == "" {
+		return nil
+	}
+	return os.WriteFile(picture, []byte(drawTimeline(results)), 0o644)
 }
 
 func runOnce(ctx context.Context, cache *lab.Cache, s scenario, tool string, results samples) (err error) {

@@ -3,9 +3,7 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -38,39 +36,39 @@ func peak(values []float64) string {
 func report(results samples, setting string) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s, %d cores, %s.\n\n", setting, runtime.NumCPU(), runtime.GOARCH)
-	text.WriteString("| From the start of init, until | kubeadm: median (range) | kubeinit | Ratio | Target | |\n|---|---|---|---|---|---|\n")
+	text.WriteString("| | Against | That: median (range) | kubeinit | Ratio | Goal | |\n|---|---|---|---|---|---|---|\n")
 	for _, row := range []struct {
-		title, name string
-		target      float64
+		title, against, name string
+		goal                 float64
 	}{
-		{"cluster DNS answers through its Service", dnsAnswers, 0.5},
-		{"init has returned and a worker has joined", workerJoined, 0.5},
-		{"two more control planes have joined", controlPlanes, 0.5},
-		{"init returns", initReturns, 0.8},
-		{"the same on a lone host, kubeinit with `--skip-phases=addon-health`", initUnwatched, 0},
-		{"*Alone:* a join begun as init returns", workerJoins, 0.3},
-		{"*Alone:* `init phase certs all`, then `kubeconfig all`", keysDone, 0.65},
+		{"`init` until DNS answers", reference, dnsAnswers, 0.5},
+		{"`init` returns, having seen the addons start", "kubeadm, which does not wait for them", initReturns, 1},
+		{"Three control planes", reference, controlPlanes, 0.5},
+		{"A worker's `join`", reference, workerJoins, 0.15},
+		{"`init` until DNS answers, pulling at 100 Mbit/s", reference, dnsAfterPulls, 0.6},
+		{"`cluster apply` until five nodes are Ready", "kubeadm over SSH", allReady, 0.4},
+		{"A patch upgrade of three control planes", reference, upgraded, 0.5},
+		{"`apply` of one API server flag", ownRestart, flagApplied, 1.3},
 	} {
 		theirs, own := results[reference][row.name], results[ours][row.name]
+		if row.against == ownRestart {
+			theirs = results[ours][ownRestart]
+		}
 		var ratio, verdict string
-		target := fmt.Sprint(row.target)
 		if len(theirs) > 0 && len(own) > 0 {
 			value := median(own) / median(theirs)
-			if ratio, verdict = fmt.Sprintf("%.2f", value), "met"; value > row.target {
+			if ratio, verdict = fmt.Sprintf("%.2f", value), "met"; value > row.goal {
 				verdict = "**missed**"
 			}
 		}
-		if row.target == 0 {
-			target, verdict = "", ""
-		}
-		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %s |\n", row.title, spread(theirs), spread(own), ratio, target, verdict)
+		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %v | %s |\n", row.title, row.against, spread(theirs), spread(own), ratio, row.goal, verdict)
+	}
+	if killed := results[ours][afterKill]; killed != nil {
+		fmt.Fprintf(&text, "\nThe API server's own restart begins with SIGTERM. After SIGKILL, with no shutdown, it takes %s.\n", spread(killed))
 	}
 	text.WriteString("\n| Peak memory, in any run | kubeadm | kubeinit |\n|---|---|---|\n")
 	for _, name := range []string{initMemory, joinMemory, haJoinMemory} {
 		fmt.Fprintf(&text, "| %s | %s | %s |\n", strings.TrimSuffix(name, " MB"), peak(results[reference][name]), peak(results[ours][name]))
-	}
-	for _, tool := range []string{reference, ours} {
-		text.WriteString(timeline(tool, results[tool]))
 	}
 	if own := results[ours]; own[tokenList] != nil {
 		text.WriteString("\n| kubeinit at scale, one run | Time | |\n|---|---|---|\n")
@@ -92,26 +90,7 @@ func report(results samples, setting string) string {
 		}
 	}
 	if own := results[ours]; own[clusterDiff] != nil {
-		fmt.Fprintf(&text, "\n| From a workstation, over SSH | Median (range) | Target |\n|---|---|---|\n| %s | %.0f s | |\n| %s | %s | under 3 s |\n",
-			clusterApply, own[clusterApply][0], clusterDiff, spread(own[clusterDiff]))
+		fmt.Fprintf(&text, "\n%s takes %s. The goal is 3 s.\n", clusterDiff, spread(own[clusterDiff]))
 	}
 	return text.String()
-}
-
-// timeline draws the median time of each event, at two characters a second.
-func timeline(tool string, results map[string][]float64) string {
-	if results[dnsAnswers] == nil {
-		return ""
-	}
-	events := []string{
-		"kubelet starts", "etcd starts", "kube-apiserver starts", "kube-controller-manager starts", "kube-scheduler starts", apiReady, nodeRegistered,
-		"kube-proxy starts", "coredns starts", initReturns, workerJoined, dnsAnswers,
-	}
-	slices.SortStableFunc(events, func(a, b string) int { return cmp.Compare(median(results[a]), median(results[b])) })
-	text := "\n```\n" + tool + "\n"
-	for _, name := range events {
-		seconds := median(results[name])
-		text += fmt.Sprintf("  %-31s %4.1f s %s\n", name, seconds, strings.Repeat("█", max(int(math.Round(2*seconds)), 0)))
-	}
-	return text + "```\n"
 }

@@ -23,7 +23,8 @@ kind: InitConfiguration
 bootstrapTokens: [{token: ` + joinToken + `}]
 certificateKey: ` + certificateKey + `
 ---
-apiVersion: kubeadm.k8s.io/v1beta4
+` + sharedConfig
+	sharedConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: ` + lab.KubernetesVersion + `
 controlPlaneEndpoint: ` + endpoint + `
@@ -37,9 +38,7 @@ conntrack: {maxPerCore: 0}
 
 // What the scenarios record.
 const (
-	keysDone      = "keys"
 	initReturns   = "init returns"
-	initUnwatched = "init returns, addons unwatched"
 	workerJoins   = "join"
 	workerJoined  = "worker has joined"
 	dnsAnswers    = "DNS answers"
@@ -48,9 +47,6 @@ const (
 	joinMemory    = "join MB"
 	haJoinMemory  = "control plane join MB"
 )
-
-// keyRounds is how often one run makes the keys: the time of a search for primes varies widely.
-const keyRounds = 5
 
 // prepareHosts gives both tools the same start: binaries in the page cache, and hosts at rest.
 func prepareHosts(ctx context.Context, tool string, hosts []*lab.Machine) error {
@@ -93,20 +89,6 @@ func joinAll(ctx context.Context, tool string, made lab.Result, hosts []*lab.Mac
 	return results, errors.Join(errs...)
 }
 
-func makeKeys(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
-	for range keyRounds {
-		r, err := succeed(ctx, hosts[0], "sh", "-ec", `"$1" init phase certs all --config "$2"; "$1" init phase kubeconfig all --config "$2"`, "sh", tool, configPath)
-		if err != nil {
-			return err
-		}
-		record(keysDone, r.Elapsed.Seconds())
-		if _, err := hosts[0].Output(ctx, "rm", "-r", "/etc/kubernetes"); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
@@ -131,17 +113,6 @@ func initAndWorker(ctx context.Context, tool string, hosts []*lab.Machine, recor
 		return errors.New("the API server or the DNS never answered")
 	}
 	return recordStarts(ctx, hosts[0], start, record)
-}
-
-// initWithoutWatch ends where kubeadm's init does: with a healthy control plane, and the addons only created.
-func initWithoutWatch(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
-	var flags []string
-	if tool == ours {
-		flags = []string{"--skip-phases=addon-health"}
-	}
-	made, err := runInit(ctx, tool, hosts[0], flags...)
-	record(initUnwatched, made.Elapsed.Seconds())
-	return err
 }
 
 func threeControlPlanes(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
