@@ -1,4 +1,4 @@
-# docs/testing.md describes these targets.
+# docs/reference/testing.md describes these targets.
 
 RELEASE := github.com/kubeinit/kubeinit/app/util/release
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null)

@@ -172,7 +172,7 @@ func TestEachRuleCanFail(t *testing.T) {
 
 // A package outside an internal directory is public, and so must have been listed on purpose.
 func TestPublicPackagesAreListed(t *testing.T) {
-	page, err := os.ReadFile("../docs/library.md")
+	page, err := os.ReadFile("../docs/reference/library.md")
 	expect.NoError(t, err)
 	var listed, public []string
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+/)` \\| `(.*)` \\|$").FindAllStringSubmatch(string(page), -1) {

@@ -15,10 +15,10 @@ import (
 
 const configIntroduction = "# Configuration\n\n" +
 	"A file holds YAML or JSON documents in any order, each with an `apiVersion` and a `kind`. The kinds below\n" +
-	"are `kubeadm.k8s.io/v1beta4`, for which v1beta3 is read too, except for [`Settings`](settings.md) and [`Hosts`](cluster.md), which are `" + configv1.APIVersion + "`.\n" +
+	"are `kubeadm.k8s.io/v1beta4`, for which v1beta3 is read too, except for [`Settings`](#settings) and [`Hosts`](#hosts), which are `" + configv1.APIVersion + "`.\n" +
 	"`KubeletConfiguration` (`" + kubeinit.KubeletAPIVersion + "`) and\n" +
 	"`KubeProxyConfiguration` (`" + kubeinit.KubeProxyAPIVersion + "`) are passed on to their components. Their field names and types are checked, and few of their values.\n\n" +
-	"`kubeinit config validate` checks a file, and `kubeinit config schema` prints this page for editors.\n"
+	"`kubeinit config validate` checks a file, and `kubeinit config schema` prints this page as a JSON schema for editors. See also [the examples](../examples/README.md).\n"
 
 // configPage describes our own types, each once, in the order in which they are first mentioned.
 type configPage struct {

@@ -12,8 +12,8 @@ const notice = "<!-- Written by `go run ./hack/docs`. Change the code, not this 
 // pages returns the references by their paths.
 func pages() map[string]string {
 	return map[string]string{
-		"docs/reference-commands.md": notice + commandReference(),
-		"docs/reference-config.md":   notice + configReference(),
+		"docs/reference/commands.md":      notice + commandReference(),
+		"docs/reference/configuration.md": notice + configReference(),
 	}
 }
 
