@@ -14,7 +14,7 @@ import (
 
 const ownKubeconfigUsage = "The kubeconfig with which to reach the cluster (default: admin.conf, or on a worker kubelet.conf)"
 
-// addApplyFlags adds the flags of diff and apply, and returns what completes their options.
+// addApplyFlags adds the flags of diff and apply, and returns a function that fills in options from the parsed flags.
 func (p *program) addApplyFlags(command *cobra.Command, options *reconfigure.Options) (load func() error) {
 	f, flags := newConfigFlags(), command.Flags()
 	f.Lookup("config").Usage = "A kubeadm configuration file, or - for stdin (default: the cluster's stored configuration)"

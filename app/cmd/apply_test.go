@@ -46,7 +46,7 @@ const schedulerChange = simulatedSettings + "scheduler: {extraArgs: [{name: v, v
 func TestApplyFailsWhereItCannotTellWhatToChange(t *testing.T) {
 	manySerialRuns(t)
 	synctest.Test(t, func(t *testing.T) {
-		// The API server stops answering for kube-proxy's ConfigMap once the plan has been shown, for one request at a time.
+		// After apply's first write, fail the nth read of kube-proxy's ConfigMap, for each n in turn.
 		for n := 1; ; n++ {
 			h, reads, began := runningHost(t), 0, false
 			h.fault = func(_ string, op fake.Op, subject string) error {
@@ -99,7 +99,7 @@ func TestApplyKeepsTheMarksOfALaterChange(t *testing.T) {
 	kubeletWith := func(setting string) string {
 		return "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, " + setting + "}"
 	}
-	// The later change comes while the worker applies the earlier one, or just as it clears its mark.
+	// The second change arrives while the worker applies the first, or just as it clears the pending mark on its Node.
 	for _, at := range []string{kubeinit.KubeletConfigFile, "second"} {
 		onSimulatedHost(t, joiningHost, func(t *testing.T, worker *simulatedHost) {
 			first := worker.cluster.first

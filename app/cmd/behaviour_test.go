@@ -9,7 +9,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 )
 
-// onSimulatedHost runs a test in a bubble, on the host that prepare returns.
+// onSimulatedHost runs a test in a synctest bubble, on the host that prepare returns.
 func onSimulatedHost(t *testing.T, prepare func(*testing.T) *simulatedHost, test func(*testing.T, *simulatedHost)) {
 	synctest.Test(t, func(t *testing.T) { test(t, prepare(t)) })
 }

@@ -26,7 +26,7 @@ func (p *program) certsCommand() *cobra.Command {
 		})
 }
 
-// certDirFlags are --config and a --cert-dir that may be relative.
+// certDirFlags returns --config and a --cert-dir that may be relative.
 func certDirFlags() *configFlags {
 	f := newConfigFlags()
 	f.text("cert-dir", v1beta4.DefaultCertificatesDir, v1beta4.KindCluster, "certificatesDir", "The directory of the certificates and keys",
@@ -40,7 +40,7 @@ func certDirFlags() *configFlags {
 	return f
 }
 
-// addCertsSourceFlags adds the flags that say where the configuration is, and returns what reads them.
+// addCertsSourceFlags adds the flags that say where the configuration is, and returns a function that reads them.
 func (p *program) addCertsSourceFlags(command *cobra.Command) (load func() (certsops.Source, error)) {
 	f := certDirFlags()
 	kubeconfig := f.String("kubeconfig", kubeinit.AdminKubeconfig, "The kubeconfig with which to read the cluster's configuration, where --config is not given")

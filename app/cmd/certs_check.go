@@ -46,7 +46,7 @@ func (p *program) certsCheckCommand() *cobra.Command {
 }
 
 func (p *program) expirationText(result *certsops.Expiration, fromFile bool) string {
-	// Scripts skip the three lines that kubeadm prints first when it asks the cluster.
+	// kubeadm prints three lines first when it reads the cluster's configuration. Scripts skip those lines, so print as many.
 	var preamble string
 	if !fromFile {
 		preamble = "[check-expiration] The certificates are those in " + result.CertificatesDir + " and in the kubeconfigs.\n" +

@@ -55,7 +55,7 @@ func (p *program) renewCommand(name, short string) *cobra.Command {
 	return command
 }
 
-// renewalLines are those that scripts know from kubeadm.
+// renewalLines returns a line for each certificate, worded as scripts expect from kubeadm.
 func renewalLines(result *certsops.RenewResult) (text string) {
 	for _, cert := range result.Certificates {
 		switch {

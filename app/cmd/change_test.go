@@ -29,7 +29,7 @@ const (
 `
 )
 
-// runningHost is a control plane.
+// runningHost returns a control plane on which init has run.
 func runningHost(t *testing.T) *simulatedHost {
 	h := freshHost(t)
 	h.mirrors = true
@@ -99,7 +99,7 @@ func TestChangesAreMadeOnceAndPlannedInMemory(t *testing.T) {
 			if first := s.run(h); len(first.changes()) == 0 {
 				t.Fatalf("the first run reports no change:\n%s", first.stderr)
 			}
-			// A restore and a new key are asked for again each time.
+			// restore and rotate-key do their work again on every run. Any other second run must change nothing.
 			if s.name != "restore" && s.name != "rotate-key" {
 				expect.Equal(t, s.run(h).changes(), nil)
 			}

@@ -34,7 +34,7 @@ func (p *program) clusterCommand() *cobra.Command {
 		p.clusterBackupCommand(), p.clusterRestoreCommand(), p.clusterRenewCommand(), p.clusterRotateCommand(), p.clusterResetCommand(), p.remoteCommand())
 }
 
-// onCluster gives a command the flags with which to reach the hosts, and has it call run once options are complete.
+// onCluster adds the flags for reaching the hosts to a command, and makes the command fill in options and then call run.
 func (p *program) onCluster(command *cobra.Command, options *clusterops.Options, run func(ctx context.Context, args []string) error) *cobra.Command {
 	f, flags := newConfigFlags(), command.Flags()
 	f.Lookup("config").Usage = "The cluster's file, with a Hosts document, or - for stdin (required)"
@@ -75,7 +75,7 @@ func (p *program) sudoPassword(path string) (string, error) {
 	return string(password), err
 }
 
-// changingCluster is onCluster for a command that shows a plan, asks, and ends with a table of the hosts.
+// changingCluster is like onCluster, for a command that shows a plan, asks for confirmation, and ends with a table of the hosts.
 func (p *program) changingCluster(command *cobra.Command, options *clusterops.Options, run func(context.Context, []string) (*output.ClusterResult, error)) *cobra.Command {
 	options.Reviewer = p.addReviewFlags(command, &options.DryRun)
 	return p.onCluster(command, options, func(ctx context.Context, args []string) error {

@@ -18,7 +18,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 )
 
-// remoteCommand holds what the cluster commands run on a node. Only the same release calls them, so they carry no promise.
+// remoteCommand groups the hidden commands that the cluster commands run on a node. Only the same
+// release calls them, so they have no compatibility guarantee.
 func (p *program) remoteCommand() *cobra.Command {
 	answering := func(name string, args int, run func(context.Context, []string) (document, error)) *cobra.Command {
 		return &cobra.Command{Use: name, Hidden: true, Args: cobra.ExactArgs(args), RunE: func(command *cobra.Command, args []string) error {

@@ -45,7 +45,8 @@ func (p *program) configCommand() *cobra.Command {
 	return command
 }
 
-// warnOfLegacyFlags hooks each command of a tree. One persistent hook would displace the root's.
+// warnOfLegacyFlags makes each command of a tree warn about kubeadm flags that have no effect. It hooks each
+// command separately, because a persistent hook would replace the root's.
 func warnOfLegacyFlags(command *cobra.Command) {
 	own := command.PreRun
 	command.PreRun = func(command *cobra.Command, args []string) {
@@ -154,7 +155,8 @@ func (p *program) configMigrateCommand() *cobra.Command {
 	return command
 }
 
-// saveMigrated makes the new file no more readable than the old, which may hold tokens, or than one that it replaces.
+// saveMigrated writes the migrated configuration. Its permissions are no wider than those of the old
+// file, which may hold tokens, or of a file that it replaces.
 func (p *program) saveMigrated(from, to string, data []byte) (changed bool, err error) {
 	mode := fs.FileMode(0o600)
 	if old, err := p.sys.Host.Files.Mode(from); err == nil && old.IsRegular() {

@@ -74,7 +74,7 @@ func explanationText(e *output.Explanation) string {
 			setting.Value = strconv.Quote(setting.Value)
 		}
 		fmt.Fprintf(cells, "  %s\t%s\t%s\n", setting.Field, setting.Source, setting.Value)
-		// The values of one list or volume share their reason.
+		// The values of one list or volume share a reason, which is printed once, after the last of them.
 		if next := i + 1; setting.Reason != "" && (next == len(e.Settings) || e.Settings[next].Reason != setting.Reason) {
 			fmt.Fprintf(cells, "\t\t  # %s\n", setting.Reason)
 		}

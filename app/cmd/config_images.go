@@ -16,7 +16,7 @@ func (p *program) configImagesCommand() *cobra.Command {
 	return group(&cobra.Command{Use: "images", Short: "List or pull the images that a control plane needs"}, p.imagesListCommand(), p.imagesPullCommand())
 }
 
-// imageFlags gives a command the flags that choose the images, and some more.
+// imageFlags adds to a command the flags that choose the images, and the flags named in more.
 func imageFlags(command *cobra.Command, more ...string) *configFlags {
 	f := newConfigFlags()
 	f.addClusterFlags()

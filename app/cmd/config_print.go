@@ -14,7 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/failure"
 )
 
-// exampleToken is kubeadm's placeholder. Scripts replace it, like the others below, as text.
+// exampleToken is kubeadm's placeholder token. Scripts search for and replace its exact text, as they do with the placeholders below.
 const exampleToken = "abcdef.0123456789abcdef"
 
 func (p *program) configPrintCommand() *cobra.Command {
@@ -39,7 +39,7 @@ func (p *program) configPrintCommand() *cobra.Command {
 		p.defaultsCommand("upgrade", func(context.Context, *config.File) ([]string, error) { return names{v1beta4.KindUpgrade}, nil }))
 }
 
-// defaultsCommand prints the documents whose kinds fill returns, after it has set their placeholders.
+// defaultsCommand returns a command that prints default documents. fill sets their placeholders and returns their kinds.
 func (p *program) defaultsCommand(of string, fill func(context.Context, *config.File) ([]string, error)) *cobra.Command {
 	return &cobra.Command{Use: of + "-defaults", Short: "Print the default configuration of " + of, Args: cobra.NoArgs,
 		Example: p.example("kubeinit config print " + of + "-defaults > " + of + ".yaml"),
@@ -85,7 +85,7 @@ func (p *program) initDefaults(ctx context.Context, file *config.File, component
 
 func (p *program) joinDefaults(_ context.Context, file *config.File) ([]string, error) {
 	file.Join.Discovery.BootstrapToken = &v1beta4.BootstrapTokenDiscovery{APIServerEndpoint: "kube-apiserver:6443", Token: exampleToken, UnsafeSkipCAVerification: true}
-	// A host whose name cannot name a Node gets none in the file.
+	// If the host name is not a valid Node name, the file gets no name.
 	name, _ := config.NodeName(p.sys.Host, v1beta4.NodeRegistrationOptions{})
 	file.Join.NodeRegistration = v1beta4.NodeRegistrationOptions{Name: name, CRISocket: config.DefaultCRISocket}
 	return names{v1beta4.KindJoin}, nil

@@ -22,7 +22,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/fake"
 )
 
-// decodeOnly fails unless stdout holds exactly one document, of which result has every field.
+// decodeOnly decodes stdout into result. It fails unless stdout holds exactly one document, with no unknown field.
 func decodeOnly(t *testing.T, o outcome, result output.Result) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(o.stdout))
@@ -57,7 +57,7 @@ func withBackup(t *testing.T) *simulatedHost {
 	return h
 }
 
-// Each command is run as a dry run, for real, and where that must change nothing more, once again.
+// Each command runs as a dry run and then for real. A command that must be idempotent then runs once more.
 func TestResultsSayWhetherAnythingChanged(t *testing.T) {
 	withToken := func(t *testing.T) *simulatedHost {
 		h := runningHost(t)
@@ -262,7 +262,7 @@ func TestDocumentsLeakNoSecretFromAnError(t *testing.T) {
 	})
 }
 
-// Scripts read a field from each document of these, and would take an Error for an entry.
+// Scripts read a field from each document that these commands print, and would mistake an Error for an entry.
 func TestKubeadmsListingsPrintNothingWhenTheyFail(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

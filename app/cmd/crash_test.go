@@ -23,11 +23,11 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-// injection fails some of a run's requests, which it counts.
+// injection describes which requests of a run are counted, and how they are made to fail.
 type injection struct {
 	name   string
 	counts func(part string, op fake.Op) bool
-	// lasting fails every request that counts from the nth on, as if the process had died there. Otherwise only the nth fails.
+	// lasting fails every counted request from the nth on, as if the process had died there. Otherwise only the nth fails.
 	lasting bool
 	// sample is how many of a run's requests are tried without KUBEINIT_TEST_FULL. Each try costs
 	// two runs, so trying them all takes time that grows with the square of a run's length.
@@ -44,7 +44,7 @@ func injections() []injection {
 	}
 }
 
-// Whatever fails, a run that reports success has done all its work, and after any other the same command finishes it.
+// Whichever request fails, a run that reports success has done all its work, and a failed run is finished by running the command again.
 func TestFailureAfterAnyWriteConverges(t *testing.T) {
 	manySerialRuns(t)
 	for _, fault := range injections() {
@@ -116,7 +116,7 @@ func (in injection) tryEach(t *testing.T, s scenario) {
 	}
 }
 
-// playBootstrapSigner does what the controller manager does for init's token. init signs only to save a join that wait.
+// playBootstrapSigner signs cluster-info with init's token, as the controller manager would. init signs it only so that a join need not wait.
 func (c *simulatedCluster) playBootstrapSigner() {
 	signing, err := token.Parse("abcdef.0123456789abcdef")
 	expect.NoError(c.t, err)
@@ -124,7 +124,7 @@ func (c *simulatedCluster) playBootstrapSigner() {
 	expect.NoError(c.t, c.api.Edit(c.t.Context(), info, func() error { return clusterinfo.Sign(info, signing) }))
 }
 
-// mismatches names the keys that do not go with their certificates, and the certificates and kubeconfigs that do not go with their CAs.
+// mismatches names the keys that do not match their certificates, and the certificates and kubeconfigs that do not match their CAs.
 func (h *simulatedHost) mismatches(authoritiesOnly bool) (found []string) {
 	const dir = "/etc/kubernetes/pki/"
 	read := func(path string) []byte { return []byte(h.Disk.Text(path)) }

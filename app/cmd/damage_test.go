@@ -36,7 +36,7 @@ etcd: {local: {dataDir: /var/lib/etcd, extraArgs: [{name: snapshot-count, value:
 {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 77}
 `
 
-// forEachDamage runs a test on a control plane whose stored configuration is lost or spoilt. wantWhole checks that it is back as it was.
+// forEachDamage runs a test on a control plane whose stored configuration is lost or corrupt. wantWhole checks that it has been restored.
 func forEachDamage(t *testing.T, test func(t *testing.T, h *simulatedHost, wantWhole func())) {
 	manySerialRuns(t)
 	remove := func(names ...string) func(*simulatedCluster) error {

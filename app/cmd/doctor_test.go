@@ -46,7 +46,7 @@ func healthyHost(t *testing.T) *simulatedHost {
 	return h
 }
 
-// endContainer has a component's container, which had run for some time, exit now. It returns what starts it again.
+// endContainer makes a component's container exit now, after running for the duration ran. It returns a function that restarts it.
 func (h *simulatedHost) endContainer(component string, ran time.Duration, log string) (restart func()) {
 	ctx := h.cluster.t.Context()
 	pods, _ := h.CRI.Pods(ctx)

@@ -7,10 +7,10 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// exampleArguments annotates a command with what its commands' examples end in, where they have none of their own.
+// exampleArguments is an annotation that holds the arguments for the generated examples of a command's subcommands.
 const exampleArguments = "exampleArguments"
 
-// completeExamples gives an example to each command that has none. One that holds others takes theirs.
+// completeExamples generates an example for each command that has none. A parent command uses its subcommands' examples.
 func completeExamples(command *cobra.Command, arguments string) {
 	arguments = cmp.Or(command.Annotations[exampleArguments], arguments)
 	var lines []string

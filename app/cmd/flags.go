@@ -16,13 +16,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// configFlags are the flags of a command and its phases. Most stand for a field of the
-// configuration, and win over the file's value when they are given.
+// configFlags are the flags of a command and its phases. Most correspond to a field of the
+// configuration, and override the file's value when they are given.
 type configFlags struct {
 	*pflag.FlagSet
 	path      string
 	overrides []func(*config.File)
-	// settings names --config and the flags that stand for its fields.
+	// settings holds the names of --config and of the flags that correspond to configuration fields.
 	settings []string
 	// archives is --image-archive.
 	archives []string
@@ -34,7 +34,7 @@ func newConfigFlags() *configFlags {
 	return f
 }
 
-// bind makes the flag that holds value stand for a field of a document.
+// bind makes a flag, whose parsed value is in value, override a field of a document when the flag is given.
 func bind[T any](f *configFlags, flag string, value *T, kind, field string, set func(*config.File, T)) {
 	f.settings = append(f.settings, flag)
 	f.overrides = append(f.overrides, func(file *config.File) {
@@ -59,7 +59,7 @@ func (f *configFlags) toggle(flag, kind, field, usage string, set func(*config.F
 	bind(f, flag, f.Bool(flag, false, usage), kind, field, set)
 }
 
-// offer adds some of the flags to a command's own, each with any flag that can stand in for it.
+// offer adds the named flags to a command's flag set, each together with any flag that can replace it, such as --NAME-file.
 func (f *configFlags) offer(to *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		if to.Lookup(name) != nil {
@@ -75,7 +75,7 @@ func (f *configFlags) offer(to *pflag.FlagSet, names ...string) {
 	}
 }
 
-// names returns the names of all the flags but some.
+// names returns the names of all the flags that are not in except.
 func (f *configFlags) names(except ...string) []string {
 	var names []string
 	f.VisitAll(func(flag *pflag.Flag) {
@@ -95,7 +95,7 @@ func warnUnused(command *cobra.Command, when string, flags ...string) {
 	}
 }
 
-// load reads --config, if it is given, and lays the flags over it. The file must hold one of the wanted kinds.
+// load reads --config, if it is given, and applies the flags on top. The file must hold one of the wanted kinds.
 func (p *program) load(f *configFlags, wanted ...string) (*config.File, error) {
 	file := &config.File{}
 	if f.path != "" {
@@ -104,7 +104,7 @@ func (p *program) load(f *configFlags, wanted ...string) (*config.File, error) {
 			return nil, err
 		}
 		if len(wanted) > 0 && !slices.ContainsFunc(wanted, file.Has) {
-			// An error that hid the document says more than its absence.
+			// If an error in the file hid the document, report that error and not the missing document.
 			if _, err := file.Check(false); err != nil {
 				return nil, err
 			}

@@ -12,7 +12,7 @@ import (
 // fileSuffix turns the name of a secret's flag into that of the flag that reads it from a file.
 const fileSuffix = "-file"
 
-// secretFile is a flag that gives what a file holds to set, so that a secret stays out of the process list.
+// secretFile is a flag value that reads a file and passes its content to set, so that a secret stays out of the process list.
 type secretFile struct{ set func(string) error }
 
 func (secretFile) Type() string { return "path" }

@@ -40,7 +40,7 @@ func (h *simulatedHost) refuses(config, command string, words ...string) {
 	}
 }
 
-// joinerOf returns a fresh host that can discover a cluster made from a configuration, on a first host that has these files.
+// joinerOf returns a function that creates a cluster from config, on a first host with these files, and returns a fresh host that can join it.
 func joinerOf(config string, files map[string]string) func(*testing.T) *simulatedHost {
 	return func(t *testing.T) *simulatedHost {
 		first := freshHost(t)

@@ -67,7 +67,7 @@ func initFlags(options *bootstrap.InitOptions) *configFlags {
 	return f
 }
 
-// bootstrapOptions are for a whole run, or with only for one phase.
+// bootstrapOptions returns the options for a whole run, or for a single phase if only is set.
 func bootstrapOptions(command *cobra.Command, flags *configFlags, file *config.File, only string) bootstrap.Options {
 	return bootstrap.Options{File: file, Only: only, RuntimeOptional: command.Flags().Lookup("cri-socket") == nil, ImageArchives: flags.archives}
 }
@@ -102,7 +102,7 @@ func (p *program) runInit(command *cobra.Command, flags *configFlags, options bo
 	return p.print(&result.InitResult, p.initText(result, only))
 }
 
-// initText keeps the lines that scripts read from kubeadm's stdout.
+// initText returns init's text output, which keeps the lines that scripts read from kubeadm's stdout.
 func (p *program) initText(result *bootstrap.InitResult, only string) string {
 	if result.DryRun && !result.AlreadySetUp {
 		return dryRunDone

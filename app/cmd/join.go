@@ -43,7 +43,7 @@ func tokenDiscovery(c *config.File) *v1beta4.BootstrapTokenDiscovery {
 	return c.Join.Discovery.BootstrapToken
 }
 
-// joinFlags are applied in the order they are defined here, so the more specific win.
+// joinFlags returns join's flags. They are applied in the order of their definition, so the more specific flags override the others.
 func joinFlags() *configFlags {
 	const kind, byToken = v1beta4.KindJoin, "discovery.bootstrapToken."
 	f := newConfigFlags()
@@ -75,7 +75,7 @@ func joinFlags() *configFlags {
 			c.Join.ControlPlane = nil
 		}
 	})
-	// On a worker these have nothing to set; runJoin says so.
+	// On a worker the control plane flags have no effect, and runJoin says so.
 	onControlPlane := func(c *config.File) *v1beta4.JoinControlPlane {
 		return cmp.Or(c.Join.ControlPlane, &v1beta4.JoinControlPlane{})
 	}

@@ -28,7 +28,7 @@ func (p *program) nodeRemoveCommand() *cobra.Command {
 		Example: p.example(`kubeinit node remove cp-2`),
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			// Scripts were never asked, and have no terminal to answer on.
+			// Without a terminal, skip the confirmation: scripts do not expect it, and cannot answer.
 			options.Name, review.agreed = args[0], review.agreed || !p.isInteractive()
 			result, err := teardown.Remove(command.Context(), p.sys, options)
 			if err != nil {

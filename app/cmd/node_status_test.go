@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/timer"
 )
 
-// status also checks that the command has changed nothing.
+// status runs node status, and checks that the command has changed nothing.
 func (h *simulatedHost) status() (status output.NodeStatus) {
 	t := h.cluster.t
 	t.Helper()

@@ -17,7 +17,7 @@ var (
 	damagedFlag = regexp.MustCompile(`^(?:[\s.,;\\]+--?|[\s.\\-]*[\x{2010}-\x{2015}\x{2212}\x{FE63}\x{FF0D}][\p{Pd}\x{2212}]*)(?:[a-zA-Z]|$)`)
 	// joinedFlag is a flag that has become the end of the word before it.
 	joinedFlag = regexp.MustCompile(`\S[\s\\]+[\p{Pd}]{2}[a-z]`)
-	// longRun is as long as a token's secret with a character lost. mixedRun may be a part of one.
+	// longRun matches text as long as a token's secret with one character lost. mixedRun matches text that may be part of a secret.
 	longRun  = regexp.MustCompile(`[a-z0-9]{15,}|[a-zA-Z0-9]{32,}`)
 	mixedRun = regexp.MustCompile(`[a-zA-Z0-9]{7,}`)
 )
@@ -76,7 +76,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// damage completes a sentence about a word, or returns "". The name of an existing file is never damaged.
+// damage says how pasting has damaged a word, as the end of a sentence about it, or returns "". An existing file's name never counts as damaged.
 func damage(word string, isArgument bool) string {
 	invisible := func(r rune) bool { return r > unicode.MaxASCII && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r)) }
 	switch {

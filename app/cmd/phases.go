@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/workflow"
 )
 
-// runsPhases annotates a command that does work itself, and also holds its phases.
+// runsPhases annotates a command that runs a workflow itself and also has its phases as subcommands.
 const runsPhases = "runsPhases"
 
 // phaseTree turns one list of phases into a command's help and its `phase` subcommands.
@@ -22,7 +22,7 @@ type phaseTree struct {
 	// common are the flags that every phase takes.
 	common []string
 	args   cobra.PositionalArgs
-	// run runs the phase at a path, or with none the whole workflow.
+	// run runs the phase whose path is only, or the whole workflow if only is empty.
 	run func(command *cobra.Command, args []string, only string) error
 }
 
@@ -55,7 +55,7 @@ func (t phaseTree) commands(phases plan.Outline, parent string, inherited []stri
 		}
 		all := slices.Clone(flags)
 		for _, part := range parts {
-			// Printing a manifest takes the place of a run, so it is for one addon at a time.
+			// --print-manifest replaces the run and applies to one addon at a time, so `all` does not take it.
 			all = append(all, slices.DeleteFunc(slices.Clone(part.Flags), func(flag string) bool { return flag == "print-manifest" })...)
 		}
 		subcommands := append(t.commands(parts, path+"/", flags), t.leaf("all", phase.Short, path, all))

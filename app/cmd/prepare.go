@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/ops/prepare"
 )
 
-// addPrepareFlags gives a command the flags that say what to download and from where, and some more.
+// addPrepareFlags adds to a command the flags that say what to download and from where, and the flags named in more.
 func addPrepareFlags(command *cobra.Command, more ...string) *configFlags {
 	const kind = configv1.KindSettings
 	of := func(c *config.File) *configv1.Prepare {

@@ -27,12 +27,12 @@ const kubeadmListing = "kubeadmListing"
 type resultPrinter struct {
 	printer *kube.Printer
 	flags   *pflag.FlagSet
-	// structured means that stdout is for one document.
+	// structured means that stdout is reserved for one document.
 	structured bool
 
 	mu     sync.Mutex
 	events []output.Event
-	// printed means that stdout has a result, and failed that it has an Error. It never gets both.
+	// printed means that a document has been written to stdout, and failed that it was an Error. stdout never gets both a result and an Error.
 	printed, failed bool
 }
 
@@ -51,7 +51,7 @@ func (r *resultPrinter) addFlag(command *cobra.Command) {
 	}
 }
 
-// withTemplateFlags gives a command -o with kubectl's companions, such as --template.
+// withTemplateFlags gives a command -o and kubectl's related flags, such as --template.
 func (p *program) withTemplateFlags(command *cobra.Command) *cobra.Command {
 	command.Flags().AddFlagSet(p.results.flags)
 	return command
@@ -63,7 +63,7 @@ func (p *program) asKubeadmListing(command *cobra.Command) *cobra.Command {
 	return p.withTemplateFlags(command)
 }
 
-// keep notes the events that a document repeats.
+// keep records the events that are repeated in a result's Events.
 func (r *resultPrinter) keep(e event.Event) {
 	kind := map[event.Kind]output.EventType{event.Warned: output.EventWarning, event.Noted: output.EventNote, event.Unknown: output.EventUnknown}[e.Kind]
 	if kind == "" || e.Kind == event.Unknown && e.Reason == "" {
@@ -74,7 +74,7 @@ func (r *resultPrinter) keep(e event.Event) {
 	r.events = append(r.events, output.Event{Type: kind, Phase: e.Phase, Check: e.Check, Message: strings.TrimSuffix(e.Text+": "+e.Reason, ": ")})
 }
 
-// hasFailed reports whether stdout has an Error, as it has once a signal has waited too long for the result.
+// hasFailed reports whether an Error has been printed to stdout, as happens when an interrupted run outlasts documentGrace.
 func (r *resultPrinter) hasFailed() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -103,12 +103,12 @@ func (p *program) print(result document, text string) error {
 	return r.printer.Print(p.Out, result)
 }
 
-// printDocument is print for text that is meant for other tools.
+// printDocument prints text that is meant for other tools. With -o, the text is wrapped in a Document.
 func (p *program) printDocument(content string) error {
 	return p.print(&output.Document{Header: output.NewHeader("Document"), Content: content}, content)
 }
 
-// unlessDryRun returns the text of a finished operation.
+// unlessDryRun returns text, or the closing message of a dry run if op was one.
 func unlessDryRun(op output.Operation, text string) string {
 	if op.DryRun {
 		return dryRunDone
@@ -116,7 +116,7 @@ func unlessDryRun(op output.Operation, text string) string {
 	return text
 }
 
-// printError gives stdout its one document after a failure, if JSON or YAML was asked for.
+// printError prints an Error document to stdout after a failure, if JSON or YAML was asked for.
 func (p *program) printError(command *cobra.Command, args []string, described *output.Error) {
 	if _, listing := command.Annotations[kubeadmListing]; listing {
 		return
@@ -144,7 +144,7 @@ func (p *program) printf(format string, args ...any) error {
 	return err
 }
 
-// indentedJSON is for the documents that have no kind.
+// indentedJSON encodes a value as indented JSON, for the documents that have no kind.
 func indentedJSON(value any) (string, error) {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)

@@ -147,7 +147,7 @@ seccompDefault: false
 		expect.Equal(t, h.do("diff").stderr, "")
 		h.do("diff --profile=cis")
 
-		// With the user's file gone, the profile's is back, although the stored ClusterConfiguration stays.
+		// Once the user's admission file is gone, the profile's file is used again, although the stored ClusterConfiguration is unchanged.
 		h.applied(withProfile, "apply")
 		expect.Contains(t, h.Disk.Text(kubeinit.ManifestPath(kubeinit.APIServer)), "cis/admission.yaml", "EventRateLimit")
 		h.do("diff")

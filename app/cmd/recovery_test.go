@@ -28,7 +28,7 @@ import (
 func TestRestoreIsRefusedWhileTheClusterLivesElsewhere(t *testing.T) {
 	onSimulatedHost(t, runningHost, func(t *testing.T, h *simulatedHost) {
 		h.do("backup create /root/backup")
-		// This host has a healthy cluster of its own, as after a rehearsal.
+		// This host has a healthy cluster of its own, as it would after a trial restore.
 		other := newSimulatedCluster(t).newHost("other", "192.0.2.12")
 		other.run(simulatedInit, "init")
 		other.Disk.Put("/root/backup", h.Disk.Text("/root/backup"))
@@ -45,7 +45,7 @@ func TestRestoreIsRefusedWhileTheClusterLivesElsewhere(t *testing.T) {
 			other.refuse("", "backup restore /root/backup --yes", "would split the cluster")
 		}
 		expect.Equal(t, other.exact(), before)
-		// In place, what answers at the endpoint is the host itself.
+		// A restore in place is allowed, because the API server at the endpoint is the host's own.
 		h.do("backup restore /root/backup --yes")
 	})
 }

@@ -25,7 +25,7 @@ func readReleased(t *testing.T, name string) []byte {
 	return data
 }
 
-// flagContract is what a command line can depend on. bare is the value of a flag that is given without one.
+// flagContract describes the properties of a flag that a command line can depend on. bare is its value when it is given without one.
 func flagContract(flag *pflag.Flag) string {
 	text := fmt.Sprintf("%s default=%q", flag.Value.Type(), flag.DefValue)
 	if flag.NoOptDefVal != "" {
@@ -46,7 +46,7 @@ func commandAt(command *cobra.Command, path []string) *cobra.Command {
 	return command
 }
 
-// lostFromCommands returns what a tree lacks of a listing in the format of commands.txt.
+// lostFromCommands returns the entries of a listing, in the format of commands.txt, that the command tree no longer has.
 func lostFromCommands(root *cobra.Command, listing string) (lost []string) {
 	var command *cobra.Command
 	var path string

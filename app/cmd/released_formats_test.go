@@ -145,7 +145,7 @@ func TestReleasedBackups(t *testing.T) {
 	for name, identities := range map[string][]age.Identity{"backup.tar.gz": nil, "backup.tar.gz.age": identities} {
 		t.Run(name, func(t *testing.T) {
 			ctx, h, source := t.Context(), fake.NewHost(), backup.Source{Path: "/root/" + name, Identities: identities}
-			// etcd's restore needs the real clock, so only the host's is set back.
+			// etcd's restore needs the real clock, so only the simulated host's clock is set back.
 			h.Facts.Skew = time.Until(time.Date(2000, time.January, 2, 0, 0, 0, 0, time.UTC))
 			h.Disk.Put(source.Path, string(readReleased(t, name)))
 			archive, err := source.Verify(ctx, h.Host)

@@ -25,7 +25,7 @@ func releasedOutputs() map[string]func(*testing.T) outcome {
 		h.Disk.Put(manifest, strings.Replace(h.Disk.Text(manifest), "--leader-elect=true", "--leader-elect=false", 1))
 		return h
 	}
-	// A phase that was run by name leaves a certificate which the whole run replaces, and gives the reason for.
+	// Run one phase and replace its certificate, so that the full run reports a change with a reason.
 	damaged := func(h *simulatedHost) *simulatedHost {
 		h.run(simulatedInit, "init", "phase", "certs", "all")
 		h.Disk.Put("/etc/kubernetes/pki/apiserver.crt", h.Disk.Text("/etc/kubernetes/pki/front-proxy-client.crt"))

@@ -42,7 +42,7 @@ func TestRenewalRestartsNothingWithoutTheLeaseUnlessTheServerIsDown(t *testing.T
 				if name != "timeout" {
 					return
 				}
-				// A server that says itself that it is not ready has nothing to lose.
+				// An API server that itself reports that it is not ready may be restarted, since nothing is lost.
 				h.Facts.Fail = func(_ fake.Op, url string) error {
 					if stopped == 0 && strings.HasSuffix(url, ":6443/readyz") {
 						return &host.StatusError{URL: url, Code: http.StatusInternalServerError}

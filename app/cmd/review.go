@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 )
 
-// addReviewFlags adds the flags of a command that shows its plan and asks.
+// addReviewFlags adds the flags of a command that shows its plan and asks for confirmation.
 func (p *program) addReviewFlags(command *cobra.Command, dryRun *bool) plan.Reviewer {
 	r := &reviewer{program: p, flag: "--yes"}
 	command.Flags().BoolVarP(&r.agreed, "yes", "y", false, "Do not ask first")
@@ -25,15 +25,15 @@ func (p *program) addReviewFlags(command *cobra.Command, dryRun *bool) plan.Revi
 	return r
 }
 
-// reviewer shows a plan to the user, and asks on stderr.
+// reviewer shows a plan to the user, and asks for confirmation on stderr.
 type reviewer struct {
 	*program
-	// agreed is set by flag, which skips the question.
+	// agreed skips the confirmation. flag is the name of the flag that sets it.
 	agreed bool
 	flag   string
 }
 
-// Show prints a complete plan on stdout, unless that is for a document.
+// Show prints a plan: on stdout if the plan is complete and -o has not reserved stdout for a document, and otherwise on stderr.
 func (r *reviewer) Show(p plan.Plan) error {
 	r.reporter.Close()
 	out := r.ErrOut

@@ -1,5 +1,5 @@
-// Package cmd is kubeinit's command line: it parses flags, calls one operation and prints its result.
-// Its Go API serves cmd/kubeinit alone, and carries no promise.
+// Package cmd is kubeinit's command line: it parses flags, calls one operation and prints its result. Its Go
+// API is only for cmd/kubeinit, and has no compatibility guarantee.
 package cmd
 
 import (
@@ -30,7 +30,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// How a run that a signal stopped ends.
+// The exit code and the message of a run that a signal has interrupted.
 const (
 	ExitInterrupted    = 130
 	InterruptedMessage = "Interrupted. Nothing is half written: re-run the same command to resume."
@@ -38,7 +38,7 @@ const (
 
 var errInterrupted = failure.New(output.ReasonInterrupted, "a signal has stopped the command", "re-run the same command to resume")
 
-// documentGrace is how long an interrupted run may wind down before its Error is printed. The process is ended soon after.
+// documentGrace is how long an interrupted run may take to stop before its Error is printed anyway. The process exits soon after.
 const documentGrace = 500 * time.Millisecond
 
 // program is one run of the binary.
@@ -65,7 +65,7 @@ func Execute(ctx context.Context, commandLine []string, streams genericiooptions
 	return p.execute(ctx, commandLine)
 }
 
-// Tree returns the commands, to be described and not run.
+// Tree returns the command tree for generating documentation. The commands must not be run.
 func Tree() *cobra.Command { return (&program{name: "kubeinit"}).rootCommand() }
 
 func (p *program) execute(ctx context.Context, commandLine []string) int {
@@ -149,7 +149,7 @@ func (p *program) showAsDryRun(dryRun bool) {
 	}
 }
 
-// guardReads stops the run at a failed read of the disk, but for the commands that must work on a broken host.
+// guardReads makes a failed disk read stop the run, except in the commands that must work on a broken host.
 func (p *program) guardReads(command *cobra.Command) {
 	for ; command != nil; command = command.Parent() {
 		if slices.Contains(names{"reset", "doctor", "agent", "certs check-expiration", "node status", "cluster remote facts"}, strings.TrimPrefix(command.CommandPath(), p.name+" ")) {
@@ -164,10 +164,10 @@ func (p *program) guardReads(command *cobra.Command) {
 // runsOnTimer annotates the commands that the timers run.
 const runsOnTimer = "runsOnTimer"
 
-// troubleIsTwo annotates a command that exits as diff does, where 1 is an answer.
+// troubleIsTwo annotates a command that exits like diff(1): with 1 if there are differences, and with 2 on an error.
 const troubleIsTwo = "troubleIsTwo"
 
-// exitCode ends a run that has already said all there is to say.
+// exitCode is an error that only sets the exit code, for a run that has already printed its output.
 type exitCode int
 
 func (c exitCode) Error() string { return "exit code " + strconv.Itoa(int(c)) }
@@ -227,7 +227,7 @@ func (p *program) rootCommand() *cobra.Command {
 	return root
 }
 
-// absentCommand stands for one of kubeadm's, and fails with the reason.
+// absentCommand returns a hidden stub for a kubeadm command that kubeinit lacks. The stub fails with the reason.
 func absentCommand(name, reason string) *cobra.Command {
 	return &cobra.Command{
 		Use: name, Short: reason, Hidden: true, FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
@@ -235,10 +235,10 @@ func absentCommand(name, reason string) *cobra.Command {
 	}
 }
 
-// headerFlags shaped kubeadm's log up to 1.33.
+// headerFlags returns the flags that controlled kubeadm's log headers up to 1.33.
 func headerFlags() []string { return []string{"add-dir-header", "skip-headers"} }
 
-// group makes a command one that only holds others, and fails when it is given none of them.
+// group makes command a parent of the subcommands that fails unless one of them is named.
 func group(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
 	command.AddCommand(subcommands...)
 	command.Args = cobra.ArbitraryArgs
@@ -258,7 +258,7 @@ func group(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command
 	return command
 }
 
-// help returns an indented block of text flush left, under the name by which the binary was called.
+// help dedents a block of text, and replaces kubeinit with the name under which the binary was invoked.
 func (p *program) help(text string) string {
 	return strings.ReplaceAll(strings.TrimSpace(dedent.Dedent(text)), "kubeinit ", p.name+" ")
 }

@@ -54,7 +54,7 @@ func (h *simulatedHost) applied(config, line string) (result output.ApplyResult)
 	return result
 }
 
-// secondControlPlane joins one to a cluster from hostWithSettings.
+// secondControlPlane joins another control plane to a cluster from hostWithSettings.
 func (c *simulatedCluster) secondControlPlane() *simulatedHost {
 	h := c.joiner()
 	h.run(simulatedControlPlane, "join")
@@ -100,7 +100,7 @@ func TestTurningEverySettingOffLeavesNoTrace(t *testing.T) {
 		h.applied(everySetting, "apply")
 		h.applied(settingsHeader, "apply")
 		after := h.meaning()
-		// Its pods have been restarted, as has the kubelet, and the Node keeps the last step that it followed.
+		// These differ because kube-proxy and the kubelet were restarted, and because the Node records the last step that it applied.
 		for _, name := range []string{"DaemonSet kube-system/kube-proxy", nodestate.RecordPath, "Node first"} {
 			delete(before, name)
 			delete(after, name)
@@ -132,7 +132,7 @@ func TestNoAPIServerWritesWithAKeyThatAnotherLacks(t *testing.T) {
 		expect.Equal(t, strings.Count(first.Disk.Text(keyFile), "secret:"), 1)
 		expect.Equal(t, second.Disk.Text(keyFile), first.Disk.Text(keyFile))
 
-		// The upload from init has no key for Secrets.
+		// The certificates that init uploaded do not include the encryption key for Secrets.
 		third := first.cluster.newHost("third", "192.0.2.13")
 		third.Disk.Put("/root/discovery.conf", second.Disk.Text("/root/discovery.conf"))
 		third.refuse(simulatedControlPlane, "join", "encryption.yaml")
@@ -285,7 +285,7 @@ func TestTurningEncryptionOffWaitsForANodeThatWentFurther(t *testing.T) {
 		first := hostWithSettings(settingsHeader + "virtualIP: 192.0.2.100\n")(t)
 		second := first.cluster.secondControlPlane()
 		first.applied("", "apply --encrypt-secrets")
-		// It follows step 1 and begins step 2, which it never confirms.
+		// The second control plane applies step 1 and begins step 2, which it never confirms.
 		second.fault = func(part string, op fake.Op, _ string) error {
 			if part == "API" && op != fake.Read && firstKey.MatchString(second.Disk.Text(keyFile)) {
 				return errInjected

@@ -54,15 +54,15 @@ type simulatedHost struct {
 	*fake.Host
 	cluster *simulatedCluster
 	serial  bool
-	// mirrors has the kubelet publish its API server's pod.
+	// mirrors makes the simulated kubelet publish the API server's mirror pod.
 	mirrors bool
-	// turn lets the simulated kubelet act for one phase at a time.
+	// turn serializes playKubelet, which concurrent phases may call.
 	turn sync.Mutex
-	// playing is set while it acts.
+	// playing is set while playKubelet runs.
 	playing atomic.Bool
 	// fault, if set, is asked before each of kubeinit's requests. part is disk, systemd, runtime, etcd or API.
 	fault func(part string, op fake.Op, subject string) error
-	// ctx, if set, is that of the next runs, and lockPath their lock.
+	// ctx, if set, is the context of the next runs, and lockPath is their lock file.
 	ctx      context.Context
 	lockPath string
 }
@@ -90,7 +90,7 @@ func (c *simulatedCluster) newHost(name, address string) *simulatedHost {
 			h.playKubelet(ctx)
 			err := probe(ctx)
 			if err != nil {
-				// Fewer rounds of the simulation make up a wait.
+				// Poll less often, so that a wait takes fewer rounds of the simulation.
 				time.Sleep(time.Second)
 			}
 			return err
@@ -131,16 +131,16 @@ func (h *simulatedHost) playKubelet(ctx context.Context) {
 	})
 }
 
-// isKubeletsRequest spares the simulated kubelet the faults that are meant for kubeinit. Other phases
-// make requests while it acts, and the fakes' hooks get no context, so only the stack tells them apart.
+// isKubeletsRequest reports whether a request comes from the simulated kubelet, which must not get the faults meant for kubeinit. Phases make
+// requests at the same time, and the fakes' hooks get no context, so only the stack tells them apart.
 func (h *simulatedHost) isKubeletsRequest() bool {
 	return h.playing.Load() && bytes.Contains(debug.Stack(), []byte(").playKubelet("))
 }
 
-// parsedPods holds manifests by their text: parsing them in each round would be much of the tests' time.
+// parsedPods caches parsed manifests by their text. Parsing them in each round would take much of the tests' time.
 var parsedPods sync.Map
 
-// parsePod returns a pod without a name for what is not a manifest. The result must not be changed.
+// parsePod parses a manifest, and returns a pod without a name if the text is invalid. The result must not be changed.
 func parsePod(text string) *corev1.Pod {
 	if pod, known := parsedPods.Load(text); known {
 		return pod.(*corev1.Pod)
@@ -293,7 +293,7 @@ func (h *simulatedHost) try(fault func() error, config string, args ...string) o
 	if config != "" {
 		args = slices.Concat(args, []string{"--config", "-"})
 	}
-	// What this run writes is newer than what the last has started.
+	// Advance the clock, so that the files of this run are newer than anything that the previous run started.
 	time.Sleep(time.Second)
 	code := p.execute(cmp.Or(h.ctx, context.Background()), append([]string{"kubeinit"}, args...))
 	return outcome{code, stdout.String(), stderr.String()}
@@ -335,7 +335,7 @@ func (h *simulatedHost) once(op fake.Op, subject string, act func() error) {
 	}
 }
 
-// dieAt runs a command line of which every write fails, from the first to a subject on.
+// dieAt runs a command line as if the process died at its first write to subject: that write and all later ones fail.
 func (h *simulatedHost) dieAt(subject, config, line string) {
 	h.cluster.t.Helper()
 	var dead atomic.Bool
@@ -352,7 +352,7 @@ func (h *simulatedHost) dieAt(subject, config, line string) {
 
 var errInjected = errors.New("injected failure")
 
-// exact is everything that a run can change, byte for byte.
+// exact returns a byte-for-byte snapshot of everything that a run can change.
 func (h *simulatedHost) exact() string {
 	unit, _ := h.Systemd.Status(context.Background(), "kubelet")
 	pods, _ := h.CRI.Pods(context.Background())
@@ -368,7 +368,7 @@ var (
 	randomToken = regexp.MustCompile(`bootstrap-token-[a-z0-9]{6}`)
 )
 
-// meaning is the host and the cluster, without what is random: keys, signatures, the upload's token and times.
+// meaning returns the state of the host and the cluster without the random parts: keys, signatures, the upload's token and times.
 func (h *simulatedHost) meaning() map[string]string {
 	state := map[string]string{}
 	for path, file := range h.Disk.Snapshot() {
@@ -383,7 +383,7 @@ func (h *simulatedHost) meaning() map[string]string {
 		}
 		text, err := yaml.Marshal(object.Object)
 		expect.NoError(h.cluster.t, err)
-		// Two tokens share a key, so that a surplus one shows.
+		// Random tokens share one map key. Keep the text of each, so that a surplus token shows as a difference.
 		key := randomToken.ReplaceAllString(name, "bootstrap-token")
 		texts := append(strings.Split(state[key], "---\n"), randomToken.ReplaceAllString(instant.ReplaceAllString(encoded.ReplaceAllString(certificate.ReplaceAllString(string(text), "PEM"), "ENCODED"), "INSTANT"), "bootstrap-token"))
 		state[key] = strings.Join(slices.Sorted(slices.Values(texts)), "---\n")
@@ -426,7 +426,7 @@ func describeCertificate(c *x509.Certificate) string {
 	return fmt.Sprint(c.Subject, " from ", c.Issuer, c.DNSNames, c.IPAddresses, c.ExtKeyUsage)
 }
 
-// manySerialRuns keeps a test out of the run with the race detector, which has -short and would only slow it.
+// manySerialRuns marks a test as parallel, but skips it under -short. The run with the race detector has -short, and would only slow it.
 func manySerialRuns(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it makes many serial runs")

@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// timerCommands returns enable, disable and status for one timer. install is the work of enable.
+// timerCommands returns the enable, disable and status commands of one timer. enable calls install.
 func (p *program) timerCommands(name string, enable *cobra.Command, install func(ctx context.Context, args []string, dryRun bool) (*output.TimerStatus, error)) []*cobra.Command {
 	var dryRun bool
 	printResult := func(result *output.TimerStatus, err error) error {

@@ -53,7 +53,7 @@ func (p *program) tokenListCommand(options *tokenops.Options) *cobra.Command {
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		warnUnused(command, "here: list changes nothing", "dry-run")
 		tokens, err := tokenops.List(command.Context(), p.sys, *options)
-		// As with kubeadm, no tokens print nothing, and with -o each token is a document of its own.
+		// As with kubeadm, an empty list prints nothing, and with -o each token is a document of its own.
 		if err != nil || len(tokens) == 0 {
 			return err
 		}
@@ -82,7 +82,7 @@ func tokenTable(tokens []output.BootstrapToken, now time.Time) string {
 			if t.Expires != nil {
 				ttl, expires = duration.ShortHumanDuration(t.Expires.Sub(now)), t.Expires.UTC().Format(time.RFC3339)
 			}
-			// Scripts know these columns, so a binding gets none of its own.
+			// Scripts depend on these columns, so a bound token's node goes in the description and not in a new column.
 			if t.Node != "" {
 				t.Description = strings.TrimSpace("[only for node " + t.Node + "] " + t.Description)
 			}

@@ -33,7 +33,7 @@ func newUpgradeFlags() *configFlags {
 	return f
 }
 
-// addSwitch adds a flag for a field that may be absent.
+// addSwitch adds a boolean flag for an optional field of the UpgradeConfiguration.
 func (f *configFlags) addSwitch(flag string, fallback bool, field, usage string, of func(*config.File) **bool) {
 	bind(f, flag, f.Bool(flag, fallback, usage), v1beta4.KindUpgrade, field, func(c *config.File, v bool) { *of(c) = &v })
 }

@@ -54,7 +54,7 @@ func (s scenario) run(h *simulatedHost, flags ...string) outcome {
 	return h.run(s.config, slices.Concat(s.command, flags)...)
 }
 
-// result is what one undisturbed run leaves.
+// result returns the state that one run leaves when nothing fails.
 func (s scenario) result(t *testing.T) map[string]string {
 	h := s.host(t)
 	s.run(h)
@@ -83,7 +83,7 @@ func joiningHost(t *testing.T) *simulatedHost {
 	return c.joiner()
 }
 
-// joiner has a discovery file that names its server's certificate, and so is used without asking that server.
+// joiner returns a fresh host with a discovery file. The file sets a TLS server name, so join uses it without contacting the server.
 func (c *simulatedCluster) joiner() *simulatedHost {
 	server := &clientcmdapi.Cluster{Server: fake.Endpoint, TLSServerName: "kubernetes", CertificateAuthorityData: []byte(c.first.Disk.Text("/etc/kubernetes/pki/ca.crt"))}
 	file, err := clientcmd.Write(*kube.NewKubeconfig("kubernetes", server, "nobody", clientcmdapi.NewAuthInfo()))

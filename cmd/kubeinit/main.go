@@ -15,8 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/cmd"
 )
 
-// stopGrace is how long a run may take to wind down after a signal. Every write is atomic, so
-// leaving in the middle of one is safe.
+// stopGrace is how long a run may take to stop after a signal. Every write is atomic, so exiting in the middle of one is safe.
 const stopGrace = 700 * time.Millisecond
 
 func main() {
@@ -34,7 +33,7 @@ func run(execute func(context.Context, []string, genericiooptions.IOStreams) int
 		fmt.Fprintln(os.Stderr, "\n"+cmd.InterruptedMessage)
 		os.Exit(cmd.ExitInterrupted)
 	})
-	// A reader that has had enough of the result, as head has, does not stop the work.
+	// A reader that closes stdout early, as head does, does not stop the work.
 	var resultLost atomic.Bool
 	out, errOut := watchPipe(os.Stdout, func() { resultLost.Store(true) }), watchPipe(os.Stderr, interrupt)
 	code := execute(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: out, ErrOut: errOut})

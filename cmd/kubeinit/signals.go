@@ -19,7 +19,7 @@ const exitBrokenPipe = 141
 func interruptible() (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	// This makes a write to a closed pipe an error. The signal itself may be about any socket.
+	// Catching SIGPIPE makes a write to a closed pipe return an error. The signal itself is not acted on, since any socket may raise it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	// Under nohup the run is meant to continue.
 	if signal.Ignored(syscall.SIGHUP) {

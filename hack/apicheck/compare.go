@@ -17,7 +17,7 @@ import (
 var (
 	// changingConstant matches a new value of a constant that is meant to change between releases.
 	changingConstant = regexp.MustCompile(`^(Util_release_(Default|NewestMinor)|Cmd_InterruptedMessage): value changed `)
-	// growingInterface matches the types that may gain methods, as docs/library.md says.
+	// growingInterface matches the types that may gain methods, as docs/reference/library.md says.
 	growingInterface = regexp.MustCompile(`^Util_(host|kube|etcd)_[A-Z]`)
 	flatName         = regexp.MustCompile(`\b([A-Za-z][a-z0-9_]*)_([A-Za-z][A-Za-z0-9]*)\b`)
 )
@@ -44,7 +44,7 @@ func (m *module) compare(releasedText, currentText string) (broken []string, err
 	return broken, nil
 }
 
-// allowedMethods returns what apidiff says of a new method of a growingInterface, wherever that is defined by now.
+// allowedMethods returns the messages that apidiff prints when a growingInterface gains a method, wherever that interface is now defined.
 func allowedMethods(current *types.Package) (messages []string) {
 	for _, name := range current.Scope().Names() {
 		if methods, ok := current.Scope().Lookup(name).Type().Underlying().(*types.Interface); ok && growingInterface.MatchString(name) {

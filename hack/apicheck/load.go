@@ -63,7 +63,7 @@ func (m *module) list(args ...string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-// open also finds a package that the released API names and that the module no longer imports.
+// open opens a package's export data. It also finds a package that the released API names and that the module no longer imports.
 func (m *module) open(path string) (io.ReadCloser, error) {
 	file, known := m.exports[path]
 	if !known {

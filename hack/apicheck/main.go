@@ -1,4 +1,4 @@
-// Command apicheck fails if the packages under app have lost any of the released Go API. See docs/compatibility.md.
+// Command apicheck fails if the packages under app have lost any of the released Go API. See docs/reference/compatibility.md.
 //
 // It is a module of its own, so that users of the library do not inherit its dependencies.
 package main

@@ -21,13 +21,13 @@ var (
 	nonWord      = regexp.MustCompile(`\W`)
 )
 
-// outliner writes the declarations of many packages as those of one.
+// outliner writes the declarations of many packages as the source of one package.
 type outliner struct {
 	*module
 	packages     map[string]*types.Package
 	imports      map[string]bool
 	declarations map[string]string
-	// renamed holds, by a generic type, the public alias under whose name it is declared. apidiff follows no generic alias.
+	// renamed maps a generic type to the public alias under whose name it is declared, because apidiff does not follow generic aliases.
 	renamed map[types.Object]types.Object
 }
 
@@ -139,7 +139,7 @@ func (o *outliner) definedType(name string, named *types.Named) string {
 	return text
 }
 
-// structType keeps of the unexported fields only what callers can observe: promotion, and whether the struct is comparable.
+// structType returns a struct's source. Of its unexported fields it keeps only what callers can observe: promotion and comparability.
 func (o *outliner) structType(fields *types.Struct) string {
 	text := "struct {\n"
 	hidden := ""

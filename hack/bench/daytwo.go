@@ -20,7 +20,7 @@ const (
 	flagRounds   = 5
 )
 
-// patchUpgrade takes three control planes that kubeinit has made to the next patch. Both patches are the same binaries under two tags.
+// patchUpgrade upgrades three control planes, created by kubeinit, to the next patch release. Both releases are the same binaries under two tags.
 func patchUpgrade(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
 	const retag = `for name in apiserver controller-manager scheduler proxy; do ctr -n k8s.io images tag registry.k8s.io/kube-$name:$0 registry.k8s.io/kube-$name:$1; done`
 	for _, m := range hosts {
@@ -49,7 +49,7 @@ func patchUpgrade(ctx context.Context, tool string, hosts []*lab.Machine, record
 	return nil
 }
 
-// changeFlag compares apply with the least that a restart takes: from SIGTERM, or from SIGKILL, until the API server is ready again.
+// changeFlag compares apply with the minimum time of a restart: from SIGTERM, or from SIGKILL, until the API server is ready again.
 func changeFlag(ctx context.Context, _ string, hosts []*lab.Machine, record recorder) error {
 	n1 := hosts[0]
 	if _, err := runInit(ctx, ours, n1); err != nil {
@@ -79,7 +79,7 @@ func changeFlag(ctx context.Context, _ string, hosts []*lab.Machine, record reco
 	return nil
 }
 
-// signalAPIServer returns the seconds until it is ready again, once the other components have recovered too.
+// signalAPIServer signals the API server and returns the seconds until it is ready again. It also waits for the other components to recover.
 func signalAPIServer(ctx context.Context, m *lab.Machine, signal string) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()

@@ -91,7 +91,7 @@ func healthyHolder(ctx context.Context, controlPlanes []*lab.Machine) (holder *l
 	err = lab.Await(ctx, 3*time.Minute, "healthy control planes", func() error {
 		holder = nil
 		for _, m := range controlPlanes {
-			// The holder hands over only to API servers that its agent has learnt of.
+			// The holder hands the virtual IP over only to API servers that its agent has discovered.
 			has, err := m.Output(ctx, "sh", "-ec", `kubeinit doctor | grep -Eq 'API servers \S+, \S+, '; kubeinit doctor >/dev/null; ip -o address show to `+virtualIP)
 			if err != nil {
 				return err
@@ -108,7 +108,8 @@ func healthyHolder(ctx context.Context, controlPlanes []*lab.Machine) (holder *l
 	return holder, err
 }
 
-// longestGap asks /readyz on a new connection every 50 ms, from before an event until it has been answered again afterwards.
+// longestGap returns the longest time without an answer from /readyz. It polls on a new connection every
+// 50 ms, from before the event until an answer arrives after it.
 func longestGap(ctx context.Context, outside *lab.Machine, event func() error) (longest time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()

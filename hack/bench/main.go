@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command bench measures kubeinit against kubeadm on fresh lab hosts, and prints the tables of
-// docs/performance.md.
+// docs/concepts/performance.md.
 package main
 
 import (
@@ -33,7 +33,7 @@ type recorder func(name string, value float64)
 type scenario struct {
 	name  string
 	hosts []int
-	// alone scenarios are run once, and for kubeinit only.
+	// alone means that the scenario runs only once, and only for kubeinit.
 	alone bool
 	// slow scenarios take kubeadm several minutes, and so get half as many of its runs.
 	slow bool

@@ -23,7 +23,7 @@ const (
 	pollInterval   = 100 * time.Millisecond
 )
 
-// when gives the seconds from start until probe first succeeds, or ctx ends.
+// when returns a channel that receives the seconds from start until probe first succeeds, or ctx ends.
 func when(ctx context.Context, start time.Time, probe func(context.Context) bool) <-chan float64 {
 	result := make(chan float64, 1)
 	go func() {

@@ -15,7 +15,7 @@ const (
 	clusterDiff = "`cluster diff` of five unchanged hosts"
 )
 
-// kubeadmOverSSH joins the control planes one at a time, as kubeadm needs, and the workers side by side with them.
+// kubeadmOverSSH is the script that a careful operator would write: control planes join one at a time, and workers in parallel with them.
 const kubeadmOverSSH = `on() { host=$1; shift; ssh -o StrictHostKeyChecking=accept-new -o ControlMaster=auto -o ControlPersist=60 -o ControlPath=/run/ssh-%C $host "$@"; }
 on $1 'cat >/root/kubeadm.yaml; kubeadm init --config /root/kubeadm.yaml --upload-certs' >/dev/null <<<"$0"
 join=$(on $1 kubeadm token create --print-join-command)
@@ -25,7 +25,7 @@ on $2 $join --control-plane --certificate-key ` + certificateKey + `
 on $3 $join --control-plane --certificate-key ` + certificateKey + `
 wait $fourth; wait $fifth`
 
-// wholeCluster makes a cluster of five from a sixth host. With kubeinit, it then asks for its empty plan.
+// wholeCluster creates a cluster of five nodes from a sixth host. With kubeinit, it then asks for the plan, which is empty.
 func wholeCluster(ctx context.Context, tool string, hosts []*lab.Machine, record recorder) error {
 	nodes, workstation := hosts[:5], hosts[5]
 	key, err := workstation.Output(ctx, "sh", "-ec", `ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/id_ed25519; cat /root/.ssh/id_ed25519.pub`)

@@ -83,7 +83,7 @@ To remove it:
   %[2]s
 `
 
-// demo replaces the set with a working cluster, or else leaves nothing.
+// demo replaces the set of hosts with a working cluster. If it fails, it removes the set.
 func demo(ctx context.Context, o options) error {
 	if err := lab.RemoveSet(o.set); err != nil {
 		return err

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command lab runs the test hosts by hand. docs/testing.md is the manual.
+// Command lab runs the test hosts by hand. docs/reference/testing.md is the manual.
 package main
 
 import (
@@ -98,7 +98,7 @@ func run(ctx context.Context, o options, command string, args []string) error {
 
 func logf(format string, args ...any) { fmt.Fprintf(os.Stderr, "lab: "+format+"\n", args...) }
 
-// open opens the set, with kubeinit rebuilt.
+// open opens the set of hosts, after rebuilding kubeinit if that is the tool in use.
 func open(ctx context.Context, o options) (*lab.Cache, *lab.Set, error) {
 	cache, err := lab.Prepare(ctx, o.version, logf)
 	if err != nil {
@@ -143,7 +143,7 @@ func up(ctx context.Context, o options, args []string) error {
 	return nil
 }
 
-// on becomes the command, so that the terminal and the exit code are its own.
+// on replaces this process with a command on a host, so that the command owns the terminal and sets the exit code.
 func on(ctx context.Context, o options, host string, argv []string) error {
 	n, err := hostNumber(host)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// TestRealAddons gives the newest Kubernetes Flannel and metrics-server through --addon.
+// TestRealAddons installs Flannel and metrics-server with --addon, on the newest Kubernetes.
 func TestRealAddons(t *testing.T) {
 	lab.Full(t)
 	hosts := lab.NewAt(t, lab.NewestVersion(), lab.Containerd2(), lab.NoPodNetwork()).Hosts(t, 1, 2)

@@ -79,7 +79,7 @@ func joinAndResetWith(t *testing.T, n1, n2, worker *lab.Host, maker, adopter str
 	token := regexp.MustCompile(`--token (\S+)`).FindStringSubmatch(printed)[1]
 
 	for _, format := range []string{"text", "json", "yaml"} {
-		// The time left may tick over between the two.
+		// A token's remaining time may change between the two listings, so mask it.
 		listing := func(tool string) string {
 			return regexp.MustCompile(` \d+[hm] `).ReplaceAllString(n1.Run(t, tool, "token", "list", "-o", format), " * ")
 		}
@@ -90,7 +90,7 @@ func joinAndResetWith(t *testing.T, n1, n2, worker *lab.Host, maker, adopter str
 	n2.Run(t, joinWith(adopter, printed)...)
 	awaitMembers(t, n1, "n1=ok n2=ok")
 	wantText(t, awaitCommand(t, n2, "kubectl", "--server", "https://192.0.2.12:6443", "get", "nodes", "-l", "node-role.kubernetes.io/control-plane", "-o", "name"), "node/n1\nnode/n2")
-	// TestCluster has the worker that kubeadm joins.
+	// TestCluster already covers a worker that kubeadm joins.
 	if adopter == "kubeinit" {
 		worker.Run(t, joinWith(adopter, n1.Run(t, maker, "token", "create", "--print-join-command"))...)
 		checkTraffic(t, n1, n2, worker)
@@ -116,7 +116,7 @@ func joinAndResetWith(t *testing.T, n1, n2, worker *lab.Host, maker, adopter str
 
 const installedKinds = "clusterroles,clusterrolebindings,roles,rolebindings,configmaps,secrets,serviceaccounts,services,daemonsets,deployments"
 
-// installed returns the objects that a bootstrapper has put in a cluster, and not Kubernetes itself.
+// installed returns the objects that kubeadm or kubeinit has put in a cluster, without those that Kubernetes itself creates.
 func installed(t *testing.T, h *lab.Host) []map[string]any {
 	t.Helper()
 	list := decode[struct{ Items []map[string]any }](t, h.Run(t, "kubectl", "get", installedKinds, "--all-namespaces", "--show-managed-fields", "-o", "json"))
@@ -139,11 +139,11 @@ func objectVersions(t *testing.T, h *lab.Host) []string {
 	return versions
 }
 
-// clusterObjects returns the meaning of the installed objects and of the Node's marks.
+// clusterObjects returns the installed objects and the Node's marks, normalized for comparison.
 func clusterObjects(t *testing.T, h *lab.Host) map[string]any {
 	t.Helper()
 	awaitCommand(t, h, "bash", "-c", "kubectl get configmap -n kube-public cluster-info -o yaml | grep jws-kubeconfig-abcdef")
-	// The controller manager annotates the Deployment in its own time.
+	// The controller manager annotates the Deployment asynchronously.
 	awaitCommand(t, h, "bash", "-c", "kubectl get deployment -n kube-system coredns -o yaml | grep deployment.kubernetes.io/revision")
 	var documents []string
 	for _, fields := range installed(t, h) {

@@ -20,7 +20,7 @@ func agentLog(t *testing.T, h *lab.Host) string {
 
 func awaitAgentLog(t *testing.T, h *lab.Host, line string) {
 	t.Helper()
-	lab.Eventually(t, patience, "the agent to say "+line, func() error {
+	lab.Eventually(t, waitTimeout, "the agent to say "+line, func() error {
 		if log := agentLog(t, h); !strings.Contains(log, line) {
 			return errors.New(log)
 		}
@@ -53,7 +53,7 @@ func awaitReaction(t *testing.T, controlPlane, worker *lab.Host, name string) {
 {apiVersion: v1, kind: Pod, metadata: {name: %[1]s}, spec: {nodeName: %[2]s, containers: [{name: main, image: %[3]q, command: [echo, started]}], restartPolicy: Never}}
 `, name, worker.Name, lab.BusyboxImage))
 	awaitCommand(t, controlPlane, "kubectl", "--request-timeout=2s", "apply", "--server-side", "--validate=false", "-f", "/root/probe.yaml")
-	// Left to themselves, these clients give up a silent connection after 45 s.
+	// On their own, these clients drop a silent connection after 45 s, so the timeout here is shorter.
 	worker.Run(t, "timeout", "35", "bash", "-c", `until compgen -G "/var/log/pods/default_$0_*" && iptables-save | grep -q "default/$0 "; do sleep 0.2; done`, name)
 }
 
@@ -80,8 +80,8 @@ func TestLocalLoadBalancer(t *testing.T) {
 	since, clients := readiness(), pidOf(t, n4, "kubelet")+pidOf(t, n4, "kube-proxy")
 	script := func(text string) func(testing.TB) { return func(t testing.TB) { n1.Sh(t, text) } }
 	for _, failure := range []struct {
-		name       string
-		fail, mend func(testing.TB)
+		name      string
+		fail, fix func(testing.TB)
 	}{
 		{"killed", script("systemctl stop kubelet; pkill -KILL -x kube-apiserver"), script("systemctl start kubelet")},
 		{"frozen", script("pkill -STOP -x kube-apiserver"), script("pkill -CONT -x kube-apiserver")},
@@ -97,7 +97,7 @@ func TestLocalLoadBalancer(t *testing.T) {
 			awaitReaction(t, n2, n4, failure.name)
 			t.Logf("the kubelet and kube-proxy had acted %.1fs after the failure", time.Since(start).Seconds())
 			awaitAgentLog(t, n4, n1.IP+":6443 has failed")
-			failure.mend(t)
+			failure.fix(t)
 		}) {
 			return
 		}

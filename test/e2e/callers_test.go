@@ -236,7 +236,7 @@ func TestCallerClusterAPI(t *testing.T) {
 	n1.Run(t, c.initCommand(t, n1, "kubeadm", "--v", "5")...)
 	pin := regexp.MustCompile(`sha256:\w+`).FindString(n1.Run(t, "kubeadm", "token", "create", "--print-join-command"))
 
-	// It makes tokens itself, and rewrites the stored configuration.
+	// Cluster API creates tokens itself, and rewrites the stored configuration.
 	n1.Sh(t, `kubectl -n kube-system create secret generic bootstrap-token-abcdef --type bootstrap.kubernetes.io/token \
   --from-literal={token-id=abcdef,token-secret=0123456789abcdef,usage-bootstrap-{signing,authentication}=true,auth-extra-groups=system:bootstrappers:kubeadm:default-node-token}
 kubectl -n kube-system get configmap kubeadm-config -o 'jsonpath={.data.ClusterConfiguration}' >/root/stored.yaml

@@ -46,7 +46,7 @@ func storedConfig(t *testing.T, h *lab.Host) string {
 	return h.Run(t, "kubectl", "-n", "kube-system", "get", "configmap", "kubeadm-config", "kubelet-config", "kube-proxy", "-o", "jsonpath={.items[*].data}")
 }
 
-// pidOf tells one start of a component from another.
+// pidOf returns a component's PID, which shows whether it has restarted.
 func pidOf(t *testing.T, h *lab.Host, program string) string {
 	t.Helper()
 	return h.Run(t, "pgrep", "-f", "^(/usr/(local/)?bin/)?"+program+" ")
@@ -144,7 +144,7 @@ func TestChange(t *testing.T) {
 	)
 }
 
-// threeControlPlanes makes them of hosts 1 to 3 behind host 9, and returns them with init's result.
+// threeControlPlanes sets up hosts 1 to 3 as control planes behind a load balancer on host 9, and returns them with init's result.
 func threeControlPlanes(t *testing.T, l *lab.Lab, flags ...string) ([]*lab.Host, nodeResult) {
 	t.Helper()
 	hosts := l.Hosts(t, 1, 2, 3, 9)
@@ -176,7 +176,7 @@ func TestApplyOnThree(t *testing.T) {
 	stop()
 	for _, h := range hosts {
 		wantText(t, h.Run(t, "pgrep", "-af", "^kube-apiserver "), "--event-ttl=2h")
-		// The key for Secrets has come with the CAs, and stays though the file does not name it.
+		// The encryption key for Secrets was copied with the CAs, and stays although the file does not mention it.
 		wantText(t, h.Run(t, "kubectl", "--server", "https://"+h.IP+":6443", "--tls-server-name", "api.example.com", "get", "secret", "shared", "-o", "yaml"), "cGxhaW4=")
 	}
 	wantNoDrift(t, hosts...)

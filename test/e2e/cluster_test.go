@@ -19,8 +19,8 @@ import (
 
 const (
 	configPath = "/root/cluster.yaml"
-	// patience bounds a wait for what must happen. It is not a measure of speed.
-	patience = 3 * time.Minute
+	// waitTimeout limits a wait for something that must happen. It is not a measure of speed.
+	waitTimeout = 3 * time.Minute
 )
 
 // config is a cluster's configuration file.
@@ -120,7 +120,7 @@ func wantRefusal(t *testing.T, r lab.Result, fragments ...string) {
 // awaitText returns once a command has printed the fragments. It must still be running then.
 func awaitText(t *testing.T, p *lab.Process, fragments ...string) {
 	t.Helper()
-	awaitTextWithin(t, p, patience, fragments...)
+	awaitTextWithin(t, p, waitTimeout, fragments...)
 }
 
 func awaitTextWithin(t *testing.T, p *lab.Process, limit time.Duration, fragments ...string) {
@@ -142,7 +142,7 @@ func awaitTextWithin(t *testing.T, p *lab.Process, limit time.Duration, fragment
 // awaitCommand repeats a command until it succeeds, and returns what it printed then.
 func awaitCommand(t *testing.T, h *lab.Host, args ...string) (stdout string) {
 	t.Helper()
-	lab.Eventually(t, patience, strings.Join(args, " "), func() error {
+	lab.Eventually(t, waitTimeout, strings.Join(args, " "), func() error {
 		r := h.Try(t, args...)
 		if stdout = r.Stdout; r.ExitCode != 0 {
 			time.Sleep(300 * time.Millisecond)
@@ -202,7 +202,7 @@ func checkTraffic(t *testing.T, controlPlane, server, client *lab.Host) []string
 	return addresses
 }
 
-// hostState differs after any write to a node's files, and any restart of its kubelet or static pods.
+// hostState returns a fingerprint that changes with any write to a node's files, and any restart of its kubelet or static pods.
 func hostState(t *testing.T, h *lab.Host) string {
 	t.Helper()
 	return h.Sh(t, `find /etc/kubernetes /var/lib/kubeinit /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env -type f -printf '%p %i %m %T@\n' 2>/dev/null | sort
@@ -275,7 +275,7 @@ func (r doctorReport) members() string {
 
 func awaitMembers(t *testing.T, h *lab.Host, want string) {
 	t.Helper()
-	lab.Eventually(t, patience, "etcd's members to be "+want, func() error {
+	lab.Eventually(t, waitTimeout, "etcd's members to be "+want, func() error {
 		if report := examine(t, h); report.members() != want {
 			return fmt.Errorf("they are %s; quorum %s", report.members(), report.result("Quorum"))
 		}

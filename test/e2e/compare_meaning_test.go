@@ -30,8 +30,8 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// This file reduces files and objects to what they mean, with none of kubeinit's own code. What it
-// takes out on purpose is listed in docs/moving-from-kubeadm.md.
+// This file normalizes files and objects for comparison, with none of kubeinit's own code. The differences
+// that it ignores on purpose are listed in docs/reference/kubeadm.md.
 
 func orFatal(t *testing.T, err error) {
 	t.Helper()
@@ -41,9 +41,9 @@ func orFatal(t *testing.T, err error) {
 }
 
 // describeFiles returns the owner, mode and meaning of the files in some directories, by path.
-func describeFiles(t *testing.T, h *lab.Host, folders string) map[string]any {
+func describeFiles(t *testing.T, h *lab.Host, dirs string) map[string]any {
 	t.Helper()
-	archive := tar.NewReader(strings.NewReader(h.Sh(t, "tar -c --ignore-failed-read "+folders)))
+	archive := tar.NewReader(strings.NewReader(h.Sh(t, "tar -c --ignore-failed-read "+dirs)))
 	// useradd insists on a home directory. An empty one, as kubeadm writes it, means / too.
 	files := map[string]any{"accounts": strings.ReplaceAll(h.Sh(t, "grep -h ^kubeadm- /etc/passwd /etc/group || true"), ":::/bin/false", "::/:/bin/false")}
 	for {
@@ -131,7 +131,7 @@ func describeKubeconfig(t *testing.T, data []byte) any {
 	return []any{string(rest), embedded}
 }
 
-// through returns YAML as it is after decoding into a type, which evens out absent and zero fields.
+// through round-trips YAML through a Go type, so that absent and zero fields compare equal.
 func through(t *testing.T, text string, typed any) map[string]any {
 	t.Helper()
 	orFatal(t, yaml.Unmarshal([]byte(text), typed))
@@ -191,7 +191,7 @@ func describeObject(t *testing.T, object *unstructured.Unstructured) {
 		})
 		slices.SortFunc(command[1:], func(a, b any) int { return strings.Compare(a.(string), b.(string)) })
 		container("spec")["command"] = command
-		// kubeadm 1.31 has them in the order of its environment.
+		// kubeadm 1.31 lists the variables in the order of its own environment.
 		env, _ := container("spec")["env"].([]any)
 		slices.SortFunc(env, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	case "RoleBinding":

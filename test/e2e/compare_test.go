@@ -24,7 +24,7 @@ type comparison struct {
 	apiVersion          string
 	// before is a script that runs first, in the shell of the phases.
 	before string
-	// since is the oldest kubeadm that takes the input, and goneIn the first that no longer does.
+	// since is the oldest kubeadm version that accepts the input, and goneIn is the first that no longer does.
 	since, goneIn string
 }
 
@@ -128,13 +128,13 @@ etcd:
 }
 
 const (
-	nodeFolders = "/etc/kubernetes /srv /var/lib/etcd /var/lib/kubelet"
-	clearFiles  = `rm -rf /etc/kubernetes /srv/* /var/lib/etcd /var/lib/kubelet/* /var/lib/kubeinit /root/patches
+	nodeDirs   = "/etc/kubernetes /srv /var/lib/etcd /var/lib/kubelet"
+	clearFiles = `rm -rf /etc/kubernetes /srv/* /var/lib/etcd /var/lib/kubelet/* /var/lib/kubeinit /root/patches
 sed -i /^kubeadm-/d /etc/passwd /etc/group /etc/shadow /etc/gshadow`
 	writeFiles = `for phase in "certs all" "kubeconfig all" "etcd local" "control-plane all" kubelet-start; do $tool init phase $phase --config $config; done`
 )
 
-// idleKubelet puts a sleep in the kubelet's place, so that manifests start nothing.
+// idleKubelet replaces the kubelet with sleep, so that manifests start nothing.
 func idleKubelet(t *testing.T, h *lab.Host) {
 	t.Helper()
 	h.WriteFile(t, "/etc/systemd/system/kubelet.service.d/99-idle.conf", "[Service]\nExecStart=\nExecStart=/bin/sleep inf\n")
@@ -172,16 +172,16 @@ func TestCompareFiles(t *testing.T) {
 			t.Run(c.name, func(t *testing.T) {
 				h.WriteFile(t, configPath, c.config(version))
 				withTool(t, h, "kubeinit", clearFiles, c.before, writeFiles)
-				ours := describeFiles(t, h, nodeFolders)
+				ours := describeFiles(t, h, nodeDirs)
 				withTool(t, h, kubeadm, clearFiles, c.before, writeFiles)
-				wantSame(t, "the files", describeFiles(t, h, nodeFolders), ours)
+				wantSame(t, "the files", describeFiles(t, h, nodeDirs), ours)
 
 				list := "$tool config images list --config $config"
 				wantSame(t, "the images", withTool(t, h, kubeadm, list), withTool(t, h, "kubeinit", list))
 				if addons := "--config $config"; version >= "v1.32" {
 					wantSame(t, "the addons", printedAddons(t, h, kubeadm, addons), printedAddons(t, h, "kubeinit", addons))
 				} else if addons = "--kubernetes-version " + version; c.name == "defaults" {
-					// This kubeadm prints no manifest from a file.
+					// kubeadm before 1.32 does not print a manifest when it is given a configuration file.
 					wantSame(t, "the addons", printedAddons(t, h, kubeadm, addons), printedAddons(t, h, "kubeinit", addons))
 				}
 
@@ -197,7 +197,7 @@ func TestCompareFiles(t *testing.T) {
 
 func printedAddons(t *testing.T, h *lab.Host, tool, flags string) map[string]any {
 	t.Helper()
-	// kubeadm mixes progress into its manifests, and omits the line end after a patched one's separator.
+	// kubeadm mixes progress lines into its manifests, and omits the newline after the separator of a patched manifest.
 	return describeObjects(t, withTool(t, h, tool, "set -o pipefail",
 		`for addon in coredns kube-proxy; do $tool init phase addon $addon --print-manifest `+flags+`; done | sed '/^\[patches\]/d; s/^---/&\n/'`))
 }
@@ -221,7 +221,7 @@ func TestCompareCommands(t *testing.T) {
 		return func(text string) any { return regexp.MustCompile(pattern).ReplaceAllString(text, "*") }
 	}
 	files := func(t *testing.T) func(string) any {
-		return func(string) any { return describeFiles(t, h, nodeFolders) }
+		return func(string) any { return describeFiles(t, h, nodeDirs) }
 	}
 
 	t.Run("config print", func(t *testing.T) {

@@ -36,7 +36,7 @@ func adminClient(t *testing.T, h *lab.Host) corev1client.CoreV1Interface {
 	return core
 }
 
-// testTokenLibrary holds the library to the real authenticator, signer and cleaner.
+// testTokenLibrary checks the token library against Kubernetes' real authenticator, signer and cleaner.
 func (c *cluster) testTokenLibrary(t *testing.T) {
 	ctx, n1, core := t.Context(), c.controlPlane, adminClient(t, c.controlPlane)
 	tokens := tokenclient.New(core)
@@ -48,7 +48,7 @@ func (c *cluster) testTokenLibrary(t *testing.T) {
 		t.Errorf("a second Create gives %v", err)
 	}
 	wantText(t, awaitCommand(t, n1, c.whoami(made.Reveal())...), "system:bootstrappers:first")
-	lab.Eventually(t, patience, "the cluster's own signature to verify", func() error {
+	lab.Eventually(t, waitTimeout, "the cluster's own signature to verify", func() error {
 		configMap, err := core.ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{})
 		orFatal(t, err)
 		return clusterinfo.Verify(configMap, made)
@@ -64,7 +64,7 @@ func (c *cluster) testTokenLibrary(t *testing.T) {
 
 	grant.Expires = time.Now().Add(2 * time.Second)
 	orFatal(t, tokens.Update(ctx, grant))
-	lab.Eventually(t, patience, "the cleaner to delete the token", func() error {
+	lab.Eventually(t, waitTimeout, "the cleaner to delete the token", func() error {
 		if _, err := tokens.Get(ctx, made.ID()); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("reading it gives %w", err)
 		}
@@ -105,7 +105,7 @@ func (c *cluster) testExamples(t *testing.T) {
 // awaitNoTrace waits until no object is left of a token, and no certificate request of kubeinit's.
 func (c *cluster) awaitNoTrace(t *testing.T, id string) {
 	t.Helper()
-	lab.Eventually(t, patience, "token "+id+" to leave nothing", func() error {
+	lab.Eventually(t, waitTimeout, "token "+id+" to leave nothing", func() error {
 		objects := c.controlPlane.Run(t, "kubectl", "get", "-n", "kube-system", "secrets,roles,rolebindings,csr", "-o", "name")
 		if strings.Contains(objects, id) || strings.Contains(objects, "/kubeinit-") {
 			return errors.New(objects)
@@ -124,7 +124,7 @@ func (c *cluster) testBoundToken(t *testing.T) {
 		wantRefusal(t, n1.Try(t, append(create, c.worker.Name)...), "the Node n2 exists")
 		n1.Run(t, "kubectl", "create", "clusterrolebinding", "lax", "--group", "system:bootstrappers",
 			"--clusterrole", "system:certificates.k8s.io:certificatesigningrequests:nodeclient")
-		// A dry run asks the same question, and shows when the binding has taken effect.
+		// A dry run makes the same check, and so shows when the binding has taken effect.
 		awaitCommand(t, n1, "sh", "-c", "! kubeinit token create --node other --dry-run")
 		wantRefusal(t, n1.Try(t, append(create, "other")...), "lets every token get a certificate for any node", "lax")
 		n1.Run(t, "kubectl", "delete", "clusterrolebinding", "lax")
@@ -141,7 +141,7 @@ func (c *cluster) testBoundToken(t *testing.T) {
 		wantRefusal(t, n3.Try(t, joinWith("kubeinit", bound.JoinCommand, "--control-plane")...), "is bound to a worker")
 		wantUntouched(t, n3)
 
-		// By hand, with the token and then with the certificate that it unlocks.
+		// Request another node's certificate by hand: with the token, and then with the certificate that the token can fetch.
 		kubectl := strings.Join(c.whoami(bound.Token)[:7], " ")
 		n1.Sh(t, `cd /root; openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout other.key -out other.csr -subj /O=system:nodes/CN=system:node:n1
 echo "{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: other}, spec: {request: $(base64 -w0 other.csr),
@@ -155,7 +155,7 @@ for part in crt key; do `+kubectl+` --token `+bound.Token+` -n kube-system get s
 
 		n1.Run(t, "kubeinit", "token", "delete", id)
 		c.awaitNoTrace(t, id)
-		// As docs/security.md warns, what was fetched stays good.
+		// As docs/concepts/security.md warns, a certificate that was already fetched stays valid.
 		wantText(t, n1.Sh(t, asNode+" auth whoami"), "system:node:worker.seven")
 	})
 

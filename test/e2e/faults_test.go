@@ -20,32 +20,32 @@ import (
 
 // The faults of a join are in tokens_test.go, a silent endpoint in ha_test.go, and kills in resume_test.go.
 
-// TestFaultsBeforeAnyWrite has the faults that init names while the host is still untouched.
+// TestFaultsBeforeAnyWrite covers the faults that init reports before it changes the host.
 func TestFaultsBeforeAnyWrite(t *testing.T) {
 	n1 := lab.New(t).Host(t, 1)
 	const scheduler = "registry.k8s.io/kube-scheduler:" + lab.KubernetesVersion
 	for _, test := range []struct {
 		name         string
 		config       config
-		cause, mend  string
+		cause, fix   string
 		wantInStderr []string
 	}{
 		{name: "file not mounted", config: config{cluster: "apiServer: {extraArgs: [{name: audit-policy-file, value: /etc/audit.yaml}]}"},
 			wantInStderr: []string{"--audit-policy-file names /etc/audit.yaml, which is not mounted", "extraVolumes:", `hostPath: "/etc/audit.yaml"`}},
 		{name: "image absent", config: config{init: "nodeRegistration: {imagePullPolicy: Never}"},
 			cause:        "ctr -n k8s.io images tag " + scheduler + " example.com/kept:1; ctr -n k8s.io images rm " + scheduler,
-			mend:         "ctr -n k8s.io images tag example.com/kept:1 " + scheduler,
+			fix:          "ctr -n k8s.io images tag example.com/kept:1 " + scheduler,
 			wantInStderr: []string{"the image " + scheduler + " is not on this host, and imagePullPolicy is Never"}},
-		{name: "kubelet masked", cause: "systemctl mask kubelet", mend: "systemctl unmask kubelet", wantInStderr: []string{"`systemctl unmask kubelet`"}},
+		{name: "kubelet masked", cause: "systemctl mask kubelet", fix: "systemctl unmask kubelet", wantInStderr: []string{"`systemctl unmask kubelet`"}},
 		{name: "kubelet missing",
 			cause:        "systemctl stop kubelet; mv /usr/lib/systemd/system/kubelet.service /root; systemctl daemon-reload",
-			mend:         "mv /root/kubelet.service /usr/lib/systemd/system; systemctl daemon-reload",
+			fix:          "mv /root/kubelet.service /usr/lib/systemd/system; systemctl daemon-reload",
 			wantInStderr: []string{"There is no kubelet.service. Run `kubeinit node prepare`, or install the kubelet package"}},
-		{name: "containerd stopped", cause: "systemctl stop containerd", mend: "systemctl start containerd",
+		{name: "containerd stopped", cause: "systemctl stop containerd", fix: "systemctl start containerd",
 			wantInStderr: []string{"the container runtime does not answer", "`systemctl start containerd`"}},
 		{name: "port held",
 			cause:        `printf 'frontend other\n  bind :6443\n' >/root/other.cfg; haproxy -q -D -p /run/other.pid -f /root/other.cfg`,
-			mend:         "kill $(cat /run/other.pid); while curl -s 127.0.0.1:6443; test $? != 7; do sleep 0.1; done",
+			fix:          "kill $(cat /run/other.pid); while curl -s 127.0.0.1:6443; test $? != 7; do sleep 0.1; done",
 			wantInStderr: []string{"[ERROR Port-6443]: port 6443 is in use by haproxy (pid "}},
 		{name: "advertise address elsewhere", config: config{init: "localAPIEndpoint: {advertiseAddress: 192.0.2.99}"},
 			wantInStderr: []string{"192.0.2.99 is not an address of this host, and etcd must listen on it"}},
@@ -57,7 +57,7 @@ func TestFaultsBeforeAnyWrite(t *testing.T) {
 			command := test.config.initCommand(t, n1, "kubeinit")
 			n1.Sh(t, test.cause)
 			r := n1.Try(t, command...)
-			n1.Sh(t, test.mend)
+			n1.Sh(t, test.fix)
 			wantRefusal(t, r, test.wantInStderr...)
 			wantUntouched(t, n1)
 			if r.PeakRSS > 100<<20 {
@@ -69,7 +69,7 @@ func TestFaultsBeforeAnyWrite(t *testing.T) {
 	awaitCommand(t, n1, config{}.initCommand(t, n1, "kubeinit", "--dry-run")...)
 }
 
-// testClockBehind serves a cluster from tomorrow, since a lab host cannot set its clock.
+// testClockBehind serves a cluster with certificates dated tomorrow, since a lab host cannot set its clock.
 func testClockBehind(t *testing.T, h *lab.Host) {
 	check := func(err error) {
 		t.Helper()
@@ -123,7 +123,7 @@ func TestFaultsOfComponents(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			n1 := lab.New(t).Host(t, 1)
 			wantRefusal(t, n1.Try(t, test.config.initCommand(t, n1, "kubeinit")...), append(test.want, test.component+" cannot start", "no reset is needed")...)
-			lab.Eventually(t, patience, "doctor to name it too", func() error {
+			lab.Eventually(t, waitTimeout, "doctor to name it too", func() error {
 				if result := examine(t, n1).result(test.component); !strings.Contains(result, test.want[0]) {
 					return fmt.Errorf("it says %s", result)
 				}
@@ -135,7 +135,7 @@ func TestFaultsOfComponents(t *testing.T) {
 	}
 }
 
-// TestFaultsOfOneCluster has the faults that can follow each other on one host.
+// TestFaultsOfOneCluster covers the faults that can be tested one after another on one host.
 func TestFaultsOfOneCluster(t *testing.T) {
 	lab.Full(t)
 	n1 := lab.New(t, lab.NoPodNetwork()).Host(t, 1)
@@ -181,8 +181,8 @@ func TestFaultsOfOneCluster(t *testing.T) {
 	)
 }
 
-// TestSlowHost has an image that takes longer to pull than any fault takes to name, and an etcd so
-// late that the API server exits. Neither is a failure.
+// TestSlowHost checks that init does not mistake slowness for failure: an image pull that takes longer than init needs to
+// report any fault, and an etcd that starts so late that the API server exits.
 func TestSlowHost(t *testing.T) {
 	lab.Full(t)
 	n1 := lab.New(t).Host(t, 1)

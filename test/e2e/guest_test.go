@@ -10,7 +10,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// guestConfig leaves the kubelet and kube-proxy their defaults, which a kernel of its own allows.
+// guestConfig returns a script that writes a configuration with the default kubelet and kube-proxy settings, which work on a guest's own kernel.
 func guestConfig(more string) string {
 	return fmt.Sprintf(`cat >%s <<EOT
 apiVersion: kubeadm.k8s.io/v1beta4

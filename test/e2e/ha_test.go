@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// haproxyConfig is the recipe of docs/high-availability.md.
+// haproxyConfig is the recipe of docs/tasks/high-availability.md.
 const haproxyConfig = `defaults
   mode tcp
   timeout connect 2s

@@ -21,7 +21,8 @@ func putFile(t *testing.T, h *lab.Host, from, to string) {
 	orFatal(t, errors.Join(h.Put(t.Context(), to, file), file.Close()))
 }
 
-// strip leaves a host with a kubelet that is not enabled and a runtime with no image. The kubeadm package's files are moved into a package.
+// strip leaves a host with a disabled kubelet and a runtime with no image. It moves kubeadm's
+// files into a .deb that stands in for the official one.
 func strip(t *testing.T, h *lab.Host) {
 	t.Helper()
 	h.WriteFile(t, "/root/kubeadm/DEBIAN/control", "Package: kubeadm\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: stands in for the official one\n")

@@ -65,7 +65,7 @@ func (d smallDisk) harass(t *testing.T, span time.Duration, command ...string) {
 	d.Run(t, command...)
 }
 
-// lastingClient has a token, which outlasts a new CA, and reaches the API server at whichever address that has.
+// lastingClient returns a client that keeps working after a CA rotation or an address change: it uses a token, and connects over loopback.
 func lastingClient(t *testing.T, h *lab.Host) corev1client.ConfigMapInterface {
 	const group = "system:bootstrappers:writers"
 	h.Run(t, "kubectl", "create", "rolebinding", "writers", "--clusterrole=cluster-admin", "--group="+group)
@@ -85,13 +85,13 @@ func TestInterruptedChanges(t *testing.T) {
 	disk, etcdDisk := newSmallDisk(t, n1, "/disk", "/etc/kubernetes", "/var/lib/kubeinit"), newSmallDisk(t, n1, "/etcd-disk", "/var/lib/etcd")
 	initCluster(t, n1, config{cluster: quickKeys})
 	w := startWriter(t, lastingClient(t, n1))
-	// A restore may take back the writes from its backup until its end.
+	// undone lists the writes that a restore may revert: those from the backup until the end of the restore.
 	var undone []string
 	wantWhole := func(t *testing.T) {
 		awaitHealthy(t, n1)
 		wantNoDrift(t, n1)
 		before := len(w.written())
-		lab.Eventually(t, patience, "the client to write again", func() error {
+		lab.Eventually(t, waitTimeout, "the client to write again", func() error {
 			if len(w.written()) < before+20 {
 				return errors.New("too few writes are acknowledged")
 			}

@@ -23,7 +23,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// TestLab holds the harness to the promises that the other tests rest on.
+// TestLab checks the guarantees of the lab that the other tests rely on.
 func TestLab(t *testing.T) {
 	var traces labTraces
 	if t.Run("hosts", func(t *testing.T) {
@@ -137,7 +137,7 @@ func testLabCommands(t *testing.T, h *lab.Host) {
 	}
 }
 
-// testLabConfinement only looks: a write that got through would hit the machine.
+// testLabConfinement checks that a host cannot change the machine's kernel settings. It only reads, since a write that succeeded would do so.
 func testLabConfinement(t *testing.T, h *lab.Host) {
 	for path, want := range map[string]string{
 		"/proc/sys/kernel/core_pattern": "ro", "/proc/sys/fs/file-max": "ro", "/sys/kernel": "ro", "/proc/sys/net/ipv4": "rw",
@@ -230,7 +230,7 @@ func TestLabDiesWithItsProcess(t *testing.T) {
 // labTraces is what a running host has on the machine.
 type labTraces struct {
 	initNamespace string // A link that dangles once the host's init has ended.
-	folders       []string
+	dirs          []string
 }
 
 // findLabTraces takes the arguments of a host's Command, which start with the
@@ -238,18 +238,18 @@ type labTraces struct {
 func findLabTraces(t *testing.T, args []string) labTraces {
 	t.Helper()
 	set := filepath.Dir(filepath.Dir(args[0]))
-	traces := labTraces{initNamespace: "/proc/" + args[2] + "/ns/net", folders: []string{set}}
+	traces := labTraces{initNamespace: "/proc/" + args[2] + "/ns/net", dirs: []string{set}}
 	if _, err := os.Readlink(traces.initNamespace); err != nil {
 		t.Fatal(err)
 	}
 	// Cgroups come and go during the walk, so its errors mean nothing.
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
 		if strings.Contains(filepath.Base(path), filepath.Base(set)) {
-			traces.folders = append(traces.folders, path)
+			traces.dirs = append(traces.dirs, path)
 		}
 		return nil
 	})
-	if len(traces.folders) == 1 {
+	if len(traces.dirs) == 1 {
 		t.Fatal("the host has no cgroup")
 	}
 	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || strings.Contains(string(mounts), set) {
@@ -260,7 +260,7 @@ func findLabTraces(t *testing.T, args []string) labTraces {
 
 func (traces labTraces) wantGone(t *testing.T) {
 	t.Helper()
-	for _, path := range append(traces.folders, traces.initNamespace) {
+	for _, path := range append(traces.dirs, traces.initNamespace) {
 		if _, err := os.Stat(path); err == nil {
 			t.Errorf("%s was left behind", path)
 		}

@@ -117,7 +117,7 @@ func (c *cluster) testForeignCommands(t *testing.T) {
 	wantUnchanged(t, c.worker, before)
 }
 
-// testKubeletArguments has systemd itself read the environment file.
+// testKubeletArguments checks that a kubelet argument with special characters survives systemd's parsing of the environment file.
 func (c *cluster) testKubeletArguments(t *testing.T) {
 	const value = "a b\"c'd\\e$HOME`f`%n"
 	c.spare.WriteFile(t, "/root/join.yaml", fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
@@ -193,7 +193,7 @@ func (c *cluster) testReset(t *testing.T) {
 	kill(user)
 	wantText(t, n2.Sh(t, "echo y | kubeinit reset"), "Left as they were", "/etc/cni/net.d")
 	wantText(t, n2.ReadFile(t, "/srv/volume/data"), "precious")
-	// This stands for a sandbox whose creation the kubelet's end has cut short, and which the CRI does not list.
+	// This simulates a sandbox whose creation was interrupted when the kubelet stopped, and which the CRI does not list.
 	n2.Run(t, "ctr", "--namespace", "k8s.io", "run", "--detach", "--null-io", "--label", "io.cri-containerd.kind=sandbox", lab.BusyboxImage, "unlisted", "sleep", "3600")
 
 	resetHost(t, n2)

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package e2e tests kubeinit on real hosts. docs/testing.md is the manual.
+// Package e2e tests kubeinit on real hosts. docs/reference/testing.md is the manual.
 package e2e
 
 import (

@@ -145,7 +145,7 @@ func testAddonApply(t *testing.T, h *lab.Host) {
 	wantSame(t, "the changes", "Widget widgets/first", h.Run(t, apply...))
 	wantSame(t, "the widgets", `{"size":1}`, h.Run(t, widget...))
 
-	// A field that kubectl's client-side apply has set goes too, and one that an operator has added stays.
+	// A dropped field is removed even if kubectl's client-side apply set it. A field that an operator added stays.
 	const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: inherited}, data: {kept: a%s}}"
 	h.WriteFile(t, "/root/inherited.yaml", fmt.Sprintf(configMap, ", dropped: b"))
 	h.Sh(t, `kubectl apply -f /root/inherited.yaml && kubectl patch configmap inherited -p '{"data":{"added":"c"}}'`)

@@ -34,7 +34,7 @@ func TestOutput(t *testing.T) {
 	orFatal(t, lab.BuildProgram(t.Context(), "./docs/examples/twonodes", example))
 	drive := func(c config) (string, error) {
 		n1.WriteFile(t, configPath, c.String())
-		// env stands where ssh would.
+		// env takes the place of ssh.
 		first, second := n1.Command(t.Context(), "env"), n2.Command(t.Context(), "env")
 		command := exec.CommandContext(t.Context(), example, strings.Join(first.Args, " "), strings.Join(second.Args, " "), "--config", configPath)
 		command.Env = first.Env

@@ -17,7 +17,8 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// mirror is lab.Mirror on a host. While kubelet is set, that is served in place of every real one, with kubeletSum or else its own checksum.
+// mirror serves lab.Mirror on a host. While the field kubelet is set, its content replaces every kubelet
+// binary, and the checksum is kubeletSum or else that of the content.
 type mirror struct {
 	url                 string
 	kubelet, kubeletSum atomic.Pointer[string]
@@ -117,12 +118,12 @@ func TestPrepareOneHost(t *testing.T) {
 	)
 }
 
-// bareCluster is a file of three hosts that have only systemd, sshd and iptables, with Flannel.
+// bareCluster is a cluster configuration with Flannel, for three hosts that have only systemd, sshd and iptables.
 type bareCluster struct {
 	*workstation
 	nodes  []*lab.Host
 	mirror *mirror
-	// controlPlanes is how many of the nodes are, and settings is added to the file's.
+	// controlPlanes is how many of the nodes are control planes, and settings is added to the file's Settings.
 	controlPlanes int
 	settings      string
 }
@@ -227,7 +228,7 @@ func TestBareHostsFromABundle(t *testing.T) {
 	)
 }
 
-// TestGuestPrepared has a kernel of its own, so modules, sysctls and swap are real.
+// TestGuestPrepared prepares a guest with its own kernel, so modules, sysctls and swap are real.
 func TestGuestPrepared(t *testing.T) {
 	lab.Full(t)
 	g, url, archives := lab.NewBareGuest(t)

@@ -28,7 +28,7 @@ func drift(t *testing.T, h *lab.Host) (names, details string) {
 
 func awaitDrift(t *testing.T, h *lab.Host, want string) {
 	t.Helper()
-	lab.Eventually(t, patience, fmt.Sprintf("the drift of %s to be %q", h.Name, want), func() error {
+	lab.Eventually(t, waitTimeout, fmt.Sprintf("the drift of %s to be %q", h.Name, want), func() error {
 		if names, details := drift(t, h); names != want {
 			return fmt.Errorf("it is %q:\n%s", names, details)
 		}

@@ -13,7 +13,7 @@ import (
 
 const virtualIP = "192.0.2.100"
 
-// vipPod is laid out as kube-vip's static pod, and like it reads admin.conf once. It takes the image, and a command to run then.
+// vipPod imitates kube-vip's static pod, which reads admin.conf once. Its format arguments are the image, and a command to run after that read.
 const vipPod = `apiVersion: v1
 kind: Pod
 metadata: {name: kube-vip, namespace: kube-system}
@@ -28,7 +28,7 @@ spec:
   volumes: [{name: kubeconfig, hostPath: {path: /etc/kubernetes/admin.conf}}]
 `
 
-// apiPlugin is the bridge plugin with Calico's need of the API server to release an address.
+// apiPlugin wraps the bridge CNI plugin so that, like Calico, it calls the API server when it releases an address.
 const apiPlugin = `#!/bin/sh
 if [ "$CNI_COMMAND" = DEL ]; then
 	# One write, since pods are removed side by side.
@@ -37,7 +37,7 @@ fi
 exec /usr/lib/cni/real/bridge
 `
 
-// TestRealHosts has the traits of Fedora CoreOS, Flatcar, kube-vip and Calico on one cluster.
+// TestRealHosts simulates the peculiarities of Fedora CoreOS, Flatcar, kube-vip and Calico on one cluster.
 func TestRealHosts(t *testing.T) {
 	lab.Full(t)
 	hosts := lab.New(t).Hosts(t, 1, 2, 3)

@@ -166,7 +166,7 @@ func TestLostQuorum(t *testing.T) {
 		step{"two are lost", func(t *testing.T) {
 			n1.PowerOff(t)
 			n3.PowerOff(t)
-			lab.Eventually(t, patience, "the API to fail", func() error {
+			lab.Eventually(t, waitTimeout, "the API to fail", func() error {
 				if n2.Try(t, "kubectl", "--request-timeout=2s", "get", "namespace", "default").ExitCode == 0 {
 					return errors.New("it answers")
 				}
@@ -237,7 +237,7 @@ func TestBackupMemory(t *testing.T) {
 			t.Fatalf("the snapshot has only %d bytes", size)
 		}
 	}
-	// The 10 MB are for the collector's timing. etcdutl indexes the database's pages, so a restore grows with the data.
+	// The 10 MB allow for the garbage collector's timing. etcdutl indexes the database's pages, so a restore's memory grows with the data.
 	for command, growth := range map[string]int{"create": 10, "restore": 40} {
 		peak := peaks[command]
 		if t.Logf("%s: %d MB, then %d MB", command, peak[0], peak[1]); peak[0] == 0 || peak[1] > peak[0]+growth {

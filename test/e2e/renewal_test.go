@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// expire re-signs every certificate of a host, to have ended an hour ago: the hosts share one clock.
+// expire re-signs every certificate of a host so that it expired an hour ago. The hosts share one clock, so time cannot be advanced instead.
 func expire(t *testing.T, h, signer *lab.Host) {
 	t.Helper()
 	var cas []tls.Certificate

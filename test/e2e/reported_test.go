@@ -9,7 +9,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// TestReportedFaults has faults from public bug reports that only real components show.
+// TestReportedFaults covers faults from public bug reports that only real components show.
 func TestReportedFaults(t *testing.T) {
 	lab.Full(t)
 	hosts := lab.New(t).Hosts(t, 1, 2)

@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// killer draws the instants at which commands are killed. KUBEINIT_TEST_SEED picks others.
+// killer picks the random instants at which commands are killed. KUBEINIT_TEST_SEED changes the seed.
 type killer struct{ random *rand.Rand }
 
 func newKiller(t *testing.T) killer {

@@ -49,7 +49,7 @@ func TestDayTwoSafety(t *testing.T) {
 		}},
 		step{"a hangup, and a controller manager that fails once it leads", func(t *testing.T) {
 			manifest := n1.ReadFile(t, "/etc/kubernetes/manifests/kube-controller-manager.yaml")
-			// The cluster has no IPv6 pod range, and only the controller that divides the ranges minds this.
+			// The cluster has no IPv6 pod range, and only the controller that allocates the nodes' ranges rejects this flag.
 			apply := config{cluster: settings + "controllerManager: {extraArgs: [{name: node-cidr-mask-size-ipv6, value: '64'}]}", proxy: base.proxy}.applyCommand(t, n1)
 			p := n1.Start(t, apply...)
 			awaitText(t, p, "restore the previous settings of kube-controller-manager")
@@ -98,7 +98,7 @@ func TestDayTwoSafety(t *testing.T) {
 			for _, name := range []string{"admin", "scheduler", "controller-manager", "kubelet"} {
 				n1.Run(t, "kubectl", "--kubeconfig", "/etc/kubernetes/"+name+".conf", "auth", "whoami")
 			}
-			// The worker has dropped the CA that signs again.
+			// The restore has brought back the old CA as the signer, but the worker has already dropped that CA.
 			n2.Run(t, "kubectl", "--kubeconfig", "/etc/kubernetes/kubelet.conf", "get", "node", "n2")
 			awaitHealthy(t, n1, n2)
 		}},

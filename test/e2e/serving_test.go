@@ -55,9 +55,9 @@ func testForgedRequests(t *testing.T, n1, n2 *lab.Host) {
 	// Only an administrator can say that an address which a Service uses is the node's.
 	n1.Run(t, "kubectl", "expose", "-n", "kube-system", "deployment/coredns", "--name=outside", "--external-ip="+n2.IP)
 	awaitCommand(t, n1, "kubectl", "wait", "--for=jsonpath={.status.addresses[0].address}="+n2.IP, "node/n2")
-	cure := regexp.MustCompile("kubectl label [^`]*").FindString(requestServing(t, n1, n2, own, "n2", "IP:"+n2.IP))
-	wantText(t, n2.Try(t, append(strings.Fields(cure), "--kubeconfig", own)...).Stderr, "is not allowed to modify labels")
-	n1.Sh(t, cure)
+	fix := regexp.MustCompile("kubectl label [^`]*").FindString(requestServing(t, n1, n2, own, "n2", "IP:"+n2.IP))
+	wantText(t, n2.Try(t, append(strings.Fields(fix), "--kubeconfig", own)...).Stderr, "is not allowed to modify labels")
+	n1.Sh(t, fix)
 	wantText(t, requestServing(t, n1, n2, own, "n2", "IP:"+n2.IP), "Approved")
 	for _, action := range []string{"get secrets -A", "create pods", "approve signers.certificates.k8s.io/kubernetes.io/kube-apiserver-client", "update nodes"} {
 		wantSame(t, "whether the agent can "+action, "no\n", n1.Try(t, append([]string{"kubectl", "auth", "can-i", "--as=kubeinit:agent"}, strings.Fields(action)...)...).Stdout)

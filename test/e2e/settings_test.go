@@ -21,7 +21,7 @@ func settingsDocument(fields string) string {
 	return "---\napiVersion: config.kubeinit/v1\nkind: Settings\n" + fields + "\n"
 }
 
-// everySetting takes the level of the audit policy. writeSettings provides the files that it names.
+// everySetting returns Settings with every feature on, and the given audit level. writeSettings provides the files that they name.
 func everySetting(auditLevel string) string {
 	return `localLoadBalancer: true
 kubeletServingCerts: true
@@ -183,7 +183,7 @@ openssl x509 -noout -ext subjectAltName -in /etc/kubernetes/pki/apiserver.crt; k
 	before := traces()
 	steps(t,
 		step{"doctor names the single points", func(t *testing.T) {
-			lab.Eventually(t, patience, "doctor to see CoreDNS on one node", func() error {
+			lab.Eventually(t, waitTimeout, "doctor to see CoreDNS on one node", func() error {
 				if result := examine(t, n1).result("CoreDNSSpread"); !strings.Contains(result, "warning: every CoreDNS replica is on") {
 					return errors.New(result)
 				}

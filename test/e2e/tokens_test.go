@@ -57,7 +57,7 @@ func (c *cluster) testTokenLifetime(t *testing.T) {
 	c.leave(t, n3.Name)
 
 	for _, ended := range []created{deleted, expiring} {
-		lab.Eventually(t, patience, "the token to stop working", func() error {
+		lab.Eventually(t, waitTimeout, "the token to stop working", func() error {
 			if n1.Try(t, c.whoami(ended.Token)...).ExitCode == 0 || strings.Contains(n1.Run(t, "kubectl", "-n", "kube-public", "get", "configmap", "cluster-info", "-o", "yaml"), "jws-kubeconfig-"+ended.Token[:6]) {
 				return errors.New("it still authenticates or signs")
 			}

@@ -71,8 +71,8 @@ func pullImages(t *testing.T, images http.Handler, version string, hosts ...*lab
 	}
 }
 
-// staticPodsAreCurrent succeeds once the kubelet of node $0 wants its $1 static pods, and those very pods are Ready.
-// A kubelet of another minor gives them other UIDs, and so recreates them a few seconds after its start.
+// staticPodsAreCurrent succeeds once the kubelet of node $0 lists $1 static pods, and exactly those pods are Ready. A kubelet of another
+// minor version gives them other UIDs, and so recreates them a few seconds after it starts.
 const staticPodsAreCurrent = `pods="-n kube-system -l tier=control-plane --field-selector spec.nodeName=$0"
 wanted=($(kubectl get --raw /api/v1/nodes/$0/proxy/pods | grep -oP '"kubernetes.io/config.hash": ?"\K\w+' || true))
 test ${#wanted[@]} = $1
@@ -192,7 +192,7 @@ func TestUpgradeToTheNewest(t *testing.T) {
 	worker.Sh(t, n1.Run(t, "kubeadm", "token", "create", "--print-join-command"))
 	awaitHealthy(t, hosts...)
 	stopServing, stopWriting := keepServing(t, n1, worker), keepWriting(t, controlPlanes)
-	// No option has been removed since 1.8, so CoreDNS poses as older. The pod that is left keeps its Corefile.
+	// CoreDNS has removed no option since 1.8, so set an older image tag to test the Corefile's migration. The remaining pod keeps its Corefile.
 	n1.Sh(t, `kubectl -n kube-system set image deployment/coredns coredns=registry.k8s.io/coredns/coredns:v1.6.9
 kubectl -n kube-system get configmap coredns -o yaml | sed 's/^\( *\)pods insecure$/&\n\1upstream/' | kubectl replace -f -`)
 	for _, version := range slices.Sorted(maps.Keys(registries)) {

@@ -12,10 +12,10 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// anyCgroupVersion lets a kubelet from 1.35 on start on a machine with cgroup v1.
+// anyCgroupVersion lets a kubelet of 1.35 or later start on a machine with cgroup v1.
 var anyCgroupVersion = kubeletDocument("failCgroupV1: false")
 
-// runtimeFor chooses containerd 2 from the default version on.
+// runtimeFor selects containerd 2 for the lab's default Kubernetes version and later ones.
 func runtimeFor(version string) []lab.Option {
 	if version < lab.KubernetesVersion {
 		return nil
@@ -72,7 +72,7 @@ var (
 	kubeadmHelpGate = regexp.MustCompile(`(\w+)=true\|false \((?:\w+ - )?default=(\w+)\)`)
 )
 
-// TestReleaseTable holds what kubeinit knows of each minor to the help of that minor's kubelet and kubeadm.
+// TestReleaseTable checks what kubeinit knows about each minor version against the help of that version's kubelet and kubeadm.
 func TestReleaseTable(t *testing.T) {
 	lab.Full(t)
 	h := lab.New(t).Host(t, 1)

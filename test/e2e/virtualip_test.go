@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// holdings follows, from each kernel's own notifications, when each host has had an address. All hosts share a clock.
+// holdings tracks when each host has held an address, from the kernel's notifications. All hosts share a clock.
 type holdings struct {
 	address  string
 	monitors map[*lab.Host]*lab.Process
@@ -73,10 +73,10 @@ func (h *holdings) wantOneAtATime(t *testing.T, moves int) {
 	}
 }
 
-// awaitHolder returns the one of some hosts that has an address.
+// awaitHolder waits until one of the hosts has the address, and returns that host and the others.
 func awaitHolder(t *testing.T, address string, hosts ...*lab.Host) (holder *lab.Host, others []*lab.Host) {
 	t.Helper()
-	lab.Eventually(t, patience, "a host to have "+address, func() error {
+	lab.Eventually(t, waitTimeout, "a host to have "+address, func() error {
 		i := slices.IndexFunc(hosts, func(h *lab.Host) bool { return h.Run(t, "ip", "-o", "address", "show", "to", address) != "" })
 		if i < 0 {
 			return errors.New("none has")
@@ -98,7 +98,7 @@ func writeThrough(t *testing.T, outside, controlPlane *lab.Host) (w *writer, awa
 	return w, func(t *testing.T) {
 		t.Helper()
 		wanted := len(w.written()) + 20
-		lab.Eventually(t, patience, "more writes through the virtual IP", func() error {
+		lab.Eventually(t, waitTimeout, "more writes through the virtual IP", func() error {
 			if count := len(w.written()); count < wanted {
 				return fmt.Errorf("%d of %d", count, wanted)
 			}
@@ -129,8 +129,8 @@ func TestVirtualIP(t *testing.T) {
 		return func(h *lab.Host, t testing.TB) { h.Sh(t, text) }
 	}
 	failures := []struct {
-		name       string
-		fail, mend func(*lab.Host, testing.TB)
+		name      string
+		fail, fix func(*lab.Host, testing.TB)
 	}{
 		{"restarted", script("kubeinit certs renew apiserver-etcd-client --restart"), script("true")},
 		{"its API server is killed", script("pkill -KILL -x kube-apiserver"), script("true")},
@@ -148,8 +148,8 @@ func TestVirtualIP(t *testing.T) {
 			holder, others := awaitHolder(t, virtualIP, controlPlanes...)
 			failure.fail(holder, t)
 			awaitHolder(t, virtualIP, others...)
-			if awaitWrites(t); failure.mend != nil {
-				failure.mend(holder, t)
+			if awaitWrites(t); failure.fix != nil {
+				failure.fix(holder, t)
 			} else {
 				controlPlanes = others
 			}

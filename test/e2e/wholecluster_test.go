@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// TestClusterThroughABastion takes a control plane, and a worker behind it, from nothing to nothing. sudo wants a password.
+// TestClusterThroughABastion creates and resets a control plane, and a worker that is reached through it. sudo requires a password.
 func TestClusterThroughABastion(t *testing.T) {
 	hosts := lab.New(t).Hosts(t, 1, 2, 9)
 	n1, n2, w := hosts[0], hosts[1], newWorkstation(t, hosts[2])
@@ -129,7 +129,7 @@ func TestClusterAdoptsKubeadms(t *testing.T) {
 	)
 }
 
-// guardedWorkload has a pod on each of two workers, and a budget that lets neither go.
+// guardedWorkload has a pod on each of two workers, and a PodDisruptionBudget that lets neither be evicted.
 const guardedWorkload = `apiVersion: apps/v1
 kind: Deployment
 metadata: {name: guarded}
@@ -216,7 +216,7 @@ func TestWholeCluster(t *testing.T) {
 	})
 }
 
-// testWholeLife returns the configuration as it ends, and a backup.
+// testWholeLife runs the cluster through its changes, and returns the final configuration and a backup.
 func testWholeLife(t *testing.T, c config) (_ config, archive string) {
 	const restartOnSecond = "[n2] [control-plane] restart kube-apiserver"
 	next := nextVersion()
@@ -231,7 +231,7 @@ func testWholeLife(t *testing.T, c config) (_ config, archive string) {
 		step{"a flag", func(t *testing.T) {
 			w.config.cluster += "apiServer: {extraArgs: [{name: event-ttl, value: 2h}]}"
 			w.write(t)
-			// The hosts hear nothing of this kill, and have to let the lock expire.
+			// The workstation is disconnected before the kill, so the hosts do not notice it and have to let the lock expire.
 			p := w.runUntil(t, restartOnSecond, "apply")
 			w.Disconnect(t)
 			kill(p)

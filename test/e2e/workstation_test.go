@@ -81,7 +81,7 @@ func (w *workstation) run(t *testing.T, args ...string) string {
 	return r.Stdout
 }
 
-// change runs a command that changes the cluster, and returns the state of each host, as states has it.
+// change runs a command that changes the cluster, and returns the state of each host in the format of states.
 func (w *workstation) change(t *testing.T, args ...string) string {
 	t.Helper()
 	return states(decode[output.ClusterResult](t, w.run(t, append(args, "--yes", "-o", "json")...)).Hosts)
@@ -96,11 +96,11 @@ func states(hosts []output.ClusterMember) string {
 	return strings.Join(words, " ")
 }
 
-// runUntil starts a command, and returns once that has printed a text. It may go through other hosts first.
+// runUntil starts a command, and returns once it has printed text. The timeout is long because the command may work on other hosts first.
 func (w *workstation) runUntil(t *testing.T, text string, args ...string) *lab.Process {
 	t.Helper()
 	p := w.Start(t, w.command(append(args, "--yes")...)...)
-	awaitTextWithin(t, p, 3*patience, text)
+	awaitTextWithin(t, p, 3*waitTimeout, text)
 	return p
 }
 

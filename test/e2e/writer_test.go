@@ -20,7 +20,7 @@ import (
 	"github.com/kubeinit/kubeinit/test/lab"
 )
 
-// writer makes ConfigMaps until its test ends, each through the first of its clients that takes it.
+// writer creates ConfigMaps until its test ends. For each, it tries its clients in order until one succeeds.
 type writer struct {
 	stop func()
 
@@ -70,7 +70,7 @@ func (w *writer) written() (names []string) {
 	return names
 }
 
-// wantPresent checks that the cluster has all of some writes, of which there must be enough to mean something.
+// wantPresent checks that the cluster has all the named ConfigMaps, and that there are enough of them to be meaningful.
 func wantPresent(t *testing.T, h *lab.Host, names []string) {
 	t.Helper()
 	present := sets.New(strings.Fields(awaitCommand(t, h, "kubectl", "get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}"))...)
@@ -80,8 +80,8 @@ func wantPresent(t *testing.T, h *lab.Host, names []string) {
 	}
 }
 
-// keepWriting has a client that knows all the API servers make ConfigMaps, until the function that it
-// returns is called. That fails unless every acknowledged write is there, and no round found all servers down.
+// keepWriting creates ConfigMaps through any of the API servers until stop is called. stop fails the test if an
+// acknowledged write is missing, or if all servers were ever down in the same round.
 func keepWriting(t *testing.T, hosts []*lab.Host) (stop func()) {
 	var clients []corev1client.ConfigMapInterface
 	for _, h := range hosts {

@@ -11,7 +11,7 @@ import (
 var (
 	flannel = goTool{module: "github.com/flannel-io/flannel", version: "v0.28.4", packages: []string{""}, rootName: "flanneld", cgo: true,
 		newer: []string{"github.com/tencentcloud/tencentcloud-sdk-go/tencentcloud/common v1.3.103"}}
-	// flannelPlugin is the last release of the CNI project that has it.
+	// flannelPlugin is built from the last release of the CNI plugins that includes flannel.
 	flannelPlugin = goTool{module: "github.com/containernetworking/plugins", version: "v0.9.1", packages: []string{"plugins/meta/flannel"}}
 	metricsServer = goTool{module: "sigs.k8s.io/metrics-server", version: "v0.8.1", packages: []string{"cmd/metrics-server"}}
 )

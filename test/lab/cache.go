@@ -121,9 +121,8 @@ func (c *Cache) String() string {
 	return fmt.Sprintf("Kubernetes %s on cgroup v%d", c.version, cgroup.Version())
 }
 
-// step returns the directory that build made from these inputs, calling it first
-// if need be. The directory gets its name only once it is whole. Directory names carry
-// the inputs' hash, so one step's directory serves as another's input.
+// step returns the cached directory that build created from these inputs, and calls build first if it is missing. The directory gets its final name
+// only once it is complete. That name holds the inputs' hash, so it can serve as another step's input.
 func (c *Cache) step(ctx context.Context, name string, inputs []string, build func(dir string) error) (string, error) {
 	dir := filepath.Join(c.dir, "steps", name+"-"+digest(inputs...))
 	c.steps.Store(dir, nil)

@@ -21,8 +21,8 @@ var debianPackages = []string{
 	"procps", "rpm", "runc", "socat", "sudo", "systemd",
 }
 
-// debianLeftovers are removed from the root. With the first go the links by
-// which packages enabled their services; hostLinks enables the wanted ones.
+// debianLeftovers are removed from the root. The first holds the links by which packages enabled
+// their services; hostLinks enables the wanted services again.
 var debianLeftovers = []string{
 	"etc/systemd/system", "etc/apt/sources.list", "etc/resolv.conf", "var/cache/apt", "var/lib/apt",
 	"usr/share/doc", "usr/share/locale", "usr/share/man",
@@ -33,7 +33,7 @@ func (c *Cache) buildDebian(ctx context.Context) (string, error) {
 	return c.bootstrap(ctx, "debian", debianPackages)
 }
 
-// bootstrap makes a step that is a Debian root with the packages.
+// bootstrap builds, as a cache step, a Debian root with the packages.
 func (c *Cache) bootstrap(ctx context.Context, name string, packages []string) (string, error) {
 	inputs := slices.Concat([]string{debianRelease}, packages, debianLeftovers)
 	return c.step(ctx, name, inputs, func(dir string) error {
@@ -42,7 +42,7 @@ func (c *Cache) bootstrap(ctx context.Context, name string, packages []string) (
 		}
 		cmd := tool(ctx, "debootstrap", "--variant=minbase", "--force-check-gpg",
 			"--include="+strings.Join(packages, ","), debianRelease, dir, debianMirror(ctx))
-		// Its mounts and its children end with it.
+		// With its own namespaces, debootstrap leaves no mount or child process behind.
 		cmd.SysProcAttr.Unshareflags, cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWNS, syscall.CLONE_NEWPID
 		if _, err := runTool(cmd); err != nil {
 			return err

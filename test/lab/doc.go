@@ -4,5 +4,5 @@
 //
 // Tests use [Main], [New] and [Host], which fail the test on an error. Programs
 // use what those wrap: [Prepare], [Set] and [Machine].
-// docs/testing.md is the manual.
+// docs/reference/testing.md is the manual.
 package lab

@@ -40,8 +40,8 @@ func NewGuest(t testing.TB, version string) *Guest {
 	return newGuest(t, preparedAt(t, version), false)
 }
 
-// NewSlowedGuest is NewGuest with a clock that runs at a quarter of the real speed, so that its programs see a machine four times
-// as fast. At the real speed, the probes and housekeeping of two nodes take all that emulation can do, and every timeout passes.
+// NewSlowedGuest is NewGuest with a clock that runs at a quarter of the real speed, so that its processes see a machine four times as fast. At the
+// real speed, the probes and housekeeping of two nodes use all the emulated CPU, and every timeout expires.
 func NewSlowedGuest(t testing.TB, version string) *Guest {
 	t.Helper()
 	return newGuest(t, preparedAt(t, version), true)
@@ -54,7 +54,7 @@ func newGuest(t testing.TB, cache *Cache, slowed bool) *Guest {
 	}
 	root, err := cache.buildGuestRoot(t.Context())
 	must(t, err)
-	// One test process runs at a time, so what is there was left by a test that failed.
+	// Only one test process runs at a time, so an existing directory was left by a failed test.
 	g := &Guest{root: root, dir: filepath.Join(cache.dir, "guest"), slowed: slowed, kill: func() {}}
 	must(t, os.RemoveAll(g.dir))
 	must(t, os.Mkdir(g.dir, 0o755))
@@ -79,14 +79,14 @@ func (g *Guest) PowerOn(t testing.TB) {
 		"-kernel", g.root+"/vmlinuz", "-initrd", g.root+"/initrd.img",
 		// Linux distrusts the TSC of this processor, and would read an emulated HPET whenever a program asks for the time.
 		"-append", "root=/dev/vda rw init=/lib/systemd/systemd console=ttyS0 quiet mitigations=off tsc=reliable no_timer_check systemd.journald.forward_to_console",
-		// What the guest has flushed is with the machine's kernel, which outlives qemu.
+		// cache=unsafe loses nothing: what the guest has flushed is in the machine's page cache, which outlives qemu.
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-device", "virtio-rng",
 		"-nic", "user,model=virtio-net-pci,restrict=on,net=192.0.2.0/24,host="+ipv4.hub,
 		"-chardev", "file,id=console,path=console.log,append=on", "-serial", "chardev:console",
 		"-chardev", "stdio,id=shell", "-device", "virtio-serial", "-device", "virtserialport,chardev=shell,name=lab")
 	qemu.Dir, qemu.Stderr = g.dir, os.Stderr
 	if g.slowed {
-		// The command faketime would run qemu as its child, which would outlive it.
+		// Preload the library, because the faketime command would run qemu as a child that survives when faketime is killed.
 		qemu.Env = append(os.Environ(), "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1", "FAKETIME=+0 x0.25")
 	}
 	g.kill = cancel

@@ -88,7 +88,7 @@ func (c *Cache) addGuestFiles(tree string) error {
 		return err
 	}
 	for path, content := range files {
-		// A file that is there is a hard link into the cache.
+		// Remove any existing file first: it is a hard link into the cache, and must not be overwritten.
 		if err := os.RemoveAll(filepath.Join(tree, path)); err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (c *Cache) addGuestFiles(tree string) error {
 	return nil
 }
 
-// addLab adds kubeinit, the lab's command, and the sources whose hashes name the steps that it looks for.
+// addLab adds kubeinit, the lab command, and the sources that the lab hashes to find its cached steps.
 func (c *Cache) addLab(ctx context.Context, tree string) error {
 	source, err := sourceDir()
 	if err != nil {

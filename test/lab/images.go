@@ -14,7 +14,7 @@ import (
 // BusyboxImage is on every host, for test pods. It has all of busybox's applets.
 const BusyboxImage = "docker.io/library/busybox:lab"
 
-// imageRecipe must be raised with any change to what goes into an image.
+// imageRecipe is part of each image's cache key. Increase it with any change to what goes into an image.
 const imageRecipe = "1"
 
 // ImageArchive returns the path of an image as a tar file in OCI layout.
@@ -26,7 +26,7 @@ func (c *Cache) ImageArchive(ref string) (string, error) {
 	return path, nil
 }
 
-// recipe makes the image ref, with the binary name of a step at path.
+// recipe describes the image ref, which holds the binary called name, from the cache step in step, at path.
 type recipe struct {
 	ref, step, name, path string
 	entrypoint            bool

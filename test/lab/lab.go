@@ -72,7 +72,7 @@ func (l *Lab) Host(t testing.TB, n int) *Host {
 	return l.Hosts(t, n)[0]
 }
 
-// Hosts is Host for several, which boot at once.
+// Hosts is like Host for several hosts, which boot in parallel.
 func (l *Lab) Hosts(t testing.TB, numbers ...int) []*Host {
 	t.Helper()
 	var hosts []*Host

@@ -91,7 +91,7 @@ func (m *Machine) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Recorded before they are made, so that a kill at any instant loses none.
+	// Record the cgroups before creating them, so that a kill at any instant leaks none.
 	if err := writeJSON(filepath.Join(m.dir, "cgroups.json"), groups); err != nil {
 		return err
 	}

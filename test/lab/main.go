@@ -48,7 +48,7 @@ func Main(m *testing.M) int {
 func runTests(m *testing.M) (int, error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// `go test` may go first on Ctrl-C, and a write to it must not end the teardown.
+	// On Ctrl-C, `go test` may exit first. A write to its closed pipe must not end the teardown.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	unlock, err := lock(ctx, machineLock, func() { logToStderr("waiting for another run of the cluster tests to end") })
 	if err != nil {

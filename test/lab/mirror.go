@@ -112,7 +112,8 @@ func (h *Host) Strip(t testing.TB) {
 	h.WriteFile(t, "/etc/containerd/conf.d/lab.toml", containerd2Limits)
 }
 
-// NewBareGuest is NewGuest for a bare host. It serves a mirror of the downloads at the URL, until it is rebooted, and has the images' archives at the paths.
+// NewBareGuest is like NewGuest, for a bare host. Until it is rebooted, the guest serves a mirror of the
+// downloads at url. archives are the paths of the image archives in the guest.
 func NewBareGuest(t testing.TB) (g *Guest, url string, archives []string) {
 	t.Helper()
 	cache := preparedAt(t, KubernetesVersion)

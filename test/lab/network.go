@@ -35,9 +35,8 @@ var (
 func (f family) host(n int) string { return fmt.Sprintf(f.hostFormat, n) }
 func (f family) pods(n int) string { return fmt.Sprintf(f.podsFormat, n) }
 
-// hubRules refuse at once what has nowhere to go: silence would stall CoreDNS
-// for 30 s. A port in the set "cut" loses all but neighbour discovery, so that
-// its peers see timeouts and not "no route to host".
+// hubRules reject unroutable packets at once, because dropping them silently would stall CoreDNS for 30 s. A port in the set "cut" loses all
+// traffic except neighbour discovery, so that its peers see timeouts and not "no route to host".
 const hubRules = `
 table inet hub {
 	chain pre {
@@ -63,7 +62,7 @@ func (s *Set) hubFile() string { return filepath.Join(s.dir, "hub.json") }
 // startHub makes the bridge, in a network namespace that an idle process holds.
 // The namespace has no link to the machine's, and needs no removal.
 func (s *Set) startHub(ctx context.Context) error {
-	// Without it, replies from a Service's pod on the same host bypass kube-proxy's rules.
+	// Without br_netfilter, replies from a Service's pod on the same host bypass kube-proxy's rules.
 	if !exists("/proc/sys/net/bridge") {
 		s.cache.logf("loading the kernel module br_netfilter")
 		if _, err := runTool(tool(ctx, "modprobe", "br_netfilter")); err != nil {
@@ -208,7 +207,7 @@ func inNetwork(file string, f func() error) error {
 		if err == nil {
 			err = f()
 		}
-		// A thread that cannot go home stays locked, and so ends with this goroutine.
+		// A thread that cannot return to its original namespace stays locked, and so ends with this goroutine.
 		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}
@@ -217,8 +216,8 @@ func inNetwork(file string, f func() error) error {
 	return <-result
 }
 
-// setSysctls makes the thread's network namespace a router, with further
-// settings below net/. Those that the kernel lacks are passed over.
+// setSysctls enables forwarding in the thread's network namespace, and applies further settings
+// below net/. It skips the settings that the kernel lacks.
 func setSysctls(settings ...string) error {
 	for _, setting := range append(settings, "ipv4/ip_forward=1", "ipv6/conf/all/forwarding=1",
 		"ipv6/conf/default/accept_dad=0", "ipv6/conf/eth0/accept_dad=0") {

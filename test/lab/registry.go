@@ -20,7 +20,7 @@ var registryPath = regexp.MustCompile(`^/v2/(?:.+/)?([^/]+)/(manifests|blobs)/([
 // Only the last part of a name counts, so any repository prefix works.
 func (c *Cache) Registry() http.Handler { return registryOf(c.images) }
 
-// registryOf serves archives, which are given by reference.
+// registryOf serves images from a map of image references to archive paths.
 func registryOf(images map[string]string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/v2/" {
@@ -37,7 +37,7 @@ func registryOf(images map[string]string) http.Handler {
 	})
 }
 
-// serveBlob serves what wanted, a digest or the image's tag, names in an archive.
+// serveBlob serves a manifest or blob from an archive. wanted is a digest or the image's tag.
 func serveBlob(w http.ResponseWriter, r *http.Request, archive, tag string, isManifest bool, wanted string) error {
 	f, err := os.Open(archive)
 	if err != nil {

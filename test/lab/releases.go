@@ -28,7 +28,7 @@ var releases = map[string]release{
 	"v1.37.3":  {"3.7.0-0", "v1.14.6", "3.10.2"},
 }
 
-// etcdModules build the etcd behind the tags of each minor.
+// etcdModules maps each minor version of etcd to the module that builds it.
 var etcdModules = map[string]string{"3.5": "hack/etcd35", "3.6": "hack/etcd"}
 
 // Versions lists the Kubernetes versions that hosts can have, one for each minor, oldest first.

@@ -58,7 +58,7 @@ func Containerd2() Option { return func(c *config) { c.Containerd2 = true } }
 
 var errClosed = errors.New("the lab has been torn down")
 
-// Set is a hub and up to nine hosts on it. Sets do not see each other.
+// Set is a hub (a network bridge) with up to nine hosts on it. Sets cannot reach each other.
 type Set struct {
 	cache    *Cache
 	dir      string
@@ -76,8 +76,8 @@ func (c *Cache) NewSet(ctx context.Context, opts ...Option) (*Set, error) {
 	return c.openSet(ctx, "tmp."+strings.ToLower(rand.Text()[:8]), false, opts)
 }
 
-// OpenSet opens a set that lasts until it is closed or removed, and makes it if
-// need be; options count only then. Its hosts get the latest kubeinit built.
+// OpenSet opens a set that lasts until it is closed or removed. It creates the set if needed, and the options
+// apply only then. The hosts get the most recently built kubeinit.
 func (c *Cache) OpenSet(ctx context.Context, name string, opts ...Option) (*Set, error) {
 	if err := checkSetName(name); err != nil {
 		return nil, err
@@ -169,7 +169,7 @@ func (s *Set) Machine(n int) (*Machine, error) {
 	return s.machines[n-1], nil
 }
 
-// Boot boots, all at once, those of the hosts that are not running.
+// Boot boots, in parallel, those of the numbered hosts that are not running.
 func (s *Set) Boot(ctx context.Context, numbers ...int) ([]*Machine, error) {
 	var machines []*Machine
 	var jobs []func() error
@@ -256,9 +256,8 @@ func (c *Cache) Sweep() error {
 	return nil
 }
 
-// destroySet works from the directory alone. It keeps that unless all else has
-// gone, so that a later run can try again. Mounts need no care: they exist only
-// in the hosts' namespaces.
+// destroySet removes a set, given only its directory. It removes the directory only after everything else is gone, so that a later
+// run can try again. Mounts need no cleanup: they exist only in the hosts' namespaces.
 func destroySet(dir string) error {
 	jobs := []func() error{func() error {
 		return poll(context.Background(), stopTimeout, 5*time.Millisecond, func() error {

@@ -59,7 +59,7 @@ func runTool(cmd *exec.Cmd) (string, error) {
 	return out.String(), nil
 }
 
-// daemon is a process that a file names, so that a later run can end it.
+// daemon identifies a process. It is recorded in a file, so that a later run can kill the process.
 type daemon struct {
 	PID   int
 	Birth string // Tells it from a later process with the same PID.
@@ -107,7 +107,7 @@ func findDaemon(file string) (daemon, bool) {
 	return d, d.Birth != "" && birth(d.PID) == d.Birth
 }
 
-// killDaemon kills the process that file names. It fails until that has gone.
+// killDaemon kills the process that file records. It returns an error until the process is gone.
 func killDaemon(file string) error {
 	d, alive := findDaemon(file)
 	if !alive {

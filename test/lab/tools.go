@@ -13,15 +13,15 @@ import (
 	"strings"
 )
 
-// goTool is another project's programs, which are built from the Go module proxy only to be run.
+// goTool describes another project's binaries, which are built from the Go module proxy only to be run.
 type goTool struct {
 	module, version string
-	// packages are below the module; "" is its root, which is built alone, as rootName.
+	// packages are paths below the module. "" is the module's root, which must be built alone and is named rootName.
 	packages []string
 	rootName string
 	// cgo links C code in, statically.
 	cgo bool
-	// newer are modules, as "path version", that stand in for versions which cannot be had.
+	// newer lists modules, as "path version", that replace required versions which cannot be downloaded.
 	newer []string
 	// variables are set by the linker.
 	variables []string
@@ -47,7 +47,7 @@ func kubernetesTool(version string) goTool {
 
 var stagedModule = regexp.MustCompile(`(?m)^\s*(k8s\.io/\S+) => \./staging/`)
 
-// build puts the programs in the usr/bin of a step's directory.
+// build puts the binaries in the usr/bin of a step's directory.
 func (g goTool) build(ctx context.Context, step string) error {
 	module, err := os.MkdirTemp("", "kubeinit-tool-")
 	if err != nil {
@@ -56,7 +56,7 @@ func (g goTool) build(ctx context.Context, step string) error {
 	defer func() { _ = os.RemoveAll(module) }()
 	goCommand := func(args ...string) (string, error) {
 		cmd := tool(ctx, "go", args...)
-		// The build cache goes with the module: it is gigabytes that no other build can use.
+		// The build cache is deleted with the temporary module: it is gigabytes that no other build can use.
 		cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOGC=400", "GOCACHE="+filepath.Join(module, ".cache"))
 		if g.cgo {
 			cmd.Env = append(cmd.Env, "CGO_ENABLED=1", "CGO_LDFLAGS=-O2 -static", "GOFLAGS=-tags=netgo,osusergo")

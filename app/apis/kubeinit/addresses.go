@@ -85,7 +85,7 @@ func (c *ClusterRuntimeConfig) APIServiceAddress() netip.Addr { return c.service
 // DNSAddress returns the address of the cluster's DNS Service.
 func (c *ClusterRuntimeConfig) DNSAddress() netip.Addr { return c.serviceAddress(10) }
 
-// serviceAddress counts from the start of the first service range.
+// serviceAddress returns the address at an offset from the start of the first Service range.
 func (c *ClusterRuntimeConfig) serviceAddress(offset int) netip.Addr {
 	subnets, err := ParseSubnets(c.Cluster.Networking.ServiceSubnet)
 	if err != nil {

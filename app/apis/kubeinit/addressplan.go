@@ -42,7 +42,8 @@ func addressAt(subnet netip.Prefix, offset int) netip.Addr {
 	return address
 }
 
-// divide follows the API server's allocator: a sixteenth of the range, from 16 to 256 addresses.
+// divide splits a Service range into bands as the API server's allocator does. The low band is a
+// sixteenth of the range, but at least 16 and at most 256 addresses.
 func divide(subnet netip.Prefix) output.ServiceRange {
 	band := func(first, last int) output.Band {
 		return output.Band{First: addressAt(subnet, first), Last: addressAt(subnet, last), Size: last - first + 1}
@@ -50,7 +51,7 @@ func divide(subnet netip.Prefix) output.ServiceRange {
 	size := 1 << (subnet.Addr().BitLen() - subnet.Bits())
 	last := size - 1
 	if subnet.Addr().Is4() {
-		// The broadcast address.
+		// Leave out the broadcast address.
 		last--
 	}
 	if size <= 16 {
@@ -87,7 +88,7 @@ func NodeMask(subnet netip.Prefix, args []v1beta4.Arg, singleStack bool) (mask i
 	return mask, flag, nil
 }
 
-// AddressPlan returns the cluster's plan.
+// AddressPlan returns how the cluster's Service and pod ranges are used.
 func (c *ClusterRuntimeConfig) AddressPlan() output.AddressPlan {
 	plan := output.AddressPlan{APIService: c.APIServiceAddress(), DNS: c.DNSAddress(), Pods: []output.PodRange{}}
 	services, _ := ParseSubnets(c.Cluster.Networking.ServiceSubnet)
@@ -105,7 +106,7 @@ func (c *ClusterRuntimeConfig) AddressPlan() output.AddressPlan {
 	return plan
 }
 
-// ClusterAddressWarnings names what is unwise in the cluster's ranges.
+// ClusterAddressWarnings returns warnings about choices in the cluster's address ranges that are valid but unwise.
 func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 	plan := c.AddressPlan()
 	servers := []netip.Addr{plan.DNS}
@@ -135,7 +136,7 @@ func (c *ClusterRuntimeConfig) ClusterAddressWarnings() (warnings []string) {
 	return warnings
 }
 
-// NodeAddressWarnings names each of a node's addresses that is in one of the cluster's ranges.
+// NodeAddressWarnings returns a warning for each pod or Service range that contains one of the node's addresses.
 func (c *ClusterRuntimeConfig) NodeAddressWarnings(addresses []netip.Addr) (warnings []string) {
 	for _, of := range [][2]string{{"pod", c.Cluster.Networking.PodSubnet}, {"service", c.Cluster.Networking.ServiceSubnet}} {
 		subnets, _ := ParseSubnets(of[1])

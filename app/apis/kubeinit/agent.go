@@ -16,26 +16,26 @@ const (
 // AgentConfigMap is in kube-system, and stores the AgentOptions of a cluster that has no stored Settings.
 const AgentConfigMap = "kubeinit-agent"
 
-// KubeletCAFlag has the API server verify kubelets.
+// KubeletCAFlag is the API server's flag that names the CA with which it verifies kubelets.
 const KubeletCAFlag = "kubelet-certificate-authority"
 
-// AgentOptions are the cluster's choices that need `kubeinit agent`. They are stored apart from kubeadm's configuration.
+// AgentOptions are the cluster-wide features that need `kubeinit agent`. They are stored separately from kubeadm's configuration.
 type AgentOptions struct {
 	// LocalLoadBalancer has each node reach the API servers through a proxy of its own.
 	LocalLoadBalancer bool `json:"localLoadBalancer,omitempty"`
-	// KubeletServingCerts has the cluster's CA sign what kubelets serve.
+	// KubeletServingCerts makes the cluster's CA sign the kubelets' serving certificates.
 	KubeletServingCerts bool `json:"kubeletServingCerts,omitempty"`
 }
 
 // Any reports whether an option is on.
 func (o AgentOptions) Any() bool { return o != AgentOptions{} }
 
-// Or returns the options that either has.
+// Or returns the options that are on in o or in other.
 func (o AgentOptions) Or(other AgentOptions) AgentOptions {
 	return AgentOptions{o.LocalLoadBalancer || other.LocalLoadBalancer, o.KubeletServingCerts || other.KubeletServingCerts}
 }
 
-// UseAgent sets the options, and adds to the configuration what they need from the start.
+// UseAgent sets the agent's options, and adds the certificate SAN and the kubelet setting that they need from the start.
 func (c *ClusterRuntimeConfig) UseAgent(options AgentOptions) {
 	c.Agent = options
 	if names := &c.Cluster.APIServer.CertSANs; options.LocalLoadBalancer && !slices.Contains(*names, LocalProxyAddress) {
@@ -47,7 +47,7 @@ func (c *ClusterRuntimeConfig) UseAgent(options AgentOptions) {
 	}
 }
 
-// VerifyKubelets has the API server demand the cluster's CA of every kubelet, unless the configuration names another.
+// VerifyKubelets makes the API server verify every kubelet against the cluster's CA, unless the configuration names another CA.
 func (c *ClusterRuntimeConfig) VerifyKubelets() {
 	c.addAPIServerArg(KubeletCAFlag, c.CertPath("ca.crt"))
 }
@@ -67,7 +67,7 @@ func (c *ClusterRuntimeConfig) NodeEndpoint() string {
 	return c.Endpoint()
 }
 
-// TakesControlPlanes reports whether nodes would ever use a second control plane.
+// TakesControlPlanes reports whether nodes could reach a second control plane: through a controlPlaneEndpoint or the local load balancer.
 func (c *ClusterRuntimeConfig) TakesControlPlanes() bool {
 	return c.Cluster.ControlPlaneEndpoint != "" || c.Agent.LocalLoadBalancer
 }

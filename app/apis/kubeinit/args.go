@@ -46,7 +46,7 @@ func ParseFlags(words []string) []v1beta4.Arg {
 	return args
 }
 
-// ComponentOf returns the part of a configuration that is for a static pod other than etcd, or nil.
+// ComponentOf returns the section of the configuration for the API server, controller manager or scheduler, and nil for any other name.
 func ComponentOf(cluster *v1beta4.ClusterConfiguration, component string) *v1beta4.Component {
 	return map[string]*v1beta4.Component{APIServer: &cluster.APIServer.Component, ControllerManager: &cluster.ControllerManager, Scheduler: &cluster.Scheduler}[component]
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// SetComponentDefaults merges the defaults into the kubelet and kube-proxy documents. The user's
-// values win, but for rotateCertificates, which the kubelet's kubeconfig relies on.
+// SetComponentDefaults merges the defaults into the kubelet and kube-proxy documents. The user's values override the
+// defaults, except for rotateCertificates, which the kubelet's kubeconfig relies on.
 func (c *ClusterRuntimeConfig) SetComponentDefaults() {
 	kubelet := c.Kubelet.Clone()
 	kubelet["apiVersion"], kubelet["kind"] = KubeletAPIVersion, v1beta4.KindKubelet

@@ -65,8 +65,8 @@ func (d Document) Number(field string, fallback int) int {
 	return fallback
 }
 
-// Meaning returns YAML that is the same for any two documents that their component reads alike.
-// kubeadm spells out each field that is at its zero value; this leaves all of them out.
+// Meaning returns the document as canonical YAML, which is equal for any two documents that the component treats
+// the same. It omits fields at their zero value, which kubeadm writes out.
 func (d Document) Meaning() string {
 	var filled, blank any = &kubeletconfig.KubeletConfiguration{}, &kubeletconfig.KubeletConfiguration{}
 	if d.Text("kind") == v1beta4.KindKubeProxy {
@@ -91,8 +91,8 @@ func convert(from, to any) error {
 	return json.Unmarshal(data, to)
 }
 
-// normalise gives each field of written the spelling that it has in known, the same document after
-// a round trip through its type, and drops those that equal zero's, the blank document's.
+// normalise rewrites each field of written as it appears in known, and drops the fields that equal those in zero. known is the same
+// document after a round trip through its Go type, and zero is an empty document of that type.
 func normalise(written, known, zero map[string]any) {
 	for name, value := range written {
 		typed, isKnown := known[name]

@@ -34,15 +34,15 @@ func ParseNodeIPs(text string) ([]netip.Addr, error) {
 // NodeIPs returns the addresses that the kubelet is given, which may be none.
 func (c *ClusterRuntimeConfig) NodeIPs() ([]netip.Addr, error) {
 	text, _ := ArgValue(c.Node.KubeletExtraArgs, NodeIPFlag)
-	// Templates leave one family's half empty, which the kubelet skips.
+	// A templated configuration may leave one side of the comma empty. The kubelet ignores that side.
 	if text = strings.Trim(text, ", \n"); text != "" {
 		return ParseNodeIPs(text)
 	}
 	return nil, nil
 }
 
-// AdvertiseNodeIP makes a node IP the address of a control plane that has none yet. Of two, it
-// takes the one of the API's Service's family, as the API server demands.
+// AdvertiseNodeIP uses the kubelet's node IP as the advertise address of a control plane that has none yet. With two node IPs, it
+// takes the one in the address family of the kubernetes Service, as the API server requires.
 func (c *ClusterRuntimeConfig) AdvertiseNodeIP() {
 	addresses, _ := c.NodeIPs()
 	if given := c.AdvertiseAddress(); len(addresses) == 0 || !c.IsControlPlane() || given.IsValid() && !given.IsUnspecified() {
@@ -52,7 +52,7 @@ func (c *ClusterRuntimeConfig) AdvertiseNodeIP() {
 	c.LocalAPIEndpoint.AdvertiseAddress = addresses[max(matching, 0)].String()
 }
 
-// UsesExternalCloud reports whether a cloud controller, and not the kubelet, completes this node's Node.
+// UsesExternalCloud reports whether an external cloud controller, and not the kubelet, initializes this node's Node.
 func (c *ClusterRuntimeConfig) UsesExternalCloud() bool {
 	provider, _ := ArgValue(c.Node.KubeletExtraArgs, "cloud-provider")
 	return provider == "external"

@@ -2,7 +2,7 @@ package kubeinit
 
 import "path"
 
-// The places that kubeadm and the kubelet's packaged unit agree on.
+// The paths that kubeadm and the kubelet's packaged unit agree on.
 const (
 	KubernetesDir = "/etc/kubernetes"
 	ManifestsDir  = KubernetesDir + "/manifests"
@@ -30,7 +30,7 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
-// StaticPods lists them, each after those that it needs.
+// StaticPods lists the control plane's static pods in dependency order.
 func StaticPods() []string { return []string{Etcd, APIServer, ControllerManager, Scheduler} }
 
 // ManifestPath returns the manifest of a static pod.
@@ -50,7 +50,7 @@ func (c *ClusterRuntimeConfig) KubeletClientCertPath() string {
 	return path.Join(dir, "kubelet-client-current.pem")
 }
 
-// KubeletServerCertPath is the same for the certificate that it serves, where the cluster signs that.
+// KubeletServerCertPath returns the file that holds the kubelet's current serving certificate, if the cluster signs that certificate.
 func (c *ClusterRuntimeConfig) KubeletServerCertPath() string {
 	return path.Join(path.Dir(c.KubeletClientCertPath()), "kubelet-server-current.pem")
 }

@@ -18,9 +18,9 @@ type ClusterRuntimeConfig struct {
 	Cluster   v1beta4.ClusterConfiguration
 	Kubelet   Document
 	KubeProxy Document
-	// Agent holds the options that nodes use. It wins over the same fields of Settings.
+	// Agent holds the agent options that nodes use. It overrides the same fields of Settings.
 	Agent AgentOptions
-	// Settings lacks the content of its files, which may be secret.
+	// Settings omits the content of its files, which may be secret.
 	Settings configv1.Settings
 	Rollout  Rollout
 	Node     v1beta4.NodeRegistrationOptions

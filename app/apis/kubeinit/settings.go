@@ -18,32 +18,32 @@ import (
 // FilesDir holds the files of the Settings, in a directory for each component.
 const FilesDir = KubernetesDir + "/kubeinit-files"
 
-// Rollout is how far the nodes have been taken towards the Settings. docs/settings.md describes its stages.
+// Rollout records the progress of a change to the Settings across the nodes. docs/concepts/changes.md describes its stages.
 type Rollout struct {
-	// NextEndpoint is the controlPlaneEndpoint to move to, which may be empty, once every control plane serves it.
+	// NextEndpoint is the controlPlaneEndpoint to switch to once every control plane serves it. It may point to an empty string.
 	NextEndpoint *string `json:"nextEndpoint,omitempty"`
-	// DropLoadBalancer means that the local load balancer is turned off, and stays in use until that move.
+	// DropLoadBalancer means that the Settings turn the local load balancer off, but nodes keep using it until the switch to NextEndpoint.
 	DropLoadBalancer bool `json:"dropLoadBalancer,omitempty"`
-	// Former is what has been turned off, and is provided until no node uses it.
+	// Former holds the features that were turned off but are still provided, until no node uses them.
 	Former Former `json:"former,omitzero"`
-	// Server is the host:port for kubelets that leave something Former.
+	// Server is the host:port that kubelets switch to when they stop using the former endpoint or local load balancer.
 	Server string `json:"server,omitempty"`
-	// AddedNames are those in apiServer.certSANs that only the Settings need.
+	// AddedNames are the names in apiServer.certSANs that were added only for the Settings.
 	AddedNames []string `json:"addedNames,omitempty"`
 	// ProfileDefaults are the flags and kubelet fields that the profile has added, each as COMPONENT/NAME.
 	ProfileDefaults []string `json:"profileDefaults,omitempty"`
-	// AddonObjects are those of the Settings' addons.
+	// AddonObjects names the objects in the Settings' addons.
 	AddonObjects []ObjectName `json:"addonObjects,omitempty"`
 }
 
-// Former is what a Rollout has yet to take away.
+// Former holds the features and addresses that a Rollout has yet to remove.
 type Former struct {
 	AgentOptions
 	VirtualIP string `json:"virtualIP,omitempty"`
 	Endpoint  string `json:"endpoint,omitempty"`
 }
 
-// ObjectName names an object as its manifest does.
+// ObjectName identifies an object by the fields in its manifest.
 type ObjectName struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -51,15 +51,15 @@ type ObjectName struct {
 	Name       string `json:"name"`
 }
 
-// Unfinished reports whether a stage is left.
+// Unfinished reports whether the rollout has a stage left.
 func (r Rollout) Unfinished() bool { return r.NextEndpoint != nil || r.Former != Former{} }
 
-// ProvidedAgent returns the options that the agents serve, whether or not nodes are still meant to use them.
+// ProvidedAgent returns the options that the agents serve, including those that are being turned off.
 func (c *ClusterRuntimeConfig) ProvidedAgent() AgentOptions {
 	return c.Agent.Or(c.Rollout.Former.AgentOptions)
 }
 
-// VirtualIPs returns the addresses that the control planes hold: that of the Settings, and a former one.
+// VirtualIPs returns the virtual IPs that the control planes hold: the one in the Settings, and a former one that is still provided.
 func (c *ClusterRuntimeConfig) VirtualIPs() []string {
 	return slices.DeleteFunc([]string{c.Settings.VirtualIP, c.Rollout.Former.VirtualIP}, func(address string) bool { return address == "" })
 }
@@ -69,7 +69,7 @@ func (c *ClusterRuntimeConfig) UsesAgent() bool {
 	return c.ProvidedAgent().Any() || len(c.VirtualIPs()) > 0
 }
 
-// CurrentSettings returns the Settings with the agent's options as Agent has them.
+// CurrentSettings returns the Settings with the agent's options taken from Agent.
 func (c *ClusterRuntimeConfig) CurrentSettings() configv1.Settings {
 	settings := c.Settings
 	settings.TypeMeta = metav1.TypeMeta{}
@@ -77,8 +77,8 @@ func (c *ClusterRuntimeConfig) CurrentSettings() configv1.Settings {
 	return settings
 }
 
-// SetSettings sets Settings, Rollout and Agent, and nothing that follows from them. It leaves out what may be secret:
-// the files' content, and Prepare with the passwords of its mirrors.
+// SetSettings sets Settings, Rollout and Agent, but nothing that is derived from them. It omits what may be secret:
+// the files' content, and Prepare, whose mirror URLs may hold passwords.
 func (c *ClusterRuntimeConfig) SetSettings(settings configv1.Settings, rollout Rollout) {
 	settings.Files, settings.Prepare = slices.Clone(settings.Files), nil
 	for i := range settings.Files {
@@ -107,7 +107,7 @@ func (c *ClusterRuntimeConfig) EndpointAt(address string) string {
 	return net.JoinHostPort(address, strconv.Itoa(int(cmp.Or(c.LocalAPIEndpoint.BindPort, v1beta4.DefaultBindPort))))
 }
 
-// EndpointHost returns the name or address in an endpoint, or "". An address has its shortest spelling.
+// EndpointHost returns the name or address in an endpoint, or "". An IP address is returned in canonical form.
 func EndpointHost(endpoint string) string {
 	host, _, _ := SplitEndpoint(endpoint)
 	if address, err := netip.ParseAddr(host); err == nil {
@@ -116,7 +116,7 @@ func EndpointHost(endpoint string) string {
 	return host
 }
 
-// AddSettingsNames adds to apiServer.certSANs the names that the Settings and their Rollout need, and notes which those are.
+// AddSettingsNames adds to apiServer.certSANs the names that the Settings and their Rollout need, and records them in Rollout.AddedNames.
 func (c *ClusterRuntimeConfig) AddSettingsNames() {
 	needed := append(c.VirtualIPs(), EndpointHost(c.Rollout.Former.Endpoint), EndpointHost(ptr.Deref(c.Rollout.NextEndpoint, "")))
 	if c.ProvidedAgent().LocalLoadBalancer {

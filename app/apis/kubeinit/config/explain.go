@@ -20,7 +20,7 @@ import (
 // Deprecated: use that type.
 type Setting = output.Setting
 
-// Explain lists each value of cfg, which Runtime has made of this file, with where it came from.
+// Explain lists each value of cfg together with its source. cfg must be what Runtime returned for this file.
 func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, error) {
 	init := f.Init
 	init.NodeRegistration, init.LocalAPIEndpoint = cfg.Node, cfg.LocalAPIEndpoint
@@ -47,12 +47,12 @@ func (f *File) Explain(cfg *kubeinit.ClusterRuntimeConfig) ([]output.Setting, er
 	return settings, nil
 }
 
-// origin returns where a value comes from, and for one of the profile's also why it is set.
+// origin returns the source of a value and, if the profile set the value, the reason.
 func (f *File) origin(cfg *kubeinit.ClusterRuntimeConfig, kind, field, value string) (source, reason string) {
 	if f.gives(kind, field) {
 		return f.source(kind, field), ""
 	}
-	// What follows from one of the Settings comes from wherever that does.
+	// A value that is derived from a field of the Settings has the same source as that field.
 	switch {
 	case cfg.Settings.KubeletServingCerts && (field == "serverTLSBootstrap" || strings.HasPrefix(value, "--"+kubeinit.KubeletCAFlag+"=")):
 		return f.origin(cfg, configv1.KindSettings, "kubeletServingCerts", "true")
@@ -67,11 +67,11 @@ func (f *File) origin(cfg *kubeinit.ClusterRuntimeConfig, kind, field, value str
 	return f.source(kind, field), ""
 }
 
-// flatten visits the leaves of a JSON value. An argument or a variable is one leaf.
+// flatten visits the leaves of a JSON value. An extra argument or an environment variable counts as one leaf.
 func flatten(field string, value any, visit func(field, value string)) {
 	const masked = "<redacted>"
 	list, _, _ := strings.Cut(field[strings.LastIndex(field, ".")+1:], "[")
-	// A field that is misspelt or of the wrong shape is listed too.
+	// Misspelt and malformed fields are listed too, so the match for this secret field is loose.
 	if value != nil && strings.HasPrefix(strings.ToLower(list), "staticpodurlheader") {
 		visit(field, masked)
 		return
@@ -89,14 +89,14 @@ func flatten(field string, value any, visit func(field, value string)) {
 		switch list {
 		case "extraArgs", "kubeletExtraArgs":
 			flag := fmt.Sprintf("--%s=", value["name"])
-			// Where the name marks a secret, all of the value goes, and not just its first word.
+			// If the flag's name marks a secret, mask the whole value and not just its first word.
 			if text := fmt.Sprint(value["value"]); strings.HasPrefix(event.Redact(flag+text), flag+masked) {
 				visit(field, flag+masked)
 			} else {
 				visit(field, flag+text)
 			}
 		case "extraEnvs":
-			// No name tells reliably whether a variable is a secret.
+			// Mask every environment variable, because its name does not reliably tell whether it is a secret.
 			visit(field, fmt.Sprintf("%s=%s", value["name"], masked))
 		default:
 			for _, name := range slices.Sorted(maps.Keys(value)) {

@@ -17,7 +17,7 @@ type severity int
 
 const (
 	severityWarning severity = iota
-	// severityUnknown is a warning, but an error to a strict check.
+	// severityUnknown marks something unknown, such as a field. It is a warning, or an error in a strict check.
 	severityUnknown
 	severityError
 )
@@ -87,7 +87,7 @@ func (f *File) Refuse(kind, field string, problem error) {
 // Faults, with every error at once. Unknown fields are warnings, unless strict is set.
 func (f *File) Check(strict bool, kinds ...string) (warnings []Fault, err error) {
 	all := slices.Clone(f.faults)
-	// A value of the wrong type has been dropped; its absence is not a second error.
+	// A value of the wrong type was dropped during loading. Do not report it a second time as missing.
 	dropped := map[location]bool{}
 	for _, fault := range f.faults {
 		if fault.severity == severityError && fault.Field != "" {
@@ -152,7 +152,7 @@ func (f *File) validate(kind string) []validation.Fault {
 	return nil
 }
 
-// locate finds the flag or line that gave a field, or else its nearest parent.
+// locate attributes a fault to the flag or line that set its field, or else the field's nearest parent.
 func (f *File) locate(found validation.Fault) Fault {
 	fault := Fault{Field: found.Field, Message: found.Message, kind: found.Kind, severity: severityError}
 	if found.Warning {

@@ -22,13 +22,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// DefaultCRISocket is containerd's, which is assumed where no runtime is found.
+// DefaultCRISocket is containerd's socket, which is assumed if no runtime is found.
 const DefaultCRISocket = "unix:///var/run/containerd/containerd.sock"
 
 const crioSocket = "unix:///var/run/crio/crio.sock"
 
-// Runtime checks the file as init's, and completes it from the host. Warnings become events.
-// The CRI socket stays as it was written: see CRISocket.
+// Runtime validates the file as init's configuration, and fills in the rest from the host. Warnings are reported
+// as events. The CRI socket stays as it was written: see CRISocket.
 func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	cfg, err := f.ClusterRuntime(ctx, h)
 	if err != nil {
@@ -43,7 +43,7 @@ func (f *File) Runtime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRunt
 	return cfg, nil
 }
 
-// ClusterRuntime is Runtime for commands that need neither the node's name nor its address. Of the host it takes only the version.
+// ClusterRuntime is like Runtime, for commands that need neither the node's name nor its address. It reads only the version from the host.
 func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	versionErr := f.resolveVersion(ctx, h)
 	warnings, err := f.Check(false, v1beta4.KindInit, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings)
@@ -58,15 +58,15 @@ func (f *File) ClusterRuntime(ctx context.Context, h *host.Host) (*kubeinit.Clus
 	if cfg.SetSettings(f.Settings, kubeinit.Rollout{}); cis.IsOn(cfg) {
 		cis.Lay(cfg)
 	}
-	// The port is needed for the endpoint at a virtual IP.
+	// StartWithSettings needs the bind port to derive the endpoint from a virtual IP.
 	cfg.LocalAPIEndpoint = f.Init.LocalAPIEndpoint
 	cfg.StartWithSettings()
 	cfg.LocalAPIEndpoint = v1beta4.APIEndpoint{}
 	return cfg, nil
 }
 
-// resolveVersion goes online only for a label that was written. A node that has a control plane
-// keeps that version, whatever its kubelet has been upgraded to.
+// resolveVersion sets the Kubernetes version, and uses the network only if the user gave a label such as stable. The default is the version of
+// the node's control plane, even if its kubelet has been upgraded, and otherwise that of the kubelet.
 func (f *File) resolveVersion(ctx context.Context, h *host.Host) error {
 	version := &f.Cluster.KubernetesVersion
 	if *version = strings.TrimPrefix(*version, "release/"); release.IsLabel(*version) {
@@ -115,8 +115,8 @@ func manifestVersion(h *host.Host) string {
 	return k.String()
 }
 
-// Complete fills in the node's name, a control plane's address and the component defaults, and
-// gives names and versions their one spelling. cfg must have passed validation.
+// Complete fills in the node's name, a control plane's address and the component defaults, and puts names
+// and versions in canonical form. cfg must have passed validation.
 func Complete(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (err error) {
 	if cfg.Node.Name, err = NodeName(h, cfg.Node); err != nil {
 		return err
@@ -129,7 +129,7 @@ func Complete(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCon
 	return nil
 }
 
-// Normalise gives a valid ClusterConfiguration the spelling in which it is stored.
+// Normalise puts a valid ClusterConfiguration in the canonical form in which it is stored.
 func Normalise(cluster *v1beta4.ClusterConfiguration) {
 	if k, err := release.Parse(cluster.KubernetesVersion); err == nil {
 		cluster.KubernetesVersion = k.String()
@@ -165,8 +165,8 @@ func NodeName(h *host.Host, node v1beta4.NodeRegistrationOptions) (name string, 
 	return name, nil
 }
 
-// completeAddress leaves the unspecified address where the host has no default route. Phases that
-// need no address can still run, and preflight refuses it.
+// completeAddress detects the advertise address if none is given. On a host with no default route it leaves the unspecified
+// address, so that phases which need no address can still run. Preflight refuses that address.
 func completeAddress(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
 	address := cfg.AdvertiseAddress().Unmap()
 	if !address.IsValid() {
@@ -189,8 +189,8 @@ func completeAddress(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 
 var runtimeEndpoint = regexp.MustCompile(`(?:containerRuntimeEndpoint: "?|--container-runtime-endpoint=)([^\s"]+)`)
 
-// CRISocket returns the socket as a URL. If none is given it is the one that this node's kubelet
-// already uses, or else that of the one runtime on the host.
+// CRISocket returns the given socket as a URL. The default is the socket that this node's kubelet
+// already uses, or else the socket of the only runtime on the host.
 func CRISocket(ctx context.Context, h *host.Host, given string) (string, error) {
 	for _, path := range []string{kubeinit.KubeletInstanceFile, kubeinit.KubeletFlagsFile} {
 		data, _ := h.Read(path)

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 )
 
-// endless is a comment that never ends, and counts what is read of it.
+// endless is a reader of a YAML comment that never ends. It counts the bytes that were read.
 type endless struct{ read int }
 
 func (e *endless) Read(p []byte) (int, error) {
@@ -27,7 +27,7 @@ func TestAHugeFileIsRefusedUnread(t *testing.T) {
 	expect.Equal(t, source.read, 1<<20+1)
 }
 
-// Bytes allocated in all bound both the memory and the work, with no clock.
+// The total of allocated bytes limits both memory and work, so the test needs no timing.
 func TestHostileFilesAreRefusedInBoundedMemory(t *testing.T) {
 	laughs, merges := "a0: &a0 [x, x]\n", "a0: &a0 {x: 1}\n"
 	for i := 1; i < 40; i++ {

@@ -50,14 +50,14 @@ type File struct {
 	// AdvertiseNodeIP makes the kubelet's node-ip the default advertise address. No file sets it,
 	// because under kubeadm a file's node-ip does not mean that.
 	AdvertiseNodeIP bool
-	// AsTemplates has Check take Init and Join as serving all of the Hosts, and not one node.
+	// AsTemplates makes Check validate Init and Join as templates for all the Hosts, and not as the configuration of one node.
 	AsTemplates bool
 
 	name   string
 	lines  map[location]int
 	flags  map[location]string
 	faults []Fault
-	// movedTimeout is set if a v1beta3 ClusterConfiguration has given Init a timeout.
+	// movedTimeout is set if timeoutForControlPlane was moved from a v1beta3 ClusterConfiguration to Init.
 	movedTimeout bool
 }
 
@@ -67,7 +67,7 @@ type location struct{ kind, field string }
 // Has reports whether the file holds a document of this kind.
 func (f *File) Has(kind string) bool { return f.lines[location{kind: kind}] != 0 }
 
-// Resolve returns a path that the file gives, as seen from the working directory.
+// Resolve interprets a relative path from the file as relative to the file's directory.
 func (f *File) Resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return path
@@ -115,8 +115,8 @@ func syntaxError(name string, data []byte, err error) error {
 	line, _ := strconv.Atoi(match[1])
 	lines, message := bytes.SplitAfter(data, []byte("\n")), match[2]
 	line = min(max(line, 1), len(lines))
-	// The parser names no line, or the one where the enclosing block starts. The error is on the
-	// first line from there with which the file fails in this way.
+	// The parser reports no line, or the line where the enclosing block starts. From there, search for the shortest
+	// prefix of the file that fails with the same error: its last line is at fault.
 	line += sort.Search(len(lines)-line, func(more int) bool {
 		failure := firstSyntaxError(bytes.Join(lines[:line+more], nil))
 		return failure != nil && failure.Error() == err.Error()
@@ -146,7 +146,7 @@ func firstSyntaxError(data []byte) error {
 // loader reads the documents of one file.
 type loader struct {
 	file *File
-	// kind is that of the document being read.
+	// kind is the kind of the document being read.
 	kind string
 	// keepUnknown is set for the documents that are passed through to a component.
 	keepUnknown         bool
@@ -239,7 +239,7 @@ func decode[T any](l *loader, root *yaml.Node) T {
 	return typed
 }
 
-// passThrough checks a document against T, and returns it with the fields that T lacks.
+// passThrough checks a document against T, and returns it untyped, including the fields that T does not know.
 func passThrough[T any](l *loader, root *yaml.Node) kubeinit.Document {
 	l.keepUnknown = true
 	fields, _ := l.walk(root, reflect.TypeFor[T](), "", root.Line, 0).(map[string]any)

@@ -12,19 +12,20 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// gives reports whether the file or a flag has a field.
+// gives reports whether the file or a flag sets a field.
 func (f *File) gives(kind, field string) bool {
 	return f.lines[location{kind, field}] != 0 || f.HasFlag(kind, field)
 }
 
-// applyProfile turns on the Settings that the profile needs, and warns of each value that wins over it.
+// applyProfile turns on the Settings that the profile needs, and warns about each user value that overrides the profile.
 func (f *File) applyProfile() (faults []validation.Fault) {
 	const kind = configv1.KindSettings
 	settings := &f.Settings
 	refuse := func(format string, args ...any) []validation.Fault {
 		return []validation.Fault{{Kind: kind, Field: "profile", Message: fmt.Sprintf(format, args...)}}
 	}
-	// Settings that come from the cluster have had their defaults. A flag that turns the file's profile off must not decrypt its Secrets.
+	// Settings read from the cluster already have the profile's defaults, so only a profile from the file or a flag adds them. They also
+	// apply if a flag turns the file's profile off, which must not decrypt the cluster's Secrets.
 	overridden := f.HasFlag(kind, "profile") && f.lines[location{kind, "profile"}] != 0
 	if overridden || settings.Profile != "" && f.gives(kind, "profile") {
 		encrypting := &kubeinit.ClusterRuntimeConfig{Cluster: f.Cluster}

@@ -75,12 +75,12 @@ func NewSchema() *Schema {
 var settingsType = reflect.TypeFor[configv1.Settings]()
 
 type schemaBuilder struct {
-	// descriptions are those of our own packages, by their paths.
+	// descriptions holds the comments of our own packages, by import path.
 	descriptions map[string]map[string]string
 	definitions  map[string]*Schema
 }
 
-// of allows null everywhere, as Load does.
+// of returns the schema of a Go type. Like Load, it allows null everywhere.
 func (b *schemaBuilder) of(t reflect.Type) *Schema {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -138,7 +138,7 @@ func (b *schemaBuilder) object(t reflect.Type) *Schema {
 		if len(field.Index) > 1 {
 			holder = t.FieldByIndex(field.Index[:len(field.Index)-1]).Type
 		}
-		// Draft 7 ignores whatever stands beside a $ref.
+		// Draft 7 ignores keywords next to a $ref.
 		if property.Ref != "" {
 			property = &Schema{AllOf: []*Schema{property}}
 		}
@@ -153,7 +153,7 @@ func (b *schemaBuilder) object(t reflect.Type) *Schema {
 	return object
 }
 
-// describe returns the comment of a type of ours or of its field, which then starts with the name that files use.
+// describe returns the comment of one of our types or fields, with the Go name replaced by the name that configuration files use.
 func (b *schemaBuilder) describe(t reflect.Type, field, written string) string {
 	return strings.Replace(b.descriptions[t.PkgPath()][strings.TrimSuffix(t.Name()+"."+field, ".")], cmp.Or(field, written), written, 1)
 }

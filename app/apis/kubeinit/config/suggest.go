@@ -45,7 +45,7 @@ func editDistance(a, b string) int {
 	return row[len(b)]
 }
 
-// belongsElsewhere returns the hint for a field that is real, but not among its known siblings.
+// belongsElsewhere returns a hint for a field that exists, but at another place in the configuration.
 func belongsElsewhere(name string, known map[string]reflect.Type) string {
 	if name == "timeoutForControlPlane" {
 		return "; in v1beta4 it is timeouts.controlPlaneComponentHealthCheck, in the InitConfiguration"

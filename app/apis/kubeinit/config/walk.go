@@ -19,7 +19,7 @@ import (
 // reports and drops what the type cannot hold, so that one pass finds every error. A nil type takes anything.
 func (l *loader) walk(node *yaml.Node, t reflect.Type, field string, line, depth int) any {
 	node = resolveAlias(node)
-	// A long key is repeated in the path of all that it holds.
+	// Count the path against the text limit, because a long key is repeated in the path of everything below it.
 	if l.text += len(field); !l.spend(node, depth) {
 		return nil
 	}
@@ -89,7 +89,7 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 	return fields
 }
 
-// unknownField looks for a hint only while errors are still shown: the search is slow.
+// unknownField reports an unknown field. The search for a hint is slow, so it is skipped after maxErrorsShown faults.
 func (l *loader) unknownField(line int, path, name string, known map[string]reflect.Type) {
 	var hint string
 	if len(l.file.faults) < maxErrorsShown {
@@ -105,7 +105,7 @@ func (l *loader) unknownField(line int, path, name string, known map[string]refl
 
 type pair struct {
 	key, value *yaml.Node
-	// merged pairs come from a << key, and give way to the mapping's own.
+	// merged is set for a pair from a << key, which the mapping's own pairs override.
 	merged bool
 }
 
@@ -199,7 +199,7 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 	return fields
 }
 
-// jsonName is empty for a field that is inlined or not encoded.
+// jsonName returns a field's JSON name, or "" if the field is inlined or not encoded.
 func jsonName(field reflect.StructField) string {
 	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 	if !field.IsExported() || name == "-" {
@@ -208,7 +208,7 @@ func jsonName(field reflect.StructField) string {
 	return name
 }
 
-// describe says what a field takes, without quoting what it was given, which may be a secret.
+// describe says what kind of value a field takes. It does not quote the given value, which may be a secret.
 func describe(t reflect.Type, given *yaml.Node) string {
 	switch {
 	case t == nil:

@@ -1,5 +1,5 @@
-// Package v1beta4 holds the shapes of kubeadm.k8s.io/v1beta4 configuration files, and their
-// defaults that do not depend on a host. Older files are converted to these types on loading.
+// Package v1beta4 holds the types of kubeadm.k8s.io/v1beta4 configuration files, and those of their defaults that do
+// not depend on a host. Older files are converted to these types on loading.
 package v1beta4
 
 import (
@@ -21,7 +21,7 @@ const (
 	KindKubeProxy = "KubeProxyConfiguration"
 )
 
-// ClusterConfiguration is what all nodes share. It is stored in the kubeadm-config ConfigMap.
+// ClusterConfiguration is the configuration that all nodes share. It is stored in the kubeadm-config ConfigMap.
 type ClusterConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
@@ -29,8 +29,8 @@ type ClusterConfiguration struct {
 	Etcd Etcd `json:"etcd"`
 	// Networking holds the cluster's address ranges and DNS domain.
 	Networking Networking `json:"networking"`
-	// KubernetesVersion is a version, or a label such as stable-1.34. It defaults to that of the
-	// host's control plane, or else of its kubelet.
+	// KubernetesVersion is a version, or a label such as stable-1.34. It defaults to the version of the
+	// host's control plane, or else to the version of its kubelet.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// ControlPlaneEndpoint is a stable host or host:port for the API servers, such as a load
 	// balancer. Additional control planes need it, or --local-load-balancer.
@@ -47,13 +47,13 @@ type ClusterConfiguration struct {
 	Proxy Proxy `json:"proxy"`
 	// CertificatesDir is the directory of the certificates and keys.
 	CertificatesDir string `json:"certificatesDir,omitempty"`
-	// ImageRepository is the registry, with any path, of the cluster's own images.
+	// ImageRepository is the registry, with an optional path, from which the cluster's own images are pulled.
 	ImageRepository string `json:"imageRepository,omitempty"`
-	// FeatureGates are kubeadm's own gates, not those of the components.
+	// FeatureGates sets kubeadm's own feature gates, not those of the Kubernetes components.
 	FeatureGates map[string]bool `json:"featureGates,omitempty"`
-	// ClusterName names the cluster in kubeconfigs and to the controller manager.
+	// ClusterName is the cluster's name in kubeconfigs. It is also passed to the controller manager.
 	ClusterName string `json:"clusterName,omitempty"`
-	// EncryptionAlgorithm is the kind of new keys: RSA-2048, RSA-3072, RSA-4096, ECDSA-P256 or ECDSA-P384.
+	// EncryptionAlgorithm is the algorithm for new private keys: RSA-2048, RSA-3072, RSA-4096, ECDSA-P256 or ECDSA-P384.
 	EncryptionAlgorithm string `json:"encryptionAlgorithm,omitempty"`
 	// CertificateValidityPeriod is how long a new leaf certificate lasts.
 	CertificateValidityPeriod *metav1.Duration `json:"certificateValidityPeriod,omitempty"`
@@ -61,7 +61,7 @@ type ClusterConfiguration struct {
 	CACertificateValidityPeriod *metav1.Duration `json:"caCertificateValidityPeriod,omitempty"`
 }
 
-// Networking holds the cluster's address ranges. A range is one CIDR, or one of each family joined by a comma.
+// Networking holds the cluster's address ranges. A range is one CIDR, or one IPv4 and one IPv6 CIDR separated by a comma.
 type Networking struct {
 	// ServiceSubnet is the range of Service addresses.
 	ServiceSubnet string `json:"serviceSubnet,omitempty"`
@@ -90,9 +90,9 @@ type APIServer struct {
 
 // Arg is a command-line flag. A name may repeat, and repeats keep their order.
 type Arg struct {
-	// Name has no leading dashes.
+	// Name is the flag's name, without leading dashes.
 	Name string `json:"name"`
-	// Value is passed as it is.
+	// Value is the flag's value, which is passed unchanged.
 	Value string `json:"value"`
 }
 
@@ -104,7 +104,7 @@ type HostPathMount struct {
 	HostPath string `json:"hostPath"`
 	// MountPath is the path in the pod.
 	MountPath string `json:"mountPath"`
-	// ReadOnly keeps the component from writing to it.
+	// ReadOnly mounts the path read-only.
 	ReadOnly bool `json:"readOnly,omitempty"`
 	// PathType is a hostPath type such as File or DirectoryOrCreate.
 	PathType corev1.HostPathType `json:"pathType,omitempty"`
@@ -121,17 +121,17 @@ type ImageMeta struct {
 // DNS customises CoreDNS.
 type DNS struct {
 	ImageMeta `json:",inline"`
-	// Disabled leaves CoreDNS out.
+	// Disabled skips the installation of CoreDNS.
 	Disabled bool `json:"disabled,omitempty"`
 }
 
 // Proxy customises kube-proxy.
 type Proxy struct {
-	// Disabled leaves kube-proxy out.
+	// Disabled skips the installation of kube-proxy.
 	Disabled bool `json:"disabled,omitempty"`
 }
 
-// Etcd holds either Local or External.
+// Etcd configures the cluster's etcd. Set either `local` or `external`.
 type Etcd struct {
 	// Local runs an etcd member on each control plane.
 	Local *LocalEtcd `json:"local,omitempty"`
@@ -158,12 +158,13 @@ type LocalEtcd struct {
 type ExternalEtcd struct {
 	// Endpoints are the members' client URLs.
 	Endpoints []string `json:"endpoints"`
-	// HTTPEndpoints are where etcd serves HTTP apart from gRPC. They are only stored, for kubeadm: kubeinit checks etcd over gRPC.
+	// HTTPEndpoints are the URLs at which etcd serves HTTP separately from gRPC. They are only stored
+	// for kubeadm's use: kubeinit checks etcd over gRPC.
 	HTTPEndpoints []string `json:"httpEndpoints,omitempty"`
 	// CAFile is the CA that signed etcd's serving certificates.
 	CAFile string `json:"caFile"`
 	// CertFile is the API server's client certificate.
 	CertFile string `json:"certFile"`
-	// KeyFile is the key of CertFile.
+	// KeyFile is the private key for `certFile`.
 	KeyFile string `json:"keyFile"`
 }

@@ -14,7 +14,7 @@ type Secret string
 // Format masks the text under every verb.
 func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "<redacted>") }
 
-// InitConfiguration is the shape of init's file. It is never stored in the cluster.
+// InitConfiguration configures `kubeinit init`. It is never stored in the cluster.
 type InitConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
@@ -26,17 +26,17 @@ type InitConfiguration struct {
 	NodeRegistration NodeRegistrationOptions `json:"nodeRegistration"`
 	// LocalAPIEndpoint is where this node's API server listens.
 	LocalAPIEndpoint APIEndpoint `json:"localAPIEndpoint"`
-	// CertificateKey encrypts the CA material that --upload-certs stores: 64 hexadecimal digits.
+	// CertificateKey is the key, as 64 hexadecimal digits, that encrypts the CA certificates and keys that --upload-certs stores.
 	CertificateKey Secret `json:"certificateKey,omitempty"`
 	// SkipPhases lists phases to leave out, such as addon/kube-proxy.
 	SkipPhases []string `json:"skipPhases,omitempty"`
 	// Patches are applied to the manifests and the kubelet's configuration.
 	Patches *Patches `json:"patches,omitempty"`
-	// Timeouts bound the waits.
+	// Timeouts limit how long each step may wait.
 	Timeouts *Timeouts `json:"timeouts,omitempty"`
 }
 
-// JoinConfiguration is the shape of join's file. It is never stored in the cluster.
+// JoinConfiguration configures `kubeinit join`. It is never stored in the cluster.
 type JoinConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
@@ -46,7 +46,7 @@ type JoinConfiguration struct {
 	NodeRegistration NodeRegistrationOptions `json:"nodeRegistration"`
 	// CACertPath is where the cluster's CA certificate is written.
 	CACertPath string `json:"caCertPath,omitempty"`
-	// Discovery says how to find the cluster and come to trust it.
+	// Discovery says how the node finds the cluster and verifies its identity.
 	Discovery Discovery `json:"discovery"`
 	// ControlPlane, if present, makes this node a control plane.
 	ControlPlane *JoinControlPlane `json:"controlPlane,omitempty"`
@@ -54,11 +54,11 @@ type JoinConfiguration struct {
 	SkipPhases []string `json:"skipPhases,omitempty"`
 	// Patches are applied to the manifests and the kubelet's configuration.
 	Patches *Patches `json:"patches,omitempty"`
-	// Timeouts bound the waits.
+	// Timeouts limit how long each step may wait.
 	Timeouts *Timeouts `json:"timeouts,omitempty"`
 }
 
-// ResetConfiguration is the shape of reset's file.
+// ResetConfiguration configures `kubeinit reset`.
 type ResetConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
@@ -66,35 +66,35 @@ type ResetConfiguration struct {
 	CleanupTmpDir bool `json:"cleanupTmpDir,omitempty"`
 	// CertificatesDir is the directory of certificates to empty.
 	CertificatesDir string `json:"certificatesDir,omitempty"`
-	// CRISocket is the container runtime whose pods are removed. It defaults to the node's own.
+	// CRISocket is the socket of the container runtime whose pods are removed. It defaults to the socket that the node uses.
 	CRISocket string `json:"criSocket,omitempty"`
 	// DryRun shows what would change and changes nothing.
 	DryRun bool `json:"dryRun,omitempty"`
-	// Force resets without asking.
+	// Force resets without asking for confirmation.
 	Force bool `json:"force,omitempty"`
-	// IgnorePreflightErrors names checks whose errors become warnings, or is [all].
+	// IgnorePreflightErrors lists the preflight checks whose errors become warnings. [all] selects every check.
 	IgnorePreflightErrors []string `json:"ignorePreflightErrors,omitempty"`
 	// SkipPhases lists phases to leave out.
 	SkipPhases []string `json:"skipPhases,omitempty"`
-	// UnmountFlags are used on the kubelet's mounts: MNT_FORCE, MNT_DETACH, MNT_EXPIRE, UMOUNT_NOFOLLOW.
+	// UnmountFlags are the flags for unmounting the kubelet's mounts: MNT_FORCE, MNT_DETACH, MNT_EXPIRE, UMOUNT_NOFOLLOW.
 	UnmountFlags []string `json:"unmountFlags,omitempty"`
-	// Timeouts bound the waits.
+	// Timeouts limit how long each step may wait.
 	Timeouts *Timeouts `json:"timeouts,omitempty"`
 }
 
 // BootstrapToken describes a token to create.
 type BootstrapToken struct {
-	// Token has the form abcdef.0123456789abcdef. If empty, a random one is made.
+	// Token has the form abcdef.0123456789abcdef. If it is empty, a random token is generated.
 	Token Secret `json:"token,omitempty"`
 	// Description says what the token is for.
 	Description string `json:"description,omitempty"`
-	// TTL is how long the token lasts; 0s means for ever. It excludes Expires.
+	// TTL is how long the token is valid; 0s means that it never expires. It cannot be combined with `expires`.
 	TTL *metav1.Duration `json:"ttl,omitempty"`
-	// Expires is when the token ends.
+	// Expires is the time at which the token expires.
 	Expires *metav1.Time `json:"expires,omitempty"`
 	// Usages are signing, authentication or both.
 	Usages []string `json:"usages,omitempty"`
-	// Groups are those that the token authenticates as, each starting with system:bootstrappers:.
+	// Groups are the groups that the token authenticates as. Each must start with `system:bootstrappers:`.
 	Groups []string `json:"groups,omitempty"`
 }
 
@@ -102,13 +102,13 @@ type BootstrapToken struct {
 type NodeRegistrationOptions struct {
 	// Name is the Node's name. It defaults to the host name in lower case.
 	Name string `json:"name,omitempty"`
-	// CRISocket is the container runtime's socket. It is detected if there is only one.
+	// CRISocket is the container runtime's socket. It is detected if the host has only one runtime.
 	CRISocket string `json:"criSocket,omitempty"`
 	// Taints are put on the Node. If absent, a control plane gets the default taint; [] means none.
 	Taints []corev1.Taint `json:"taints"`
 	// KubeletExtraArgs add flags to this node's kubelet.
 	KubeletExtraArgs []Arg `json:"kubeletExtraArgs,omitempty"`
-	// IgnorePreflightErrors names checks whose errors become warnings, or is [all].
+	// IgnorePreflightErrors lists the preflight checks whose errors become warnings. [all] selects every check.
 	IgnorePreflightErrors []string `json:"ignorePreflightErrors,omitempty"`
 	// ImagePullPolicy says when preflight pulls images: IfNotPresent, Always or Never.
 	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
@@ -118,7 +118,7 @@ type NodeRegistrationOptions struct {
 
 // APIEndpoint is where one API server listens.
 type APIEndpoint struct {
-	// AdvertiseAddress is an IP address. It defaults to that of the interface with the default route.
+	// AdvertiseAddress is the IP address that the API server advertises. It defaults to the address of the interface with the default route.
 	AdvertiseAddress string `json:"advertiseAddress,omitempty"`
 	// BindPort is the API server's port.
 	BindPort int32 `json:"bindPort,omitempty"`
@@ -128,30 +128,30 @@ type APIEndpoint struct {
 type JoinControlPlane struct {
 	// LocalAPIEndpoint is where this node's API server listens.
 	LocalAPIEndpoint APIEndpoint `json:"localAPIEndpoint"`
-	// CertificateKey decrypts the uploaded CA material. Without it, the CA files must be copied by hand.
+	// CertificateKey decrypts the uploaded CA certificates and keys. Without it, the CA files must be copied by hand.
 	CertificateKey Secret `json:"certificateKey,omitempty"`
 }
 
-// Discovery holds either BootstrapToken or File.
+// Discovery says how a joining node finds the cluster. Set either `bootstrapToken` or `file`.
 type Discovery struct {
-	// BootstrapToken finds the cluster through cluster-info, signed by a token.
+	// BootstrapToken finds the cluster through the cluster-info ConfigMap, which is signed with a token.
 	BootstrapToken *BootstrapTokenDiscovery `json:"bootstrapToken,omitempty"`
 	// File finds the cluster through a kubeconfig.
 	File *FileDiscovery `json:"file,omitempty"`
-	// TLSBootstrapToken is what the kubelet asks for its certificate with. It defaults to the
+	// TLSBootstrapToken is the token with which the kubelet requests its certificate. It defaults to the
 	// discovery token, or to the credentials in the discovery file.
 	TLSBootstrapToken Secret `json:"tlsBootstrapToken,omitempty"`
 }
 
 // BootstrapTokenDiscovery finds the cluster through cluster-info.
 type BootstrapTokenDiscovery struct {
-	// Token checks the signature on cluster-info.
+	// Token is the bootstrap token that verifies the signature on cluster-info.
 	Token Secret `json:"token"`
-	// APIServerEndpoint is the host:port to ask.
+	// APIServerEndpoint is the host:port of the API server from which cluster-info is fetched.
 	APIServerEndpoint string `json:"apiServerEndpoint,omitempty"`
-	// CACertHashes are pins of the form sha256:<hex>. One must match the cluster's CA.
+	// CACertHashes are hashes of a CA's public key, in the form `sha256:<hex>`. One of them must match the cluster's CA.
 	CACertHashes []string `json:"caCertHashes,omitempty"`
-	// UnsafeSkipCAVerification allows joining with no pin. Any holder of the token can then pose as the cluster.
+	// UnsafeSkipCAVerification allows joining without `caCertHashes`. Anyone who has the token can then impersonate the cluster.
 	UnsafeSkipCAVerification bool `json:"unsafeSkipCAVerification,omitempty"`
 }
 
@@ -167,20 +167,20 @@ type Patches struct {
 	Directory string `json:"directory,omitempty"`
 }
 
-// Timeouts bound the waits of a run.
+// Timeouts limit how long each step of a command may wait.
 type Timeouts struct {
-	// ControlPlaneComponentHealthCheck bounds the wait for each control plane component.
+	// ControlPlaneComponentHealthCheck is how long to wait for each control plane component to become healthy.
 	ControlPlaneComponentHealthCheck *metav1.Duration `json:"controlPlaneComponentHealthCheck,omitempty"`
-	// KubeletHealthCheck bounds the wait for the kubelet.
+	// KubeletHealthCheck is how long to wait for the kubelet to become healthy.
 	KubeletHealthCheck *metav1.Duration `json:"kubeletHealthCheck,omitempty"`
-	// KubernetesAPICall bounds the retries of one request to the API server.
+	// KubernetesAPICall is how long one request to the API server is retried.
 	KubernetesAPICall *metav1.Duration `json:"kubernetesAPICall,omitempty"`
-	// EtcdAPICall bounds the retries of one change to etcd's membership.
+	// EtcdAPICall is how long one change to etcd's membership is retried.
 	EtcdAPICall *metav1.Duration `json:"etcdAPICall,omitempty"`
-	// TLSBootstrap bounds the wait for a joining kubelet's certificate.
+	// TLSBootstrap is how long to wait for a joining kubelet to get its certificate.
 	TLSBootstrap *metav1.Duration `json:"tlsBootstrap,omitempty"`
-	// Discovery bounds the wait for the cluster to be found.
+	// Discovery is how long a joining node tries to find the cluster.
 	Discovery *metav1.Duration `json:"discovery,omitempty"`
-	// UpgradeManifests bounds the replacement of a static pod, by upgrade or apply.
+	// UpgradeManifests is how long `upgrade` or `apply` waits for a static pod to be replaced.
 	UpgradeManifests *metav1.Duration `json:"upgradeManifests,omitempty"`
 }

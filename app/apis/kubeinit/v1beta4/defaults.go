@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
 
-// Defaults that flags show too.
+// Defaults that the flags' help also shows.
 const (
 	DefaultBindPort        = 6443
 	DefaultCertificatesDir = "/etc/kubernetes/pki"

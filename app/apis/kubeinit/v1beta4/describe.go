@@ -9,6 +9,6 @@ import (
 //go:embed cluster.go commands.go upgrade.go
 var sources embed.FS
 
-// Descriptions returns the comments of this package's types and fields, under names such as
-// Networking and Networking.PodSubnet. They are the one text behind the schema and the reference.
+// Descriptions returns the comments of this package's types and fields, under names such as Networking and
+// Networking.PodSubnet. Both the JSON Schema and the configuration reference are generated from them.
 func Descriptions() map[string]string { return comments.Of(sources) }

@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// UpgradeConfiguration is the shape of the file that the upgrade commands take.
+// UpgradeConfiguration configures the `kubeinit upgrade` commands.
 type UpgradeConfiguration struct {
 	metav1.TypeMeta `json:",inline"`
 
@@ -17,11 +17,11 @@ type UpgradeConfiguration struct {
 	Node UpgradeNode `json:"node"`
 	// Plan holds the options of upgrade plan.
 	Plan UpgradePlan `json:"plan"`
-	// Timeouts bound the waits.
+	// Timeouts limit how long each step may wait.
 	Timeouts *Timeouts `json:"timeouts,omitempty"`
 }
 
-// UpgradeTarget is the version to go to.
+// UpgradeTarget selects the version to upgrade to.
 type UpgradeTarget struct {
 	// KubernetesVersion is the version to upgrade to.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
@@ -35,13 +35,13 @@ type UpgradeTarget struct {
 
 // UpgradeNode says how one node is upgraded.
 type UpgradeNode struct {
-	// CertificateRenewal renews the certificates along the way.
+	// CertificateRenewal renews the certificates during the upgrade.
 	CertificateRenewal *bool `json:"certificateRenewal,omitempty"`
 	// DryRun shows what would change and changes nothing.
 	DryRun *bool `json:"dryRun,omitempty"`
 	// EtcdUpgrade upgrades the local etcd too.
 	EtcdUpgrade *bool `json:"etcdUpgrade,omitempty"`
-	// IgnorePreflightErrors names checks whose errors become warnings, or is [all].
+	// IgnorePreflightErrors lists the preflight checks whose errors become warnings. [all] selects every check.
 	IgnorePreflightErrors []string `json:"ignorePreflightErrors,omitempty"`
 	// SkipPhases lists phases to leave out.
 	SkipPhases []string `json:"skipPhases,omitempty"`
@@ -76,6 +76,6 @@ type UpgradePlan struct {
 	DryRun *bool `json:"dryRun,omitempty"`
 	// EtcdUpgrade includes the local etcd in the plan.
 	EtcdUpgrade *bool `json:"etcdUpgrade,omitempty"`
-	// IgnorePreflightErrors names checks whose errors become warnings, or is [all].
+	// IgnorePreflightErrors lists the preflight checks whose errors become warnings. [all] selects every check.
 	IgnorePreflightErrors []string `json:"ignorePreflightErrors,omitempty"`
 }

@@ -168,7 +168,7 @@ func (c *checker) discovery(discovery v1beta4.Discovery) {
 		return
 	}
 	c.token("discovery.bootstrapToken.token", byToken.Token)
-	// A name that is only dialled may end in a dot.
+	// This name is only used to connect, so it may end in a dot.
 	_, port, err := kubeinit.SplitEndpoint(strings.Replace(byToken.APIServerEndpoint, ".:", ":", 1))
 	if byToken.APIServerEndpoint == "" || err == nil && port == "" {
 		err = errors.New("the API server's host:port is required, such as 192.0.2.10:6443")

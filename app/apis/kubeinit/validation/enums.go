@@ -117,14 +117,14 @@ func (c *checker) enumFlags(field string, args []v1beta4.Arg, enums []enum) {
 	}
 }
 
-// allowNewerValues turns the errors so far into warnings for a release that may have values that this binary does not know.
+// allowNewerValues turns the errors so far into warnings if the Kubernetes release is newer than this binary, and so may accept new values.
 func (c *checker) allowNewerValues(cluster *v1beta4.ClusterConfiguration) {
 	if k, _ := release.Parse(cluster.KubernetesVersion); k.Minor() > release.NewestMinor {
 		c.warnFrom(0)
 	}
 }
 
-// warnFrom turns the errors from an index on into warnings.
+// warnFrom turns the errors at index first and later into warnings.
 func (c *checker) warnFrom(first int) {
 	for i := first; i < len(c.faults); i++ {
 		c.faults[i].Warning = true

@@ -12,7 +12,7 @@ import (
 
 // Fault is something wrong with one field.
 type Fault struct {
-	// Kind is that of the field's document.
+	// Kind is the kind of the document that holds the field.
 	Kind string
 	// Field is a path such as apiServer.extraArgs[2].name.
 	Field   string
@@ -36,7 +36,7 @@ func (c *checker) warn(field, format string, args ...any) {
 	c.faults[len(c.faults)-1].Warning = true
 }
 
-// check records err, if any, and reports whether the field is sound.
+// check records err, if any, and reports whether the field is valid.
 func (c *checker) check(field string, err error) bool {
 	if err != nil {
 		c.fail(field, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))

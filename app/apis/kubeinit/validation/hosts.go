@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// These keep out what ssh would take for an option, or hand to a shell in a ProxyCommand.
+// These patterns reject text that ssh would parse as an option, or pass to a shell in a ProxyCommand.
 var (
 	sshHost          = regexp.MustCompile(`^\w[\w.-]*$`)
 	sshUser          = regexp.MustCompile(`^\w[\w.@-]*$`)
@@ -44,7 +44,7 @@ func Hosts(hosts *configv1.Hosts) []Fault {
 	}
 	for i, host := range hosts.Hosts {
 		c.host(at("hosts", i), host)
-		// Hosts behind one forwarder differ in their port, and those behind two bastions in that.
+		// Hosts may share an address if they differ in port (behind one port forwarder) or in bastion.
 		login := host.SSH.Or(hosts.SSH)
 		unique(i, "address", host.Address, fmt.Sprint(host.Address, " ", login.Port, " ", login.ProxyJump))
 		unique(i, "name", host.Name, host.Name)
@@ -100,7 +100,7 @@ func (c *checker) ssh(field string, login configv1.SSH) {
 	}
 }
 
-// InitTemplate is Init for a document that stands beside Hosts, and so serves every control plane.
+// InitTemplate checks an InitConfiguration in a file that has Hosts, where it applies to every control plane.
 func InitTemplate(init *v1beta4.InitConfiguration) []Fault {
 	c := &checker{kind: v1beta4.KindInit, faults: Init(init)}
 	c.template(init.NodeRegistration, init.DryRun)
@@ -110,7 +110,7 @@ func InitTemplate(init *v1beta4.InitConfiguration) []Fault {
 	return c.faults
 }
 
-// JoinTemplate is Join for a document that stands beside Hosts, and so serves every worker.
+// JoinTemplate checks a JoinConfiguration in a file that has Hosts, where it applies to every worker.
 func JoinTemplate(join *v1beta4.JoinConfiguration) []Fault {
 	c := &checker{kind: v1beta4.KindJoin, faults: slices.DeleteFunc(Join(join), func(f Fault) bool { return strings.HasPrefix(f.Field, "discovery") })}
 	c.template(join.NodeRegistration, join.DryRun)

@@ -5,7 +5,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit/v1beta4"
 )
 
-// KubeProxy checks the values of enumerated fields, and that kube-proxy has what its way of telling local traffic needs.
+// KubeProxy checks the values of enumerated fields, and that the settings which detectLocalMode needs are present.
 func KubeProxy(proxy kubeinit.Document, cluster *v1beta4.ClusterConfiguration) []Fault {
 	if cluster.Proxy.Disabled {
 		return nil

@@ -12,7 +12,7 @@ import (
 	configv1 "github.com/kubeinit/kubeinit/app/apis/kubeinit/config/v1"
 )
 
-// These become parts of URLs, of paths and of containerd's files.
+// These patterns restrict values that become parts of URLs, of paths and of containerd's files.
 var (
 	partVersion    = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?$`)
 	registryName   = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*(:\d+)?$`)
@@ -49,7 +49,7 @@ func (c *checker) prepare(prepare *configv1.Prepare) {
 	}
 }
 
-// downloadMirror does not repeat the URL, which may hold a password.
+// downloadMirror checks a mirror's URL. The message does not quote the URL, which may hold a password.
 func (c *checker) downloadMirror(field, mirror string) {
 	parsed, err := url.Parse(mirror)
 	if mirror != "" && (err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Host == "" || strings.ContainsAny(mirror, "?# ")) {

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	// calendarExpression keeps other text out of a unit file. systemd judges the rest.
+	// calendarExpression keeps unsafe characters out of the unit file. systemd validates the expression itself.
 	calendarExpression = regexp.MustCompile(`^[\w *:,./~+-]+$`)
 	plainFlag          = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
 )

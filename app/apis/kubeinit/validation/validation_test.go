@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/expect"
 )
 
-// verdicts checks documents, each against the start of its one error, or against "" for none.
+// verdicts validates each document in cases. The map's value is the start of the one expected error, or "" if the document is valid.
 func verdicts[T any, P interface {
 	*T
 	SetDefaults()

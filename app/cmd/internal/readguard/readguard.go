@@ -15,8 +15,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// Watch returns files that work like base until a read fails for a reason that says nothing about the path.
-// They then call stop with that error, and refuse every change.
+// Watch wraps base. Once a read fails for a reason that is not about the path itself, such as an I/O error,
+// the wrapper calls stop with that error and refuses every change.
 func Watch(base host.Files, stop func(error)) host.Files { return &files{Files: base, stop: stop} }
 
 type files struct {

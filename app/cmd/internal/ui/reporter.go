@@ -33,7 +33,7 @@ type Reporter struct {
 	table    *table
 }
 
-// NewReporter writes to out. Advice names commands as those of program.
+// NewReporter returns a Reporter that writes to out. In suggested commands, it replaces kubeinit with program.
 func NewReporter(out io.Writer, program string, verbosity *Verbosity) *Reporter {
 	r := &Reporter{out: out, rename: strings.NewReplacer("`kubeinit ", "`"+program+" "), verbosity: verbosity}
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
@@ -49,14 +49,14 @@ func NewReporter(out io.Writer, program string, verbosity *Verbosity) *Reporter 
 	return r
 }
 
-// Plan words all that follows as what would happen.
+// Plan switches to the wording of a dry run: later events are shown as what would happen.
 func (r *Reporter) Plan() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.planning = true
 }
 
-// Live reports whether phases are shown as a table. A plan, and more detail, are lines to be read.
+// Live reports whether phases are shown as a live table. Dry runs and verbose output use plain lines, which stay readable.
 func (r *Reporter) Live() bool {
 	return r.size != nil && !r.planning && r.verbosity.Level == 0 && len(r.verbosity.modules) == 0
 }
@@ -83,7 +83,7 @@ func (r *Reporter) Error(message string) {
 	r.print(r.paint(red, "error:") + " " + message)
 }
 
-// Reveal shows text that holds a secret, which no event could.
+// Reveal shows text that holds a secret, which an event must never carry.
 func (r *Reporter) Reveal(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -100,7 +100,7 @@ func (r *Reporter) Close() {
 	}
 }
 
-// Rename returns text whose advice names commands as those of this binary.
+// Rename replaces kubeinit, in the commands that text suggests, with the name under which this binary was invoked.
 func (r *Reporter) Rename(text string) string { return r.rename.Replace(text) }
 
 func (r *Reporter) print(text string) {
@@ -124,7 +124,7 @@ func topLevel(phase string) string {
 	return top
 }
 
-// line returns an event as plain text, or "" if it is too fine a detail.
+// line returns an event as plain text, or "" if the verbosity is too low to show it.
 func (r *Reporter) line(e event.Event) string {
 	level := r.verbosity.of(e.Phase)
 	text := e.Text

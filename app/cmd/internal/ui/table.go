@@ -60,7 +60,7 @@ func (t *table) close() {
 	t.draw("")
 }
 
-// absorb reports whether the table shows an event, so that it needs no line of its own.
+// absorb updates the table with an event. It reports whether the table shows the event, which then needs no line of its own.
 func (t *table) absorb(e event.Event) bool {
 	phase := topLevel(e.Phase)
 	index := slices.IndexFunc(t.rows, func(r *row) bool { return r.phase == phase })
@@ -83,7 +83,7 @@ func (t *table) absorb(e event.Event) bool {
 	case e.Kind == event.Relayed:
 		r.latest = e.Text
 	case e.Kind == event.Waiting:
-		// The reason may be longer than a row, so it gets a line as well, once.
+		// The reason may not fit in the row, so it is also printed once as a line.
 		repeated := r.waiting == e.Text+e.Reason
 		r.waiting = e.Text + e.Reason
 		return repeated
@@ -95,7 +95,7 @@ func (t *table) absorb(e event.Event) bool {
 	return true
 }
 
-// draw erases the table, writes above where it was, and draws it again.
+// draw erases the table, prints the text in above in its place, and draws the table again below that text.
 func (t *table) draw(above string) {
 	var screen strings.Builder
 	if t.drawn > 0 {
@@ -104,12 +104,12 @@ func (t *table) draw(above string) {
 	screen.WriteString(above)
 	width, height := t.reporter.size()
 	rows := t.rows
-	// With more rows than fit, those at work come last, and so stay in sight.
+	// If the rows do not all fit, put the running phases last so that they stay visible.
 	if t.frame >= 0 && len(rows) >= height {
 		atWork := func(r *row) bool { return r.state == event.Started }
 		rows = slices.Concat(slices.DeleteFunc(slices.Clone(rows), atWork), slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return !atWork(r) }))
 	}
-	// The cursor cannot go back to a line that has scrolled off, which only the last drawing may cause.
+	// The cursor cannot return to a line that has scrolled off, so only the final drawing may be taller than the terminal.
 	if t.frame >= 0 {
 		rows = rows[max(len(rows)-max(height-1, 1), 0):]
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// screen plays a terminal that knows only the table's one control sequence.
+// screen simulates a terminal that understands only the control sequence that the table uses.
 type screen struct {
 	t      *testing.T
 	height int

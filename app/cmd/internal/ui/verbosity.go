@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Verbosity is the value of -v, and as a pflag.Value that of --vmodule.
+// Verbosity holds the level of -v, and implements pflag.Value for --vmodule.
 type Verbosity struct {
 	Level   int
 	modules []module

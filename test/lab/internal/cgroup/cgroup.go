@@ -94,8 +94,8 @@ func Plan(name string) ([]string, error) {
 	return dirs, nil
 }
 
-// delegatingAncestor finds the nearest v2 cgroup that hands its children the
-// controllers a kubelet needs. One that holds processes cannot, bar the root.
+// delegatingAncestor finds the nearest v2 cgroup that delegates the controllers a kubelet needs to its
+// children. A cgroup that holds processes cannot do so, except for the root.
 func delegatingAncestor(dir string) (string, error) {
 	for ; ; dir = filepath.Dir(dir) {
 		control := filepath.Join(dir, "cgroup.subtree_control")

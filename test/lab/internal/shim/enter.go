@@ -86,7 +86,7 @@ func join(pid string) error {
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return err
 	}
-	// Mounts come last: they replace /proc.
+	// Enter the mount namespace last, because that replaces /proc.
 	for _, kind := range []string{"cgroup", "ipc", "uts", "net", "pid", "mnt"} {
 		fd, err := unix.Open("/proc/"+pid+"/ns/"+kind, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -99,8 +99,8 @@ func join(pid string) error {
 	return dropMachineCapabilities()
 }
 
-// execInside ties its life to enter's and becomes the command. Go's Pdeathsig
-// cannot do this: it takes a parent in another PID namespace for a dead one.
+// execInside sets a parent-death signal, so that it dies with enter, and then execs the command. Go's Pdeathsig
+// cannot do this: it mistakes a parent in another PID namespace for a dead one.
 func execInside(argv []string) error {
 	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
 		return err

@@ -39,8 +39,7 @@ func main() {
 	os.Exit(127)
 }
 
-// dropMachineCapabilities gives up, for every program run from here on, the
-// powers that no namespace confines.
+// dropMachineCapabilities drops the capabilities that no namespace confines, for every process that is executed from here on.
 func dropMachineCapabilities() error {
 	for _, c := range []uintptr{
 		unix.CAP_SYS_MODULE, unix.CAP_SYS_TIME, unix.CAP_SYS_RAWIO, unix.CAP_SYS_BOOT,

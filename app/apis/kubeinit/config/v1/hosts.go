@@ -16,11 +16,11 @@ const KindHosts = "Hosts"
 type Hosts struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// SSH says how to log in to every host. What it leaves out comes from ssh's own configuration.
+	// SSH holds the login options for all hosts. Options that are not set here come from ssh's own configuration.
 	SSH SSH `json:"ssh,omitzero"`
-	// InstallDirectory is where kubeinit is put on each host.
+	// InstallDirectory is the directory on each host in which the kubeinit binary is installed.
 	InstallDirectory string `json:"installDirectory,omitempty"`
-	// Hosts are the machines. The first control plane among them begins a new cluster.
+	// Hosts lists the machines. A new cluster is initialized on the first control plane in the list.
 	Hosts []Host `json:"hosts"`
 }
 
@@ -30,17 +30,19 @@ type Host struct {
 	Address string `json:"address"`
 	// Role is control-plane or worker. It is required.
 	Role string `json:"role"`
-	// Name is the Node's name. It defaults to the one that the host has as a node, or else to its host name.
+	// Name is the Node's name. It defaults to the host's current Node name if the host is already a node, and otherwise to its host name.
 	Name string `json:"name,omitempty"`
-	// NodeAddress is the IP address at which other nodes reach it, or one of each family with a comma between. For a new node it defaults to address, if the host has that, and otherwise to that of the default route.
+	// NodeAddress is the IP address at which other nodes reach this host, or one IPv4 and one IPv6 address separated by a comma. For a new node it
+	// defaults to `address` if the host has that address, and otherwise to the address of the interface with the default route.
 	NodeAddress string `json:"nodeAddress,omitempty"`
-	// Labels are kept on the Node. One that is taken out of the file is taken off the Node.
+	// Labels are set on the Node. A label that you remove from the file is removed from the Node.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Taints are kept on the Node in the same way. If absent, a new control plane gets the default taint; [] means none.
+	// Taints are set on and removed from the Node in the same way as labels. If the field is absent, a new
+	// control plane gets the default taint; [] means no taints.
 	Taints []corev1.Taint `json:"taints,omitzero"`
-	// KubeletExtraArgs add flags to this node's kubelet, and win over those of nodeRegistration.
+	// KubeletExtraArgs add flags to this node's kubelet, and override flags of the same name in nodeRegistration.
 	KubeletExtraArgs []v1beta4.Arg `json:"kubeletExtraArgs,omitempty"`
-	// SSH wins, field by field, over the document's.
+	// SSH holds the login options for this host. Each field that is set overrides the same field of the top-level `ssh`.
 	SSH SSH `json:"ssh,omitzero"`
 }
 
@@ -48,11 +50,11 @@ type Host struct {
 type SSH struct {
 	// User is root, or a user who may run any command with sudo.
 	User string `json:"user,omitempty"`
-	// Port is that of the host's SSH server.
+	// Port is the port of the host's SSH server.
 	Port int32 `json:"port,omitempty"`
 	// IdentityFile is the private key to log in with. A relative path starts from the directory of this file.
 	IdentityFile string `json:"identityFile,omitempty"`
-	// ProxyJump is a bastion, as ssh's -J takes it: [user@]host[:port]. The word none turns it off for one host.
+	// ProxyJump is a bastion host, in the format of `ssh -J`: [user@]host[:port]. Set it to `none` to reach one host without the bastion.
 	ProxyJump string `json:"proxyJump,omitempty"`
 }
 

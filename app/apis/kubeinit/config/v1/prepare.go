@@ -1,24 +1,28 @@
 package v1
 
-// Prepare says how a bare host gets its kubelet and container runtime. `node prepare`, `bundle create` and the cluster commands read it from the file. It is not stored in the cluster.
+// Prepare configures how the kubelet and the container runtime are installed on a bare host. `node prepare`, `bundle create`
+// and the cluster commands read it from the file. It is not stored in the cluster.
 type Prepare struct {
-	// KubernetesMirror is a URL that stands in for https://dl.k8s.io.
+	// KubernetesMirror is a URL to download from instead of https://dl.k8s.io.
 	KubernetesMirror string `json:"kubernetesMirror,omitempty"`
-	// GitHubMirror is a URL that stands in for https://github.com, where containerd, runc, the CNI plugins and crictl are released.
+	// GitHubMirror is a URL to download containerd, runc, the CNI plugins and crictl from, instead of https://github.com.
 	GitHubMirror string `json:"githubMirror,omitempty"`
-	// RegistryMirrors has, for a registry such as registry.k8s.io or for _default, the URLs to try before it.
+	// RegistryMirrors maps a registry, such as registry.k8s.io, to the mirror URLs that are tried before it. The key
+	// `_default` applies to every registry that has no entry of its own.
 	RegistryMirrors map[string][]string `json:"registryMirrors,omitempty"`
-	// Versions choose the releases of the runtime's parts.
+	// Versions sets the versions of containerd, runc, the CNI plugins and crictl.
 	Versions Versions `json:"versions,omitzero"`
-	// Bundles are archives from `kubeinit bundle create`, one for each architecture, to use in place of the network. A relative path starts from the directory of this file.
+	// Bundles are archives from `kubeinit bundle create`, one for each architecture, to install from instead of
+	// downloading. A relative path starts from the directory of this file.
 	Bundles []string `json:"bundles,omitempty"`
-	// ExtraImages go in a bundle, beside the cluster's own and those that the addons name.
+	// ExtraImages are added to a bundle, in addition to the cluster's own images and the images that the addons use.
 	ExtraImages []string `json:"extraImages,omitempty"`
 }
 
-// Versions are releases such as 2.3.7. A part that has one is brought to it. Any other is installed at a default version if it is missing.
+// Versions holds versions such as 2.3.7. A component whose version is set is installed at, or changed to, that version. Any
+// other component is installed at a default version, and only if it is missing.
 type Versions struct {
-	// Containerd is 1.7 or later.
+	// Containerd is the version of containerd, which must be 1.7 or later.
 	Containerd string `json:"containerd,omitempty"`
 	// Runc is the release of runc.
 	Runc string `json:"runc,omitempty"`

@@ -1,4 +1,4 @@
-// Package v1 holds the documents of config.kubeinit/v1, which say what kubeadm's documents cannot.
+// Package v1 holds the documents of config.kubeinit/v1, which configure what kubeadm's documents have no fields for.
 package v1
 
 import (
@@ -17,35 +17,38 @@ const (
 	KindSettings = "Settings"
 )
 
-// Settings turns on kubeinit's own features for the whole cluster. What it leaves out is off.
+// Settings turns on kubeinit's own features for the whole cluster. A feature that is not set is off.
 type Settings struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// Profile is cis for a cluster that is hardened to the CIS Kubernetes Benchmark. It adds defaults under your own values, and makes encryptSecrets and kubeletServingCerts default to true.
+	// Profile hardens the cluster to the CIS Kubernetes Benchmark when it is set to `cis`. The profile adds defaults, which your own
+	// values override, and makes encryptSecrets and kubeletServingCerts default to true.
 	Profile string `json:"profile,omitempty"`
-	// LocalLoadBalancer has each node reach all the API servers through a proxy of its own.
+	// LocalLoadBalancer runs a proxy on each node, through which that node reaches all the API servers.
 	LocalLoadBalancer bool `json:"localLoadBalancer"`
-	// KubeletServingCerts has the cluster's CA sign what kubelets serve, and the API servers verify that.
+	// KubeletServingCerts makes the cluster's CA sign the kubelets' serving certificates, and makes the API servers verify them.
 	KubeletServingCerts bool `json:"kubeletServingCerts"`
-	// EncryptSecrets encrypts Secrets in etcd, with a key that is kept beside the CAs.
+	// EncryptSecrets encrypts Secrets in etcd. The key is stored in the certificates directory, next to the CAs.
 	EncryptSecrets bool `json:"encryptSecrets"`
-	// VirtualIP is an unused address in the control planes' subnet, which one healthy control plane holds. It is the default controlPlaneEndpoint.
+	// VirtualIP is an unused address in the control planes' subnet. One healthy control plane holds
+	// it at a time. It is the default controlPlaneEndpoint.
 	VirtualIP string `json:"virtualIP,omitempty"`
 	// Addons are files, directories and kustomizations of manifests to install. A relative path starts from the directory of this file.
 	Addons []string `json:"addons,omitempty"`
 	// CertificateRenewal gives every node a timer that renews its certificates.
 	CertificateRenewal *CertificateRenewal `json:"certificateRenewal,omitempty"`
-	// Backup gives every control plane a timer that makes backups.
+	// Backup gives every control plane a timer that creates backups.
 	Backup *Backup `json:"backup,omitempty"`
-	// Files are written and mounted on every control plane. They are treated as secrets.
+	// Files are written to every control plane and mounted into their component's static pod. Their content is treated as secret.
 	Files []File `json:"files,omitempty"`
-	// Prepare has `cluster apply` keep every host's kubelet and runtime as it says; {} takes the defaults. Without it, only bare hosts are prepared, and only their kubelets are upgraded.
+	// Prepare makes `cluster apply` keep the kubelet and the container runtime of every host as configured here; {} selects the defaults.
+	// Without it, only bare hosts are prepared, and only the kubelets of those hosts are upgraded.
 	Prepare *Prepare `json:"prepare,omitempty"`
 }
 
 // CertificateRenewal is a daily run of `kubeinit certs renew all --restart`.
 type CertificateRenewal struct {
-	// IfExpiring is how near its expiry a certificate is renewed, in days or as a duration. It is at least 2d.
+	// IfExpiring renews a certificate that expires within this time, given in days or as a duration. The minimum is 2d.
 	IfExpiring string `json:"ifExpiring,omitempty"`
 }
 
@@ -53,7 +56,7 @@ type CertificateRenewal struct {
 type Backup struct {
 	// Directory is where each control plane keeps its backups. It is required.
 	Directory string `json:"directory"`
-	// Calendar says when to run, as systemd's OnCalendar takes it.
+	// Calendar is the schedule, in the format of systemd's OnCalendar.
 	Calendar string `json:"calendar,omitempty"`
 	// Keep is how many backups each control plane keeps.
 	Keep *int32 `json:"keep,omitempty"`
@@ -65,20 +68,21 @@ type Backup struct {
 type File struct {
 	// Component is kube-apiserver, which is the default, kube-controller-manager or kube-scheduler.
 	Component string `json:"component,omitempty"`
-	// Flag is the component's flag that is set to the file's path, such as audit-policy-file. A file that only another file names needs none.
+	// Flag is the component's flag that is set to the file's path, such as audit-policy-file. Omit it
+	// for a file that is only referenced by another file.
 	Flag string `json:"flag,omitempty"`
 	// Name is the file's name. It defaults to the flag.
 	Name string `json:"name,omitempty"`
-	// Content is the file's text. Give this or source.
+	// Content is the file's text. Set either `content` or `source`.
 	Content string `json:"content,omitempty"`
 	// Source is a file to read the content from. A relative path starts from the directory of this file.
 	Source string `json:"source,omitempty"`
 }
 
-// ProfileCIS is the one Profile.
+// ProfileCIS is the only supported Profile.
 const ProfileCIS = "cis"
 
-// The defaults of the timers, which their commands share.
+// The defaults of the timers, shared by the Settings and by the commands that enable the timers.
 const (
 	DefaultIfExpiring = "30d"
 	DefaultCalendar   = "daily"

@@ -32,8 +32,7 @@ func (c *JoinConfiguration) Convert() v1beta4.JoinConfiguration {
 	}
 }
 
-// Convert returns the same configuration as v1beta4, but for APIServer.TimeoutForControlPlane,
-// which the caller moves to the InitConfiguration.
+// Convert returns the same configuration as v1beta4, except for APIServer.TimeoutForControlPlane, which the caller moves to the InitConfiguration.
 func (c *ClusterConfiguration) Convert() v1beta4.ClusterConfiguration {
 	converted := v1beta4.ClusterConfiguration{
 		Etcd:                 v1beta4.Etcd{External: c.Etcd.External},

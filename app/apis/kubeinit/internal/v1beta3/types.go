@@ -1,4 +1,4 @@
-// Package v1beta3 holds the shapes of kubeadm.k8s.io/v1beta3 that differ from v1beta4, and converts them upward.
+// Package v1beta3 holds the types of kubeadm.k8s.io/v1beta3 that differ from v1beta4, and converts them to v1beta4.
 package v1beta3
 
 import (

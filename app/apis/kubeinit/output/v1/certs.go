@@ -3,7 +3,7 @@ package v1
 // RenewResult is the result of certs renew.
 type RenewResult struct {
 	Operation
-	// Certificates leaves out those that were not due.
+	// Certificates omits the certificates that were not due for renewal.
 	Certificates []Renewal `json:"certificates"`
 	// RestartNeeded means that running components still use the certificates that were replaced.
 	RestartNeeded bool `json:"restartNeeded"`
@@ -29,16 +29,16 @@ const (
 // CSRResult is the result of certs generate-csr.
 type CSRResult struct{ Operation }
 
-// Rotation says where a CA rotation stands. Its steps are named none, trust, switch and drop.
+// Rotation is the progress of a CA rotation. Its steps are named none, trust, switch and drop.
 type Rotation struct {
 	// ControlPlane means that this was read on a control plane, which sees all nodes.
 	ControlPlane bool `json:"controlPlane"`
 	// Authorities is empty if no rotation has begun.
 	Authorities []string `json:"authorities"`
-	// Step is the one that the cluster has reached.
+	// Step is the step that the cluster has reached.
 	Step     string `json:"pass"`
 	Finished bool   `json:"finished"`
-	// Nodes lists all nodes on a control plane, and on a worker only that worker.
+	// Nodes lists all nodes when read on a control plane. On a worker it lists only that worker.
 	Nodes []RotationNode `json:"nodes"`
 	// NextStep is the step to run next. It is empty on a worker, and once the rotation has finished.
 	NextStep string `json:"nextStep,omitempty"`

@@ -43,7 +43,7 @@ type Move struct {
 	ToEndpoint   string `json:"toEndpoint"`
 }
 
-// ReaddressResult is the result of node readdress. If the endpoint has moved, each other node must be told.
+// ReaddressResult is the result of node readdress. If the endpoint has changed, every other node must be given the new endpoint.
 type ReaddressResult struct {
 	Operation
 	Node         string `json:"node"`
@@ -69,7 +69,7 @@ type Backup struct {
 	Patches       []string `json:"patches"`
 }
 
-// RestoreResult is the result of backup restore. If the endpoint has moved, each other node must be told.
+// RestoreResult is the result of backup restore. If the endpoint has changed, every other node must be given the new endpoint.
 type RestoreResult struct {
 	Operation
 	Node          string    `json:"node"`
@@ -86,7 +86,7 @@ type RestoreResult struct {
 // Timer is the state of a systemd timer.
 type Timer struct {
 	Enabled bool `json:"enabled"`
-	// Command is as its unit has it.
+	// Command is the command line in the systemd unit.
 	Command string `json:"command,omitempty"`
 	NextRun string `json:"nextRun,omitempty"`
 	// Failure holds the last lines of the latest run since the boot, if that has failed.

@@ -11,7 +11,7 @@ type ClusterResult struct {
 // ClusterStatus is the result of cluster status.
 type ClusterStatus struct {
 	Header
-	// Endpoint and KubernetesVersion are empty if no control plane can tell.
+	// Endpoint and KubernetesVersion are empty if no control plane can report them.
 	Endpoint          string          `json:"endpoint,omitempty"`
 	KubernetesVersion string          `json:"kubernetesVersion,omitempty"`
 	Hosts             []ClusterMember `json:"hosts"`
@@ -27,7 +27,7 @@ type ClusterDoctorReport struct {
 	Hosts  []ClusterMember `json:"hosts"`
 }
 
-// ClusterMember is a host of the file, or a Node that the file lacks.
+// ClusterMember is a host in the configuration file, or a Node that the file does not list.
 type ClusterMember struct {
 	// Node is the name of its Node, or its address if the name is not known.
 	Node    string    `json:"node"`
@@ -36,37 +36,37 @@ type ClusterMember struct {
 	State   HostState `json:"state"`
 	// Detail is for people, and its wording may change.
 	Detail string `json:"detail,omitempty"`
-	// The versions are those that run. Only status gives them.
+	// These are the running versions. Only cluster status sets them.
 	APIServerVersion string `json:"apiServerVersion,omitempty"`
 	KubeletVersion   string `json:"kubeletVersion,omitempty"`
 }
 
-// HostState says how a host stands. Later releases may add states.
+// HostState is the state of a host after a cluster command. Later releases may add states.
 type HostState string
 
 const (
 	// HostUnreachable means that ssh or sudo has failed.
 	HostUnreachable HostState = "Unreachable"
-	// HostUnlisted is a Node that the file lacks.
+	// HostUnlisted is a Node that the configuration file does not list.
 	HostUnlisted HostState = "Unlisted"
 
 	// HostUnchanged means that the command had nothing to do on the host.
 	HostUnchanged HostState = "Unchanged"
-	// HostChanged means that all of its work there is done.
+	// HostChanged means that the command has done all of its work on the host.
 	HostChanged HostState = "Changed"
-	// HostPending means that some is left.
+	// HostPending means that the command has work left on the host.
 	HostPending HostState = "Pending"
-	// HostFailed is where the command has failed.
+	// HostFailed means that the command failed on this host.
 	HostFailed HostState = "Failed"
 	// HostRemoved has been taken out of the cluster.
 	HostRemoved HostState = "Removed"
 
 	// HostReady is the state of a Ready Node, in status and doctor.
 	HostReady HostState = "Ready"
-	// HostNotReady is that of any other node.
+	// HostNotReady is the state of a Node that is not Ready.
 	HostNotReady HostState = "NotReady"
-	// HostNotJoined is that of a host that is not a node.
+	// HostNotJoined is the state of a host that is not a node.
 	HostNotJoined HostState = "NotJoined"
-	// HostUnknown is that of a node whose cluster does not answer.
+	// HostUnknown is the state of a node whose cluster does not answer.
 	HostUnknown HostState = "Unknown"
 )

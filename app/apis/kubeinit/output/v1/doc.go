@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// APIVersion is that of kubeinit's own documents.
+// APIVersion is the apiVersion of kubeinit's own documents.
 const APIVersion = "output.kubeinit/v1"
 
 // Header starts each of kubeinit's own documents.
@@ -54,7 +54,7 @@ const (
 	EventUnknown EventType = "Unknown"
 )
 
-// Operation starts the result of each command that can change something.
+// Operation is embedded in the result of each command that can change something.
 type Operation struct {
 	Header
 	DryRun bool `json:"dryRun"`

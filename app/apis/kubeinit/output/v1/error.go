@@ -16,7 +16,7 @@ type Error struct {
 	Fix    string   `json:"fix"`
 	// Changes are those that were made before the failure.
 	Changes []Change `json:"changes"`
-	// Hosts says where a cluster command has left each host.
+	// Hosts lists the state in which a cluster command left each host.
 	Hosts []ClusterMember `json:"hosts,omitempty"`
 }
 
@@ -60,7 +60,7 @@ const (
 	ReasonDamaged Reason = "Damaged"
 	// ReasonComponentFailed means that the kubelet, a static pod or an addon cannot start.
 	ReasonComponentFailed Reason = "ComponentFailed"
-	// ReasonTimeout means that a wait ran out.
+	// ReasonTimeout means that a wait timed out.
 	ReasonTimeout Reason = "Timeout"
 	// ReasonInterrupted means that a signal stopped the command.
 	ReasonInterrupted Reason = "Interrupted"

@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 )
 
-// KubeadmAPIVersion is that of the documents in this file, which keep the shape that kubeadm gives them.
+// KubeadmAPIVersion is the apiVersion of the documents in this file, which keep kubeadm's format.
 const KubeadmAPIVersion = "output.kubeadm.k8s.io/v1alpha3"
 
 // BootstrapToken is a token with its secret. token list prints one for each token.
@@ -16,7 +16,7 @@ type BootstrapToken struct {
 	Expires         *metav1.Time `json:"expires,omitempty"`
 	Usages          []string     `json:"usages,omitempty"`
 	Groups          []string     `json:"groups,omitempty"`
-	// Node is the one node that a bound token can become.
+	// Node is the only node name with which a bound token can join.
 	Node string `json:"node,omitempty"`
 }
 
@@ -38,7 +38,7 @@ type CertificateExpirationInfo struct {
 	metav1.TypeMeta `json:",inline"`
 	Certificates    []Certificate `json:"certificates"`
 	Authorities     []Certificate `json:"certificateAuthorities"`
-	// Kubelet is a list of its own, because scripts renew whatever is due in Certificates.
+	// Kubelet lists the kubelet's certificates separately, because scripts renew whatever is due in Certificates.
 	Kubelet []Certificate `json:"kubeletCertificates,omitempty"`
 }
 
@@ -93,6 +93,6 @@ type Images struct {
 // Version is the result of version.
 type Version struct {
 	ClientVersion version.Info `json:"clientVersion"`
-	// KubeinitVersion is there only when the binary is called kubeadm.
+	// KubeinitVersion is set only when the binary is invoked as kubeadm.
 	KubeinitVersion string `json:"kubeinitVersion,omitempty"`
 }

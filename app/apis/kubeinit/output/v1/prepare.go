@@ -3,7 +3,7 @@ package v1
 // PrepareResult is the result of node prepare.
 type PrepareResult struct {
 	Operation
-	// KubernetesVersion is the one that the host was prepared for. A kubelet that a package manager owns may have another.
+	// KubernetesVersion is the version that the host was prepared for. A kubelet that a package manager owns may have another version.
 	KubernetesVersion string `json:"kubernetesVersion"`
 }
 

@@ -77,13 +77,13 @@ type AddressPlan struct {
 // ServiceRange is a range of Service addresses, in its two bands.
 type ServiceRange struct {
 	Range netip.Prefix `json:"range"`
-	// Low is for addresses that are chosen by hand: the API server hands them out only once Dynamic
-	// is full. A range of 16 addresses has none.
+	// Low is the band for manually assigned addresses: the API server allocates from it only once
+	// Dynamic is full. A range of 16 addresses has no low band.
 	Low     *Band `json:"lowBand,omitempty"`
 	Dynamic Band  `json:"dynamicBand"`
 }
 
-// Band is a run of addresses, with both ends.
+// Band is a range of addresses, including First and Last.
 type Band struct {
 	First netip.Addr `json:"first"`
 	Last  netip.Addr `json:"last"`

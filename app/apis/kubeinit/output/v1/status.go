@@ -9,7 +9,7 @@ type NodeStatus struct {
 	Host            Host   `json:"host"`
 	// Runtime is nil if no container runtime answers.
 	Runtime *Runtime `json:"runtime,omitempty"`
-	// KubeletVersion is that of the installed binary. It is empty if there is none.
+	// KubeletVersion is the version of the installed kubelet binary, or empty if none is installed.
 	KubeletVersion string `json:"kubeletVersion,omitempty"`
 	KubeletRunning bool   `json:"kubeletRunning"`
 	Role           Role   `json:"role"`
@@ -17,7 +17,7 @@ type NodeStatus struct {
 	Node string `json:"node,omitempty"`
 	// Cluster is nil if the host has no kubeconfig for one.
 	Cluster *Cluster `json:"cluster,omitempty"`
-	// Components are the static pods, as their manifests have them.
+	// Components are the static pods, as their manifests describe them.
 	Components []Component `json:"components"`
 	// UnfinishedOperation names the command to run again, such as init, upgrade or backup restore.
 	UnfinishedOperation string `json:"unfinishedOperation,omitempty"`
@@ -25,7 +25,7 @@ type NodeStatus struct {
 	InterruptedChanges []string `json:"interruptedChanges"`
 	// PendingChanges are the parts of the stored configuration that this node has yet to apply. It is null if the cluster does not answer.
 	PendingChanges []string `json:"pendingChanges"`
-	// Certificates lists the CAs, the certificates and the kubelet's.
+	// Certificates lists the CAs, the leaf certificates and the kubelet's certificates.
 	Certificates []Certificate `json:"certificates"`
 	// Timers holds both of kubeinit's timers, by the name of the unit.
 	Timers map[string]Timer `json:"timers"`
@@ -47,10 +47,10 @@ type Host struct {
 	OS       OS     `json:"os"`
 	// Architecture is as Kubernetes names it, such as amd64.
 	Architecture string `json:"architecture"`
-	// Addresses leaves out loopback and link-local ones. DefaultAddress is that of the default route.
+	// Addresses omits loopback and link-local addresses. DefaultAddress is the address of the interface with the default route.
 	Addresses      []string `json:"addresses"`
 	DefaultAddress string   `json:"defaultAddress,omitempty"`
-	// HardwareAddress is that of the interface which has DefaultAddress.
+	// HardwareAddress is the MAC address of the interface that has DefaultAddress.
 	HardwareAddress string `json:"hardwareAddress,omitempty"`
 	// MachineID and ProductUUID are as a Node reports them. Two hosts that share one were cloned.
 	MachineID   string `json:"machineID,omitempty"`
@@ -89,7 +89,7 @@ type Cluster struct {
 	// CACertHashes are the pins of its CA.
 	CACertHashes []string `json:"caCertHashes"`
 	Reachable    bool     `json:"reachable"`
-	// KubernetesVersion is that of the stored configuration.
+	// KubernetesVersion is the version in the stored configuration.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 }
 
