@@ -25,21 +25,21 @@ import (
 
 const (
 	attempts = 4
-	// A download has no time limit, because a slow link is not an error. One that brings nothing for stallTimeout is tried again.
+	// A download has no time limit, because a slow link is not an error. It is retried if no data arrives for stallTimeout.
 	stallTimeout   = time.Minute
 	reportInterval = 3 * time.Second
 	maxChecksums   = 1 << 20
-	// maxPartSize bounds a part's download, and what that unpacks to. The largest is about a tenth of it.
+	// maxPartSize limits both a part's download and its unpacked content. The largest part is about a tenth of this size.
 	maxPartSize = 1 << 30
 )
 
 // ErrNotPublished means that a server has no such file.
 var ErrNotPublished = errors.New("the server has no such file; check the version, and the mirror's URL")
 
-// Source opens some content, and gives its size, or -1. An error marked by await.Stop is not worth another attempt.
+// Source opens some content and returns its size, or -1 if that is unknown. An error marked by await.Stop is not retried.
 type Source func(ctx context.Context) (content io.ReadCloser, size int64, err error)
 
-// Download saves the part's file, if it matches the checksum that is published beside it. A file that is there with that checksum stays.
+// Download saves the part's file if it matches the published checksum. It keeps an existing target that already has that checksum.
 func (p Part) Download(ctx context.Context, files host.Files, target string) error {
 	var listing strings.Builder
 	err := retry(ctx, "the checksum of "+p.String(), func() error {
@@ -55,7 +55,7 @@ func (p Part) Download(ctx context.Context, files host.Files, target string) err
 	}
 	if earlier, err := files.Open(target); err == nil {
 		sum := sha256.New()
-		_, _ = io.Copy(sum, earlier) // One that cannot be read has another checksum.
+		_, _ = io.Copy(sum, earlier) // A read error just gives a checksum that does not match.
 		if _ = earlier.Close(); hex.EncodeToString(sum.Sum(nil)) == digest {
 			return nil
 		}
@@ -65,7 +65,7 @@ func (p Part) Download(ctx context.Context, files host.Files, target string) err
 
 var checksumLine = regexp.MustCompile(`(?m)^([0-9a-fA-F]{64})(?:[ \t]+\*?(\S+))?[ \t\r]*$`)
 
-// checksumIn reads a bare hash, or the lines of sha256sum among other text, such as a signature.
+// checksumIn finds a file's checksum in a listing: either a bare hash, or sha256sum lines among other text such as a signature.
 func checksumIn(listing, file string) string {
 	for _, line := range checksumLine.FindAllStringSubmatch(listing, -1) {
 		if line[2] == "" || path.Base(line[2]) == file {
@@ -75,7 +75,7 @@ func checksumIn(listing, file string) string {
 	return ""
 }
 
-// get honours the proxy variables, as Go's default client does.
+// get returns a Source that downloads at most limit bytes from a URL. It honours the proxy variables, as Go's default client does.
 func get(address string, limit int64) Source {
 	return func(ctx context.Context) (io.ReadCloser, int64, error) {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -105,7 +105,7 @@ func get(address string, limit int64) Source {
 	}
 }
 
-// Save writes a source to a file, which exists only once all of it has arrived with the SHA-256 digest.
+// Save writes a source to the file target. The file appears only once the whole content has arrived and matches the SHA-256 digest.
 func Save(ctx context.Context, files host.Files, target, what, digest string, source Source) error {
 	return retry(ctx, what, func() (received error) {
 		written := files.WriteStream(target, 0o600, func(out io.Writer) error {
@@ -156,7 +156,7 @@ func (m *meter) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// receive copies a source once. It reports its progress, and gives up if there is none.
+// receive makes one attempt to copy a source to out. It reports progress, and gives up if no data arrives for stallTimeout.
 func receive(ctx context.Context, what string, source Source, out io.Writer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

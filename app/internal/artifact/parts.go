@@ -17,10 +17,10 @@ var Architectures = []string{"amd64", "arm64"}
 // Part is one download: a binary, or an archive of them.
 type Part struct {
 	Name string
-	// Version has no leading v. Chosen means that the host is to have that very version.
+	// Version has no leading v. Chosen means that it was requested explicitly, so the host must have exactly this version.
 	Version string
 	Chosen  bool
-	// Main is the binary that stands for the part, and Dir where a host that lacks it gets it.
+	// Main is the part's principal binary, and Dir is where the part is installed on a host that lacks it.
 	Main, Dir string
 	// VersionArgs make Main print its version.
 	VersionArgs []string
@@ -33,7 +33,7 @@ type Parts struct {
 	Kubelet, Kubectl, Containerd, StaticContainerd, Runc, CNIPlugins, Crictl Part
 }
 
-// For returns the parts for a Kubernetes version and an architecture. fallback has the versions that the settings leave open.
+// For returns the parts for a Kubernetes version and an architecture. fallback supplies the versions that settings does not set.
 func For(kubernetes, arch string, settings configv1.Prepare, fallback configv1.Versions) Parts {
 	kubernetesSite := strings.TrimSuffix(cmp.Or(settings.KubernetesMirror, "https://dl.k8s.io"), "/") + "/release/v{V}/bin/linux/{A}"
 	onGitHub := func(repository string) string {
@@ -73,8 +73,8 @@ func For(kubernetes, arch string, settings configv1.Prepare, fallback configv1.V
 
 func (p Part) String() string { return p.Name + " " + p.Version }
 
-// Key is the relative path at which its download is kept, on a host and in a bundle.
+// Key returns the relative path at which the part's download is kept, on a host and in a bundle.
 func (p Part) Key() string { return "downloads/" + p.Name + "-" + p.Version + "/" + p.file }
 
-// URL is where it is published. It may hold a mirror's password.
+// URL returns where the part is published. The URL may contain a mirror's password.
 func (p Part) URL() string { return p.base + "/" + p.file }

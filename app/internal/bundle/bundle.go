@@ -1,5 +1,5 @@
 // Package bundle reads and writes the archive that takes a cluster's binaries and images across an air gap.
-// docs/air-gap.md describes its format.
+// docs/reference/stored-formats.md describes its format.
 package bundle
 
 import (
@@ -103,7 +103,7 @@ func damaged(format string, args ...any) error {
 
 type reader struct {
 	entries *tar.Reader
-	// unread has the checksum of each entry that has yet to come.
+	// unread maps the name of each entry that has not been read yet to its checksum.
 	unread map[string]string
 }
 
@@ -153,7 +153,7 @@ func (r *reader) next() (string, error) {
 	}
 }
 
-// copy reads the present entry, and checks it.
+// copy writes the current entry to out and verifies its checksum.
 func (r *reader) copy(name string, out io.Writer) error {
 	sum, digest := sha256.New(), r.unread[name]
 	delete(r.unread, name)

@@ -22,7 +22,7 @@ func written(t *testing.T) string {
 	return out.String()
 }
 
-// extract returns what it has saved.
+// extract opens and extracts an archive, and returns the content of the download that was saved.
 func extract(t *testing.T, archive string) (string, error) {
 	disk := &fake.Disk{}
 	disk.Put("/bundle", archive)

@@ -12,8 +12,8 @@ import (
 // Set has a bundle for each architecture. All are for one Kubernetes version.
 type Set []*Bundle
 
-// OpenSet opens the given bundles, or else those that a file's Settings name. The file takes their
-// Kubernetes version if it gives none, or only a label, which could not be looked up.
+// OpenSet opens the given bundles, or else those that the file's Settings name.
+// It sets the file's Kubernetes version to that of the bundles if the file has none, or has only a label, which cannot be resolved offline.
 func OpenSet(ctx context.Context, files host.Files, given []string, file *config.File) (set Set, err error) {
 	if prepare := file.Settings.Prepare; len(given) == 0 && prepare != nil {
 		for _, path := range prepare.Bundles {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Program is the entry that holds kubeinit.
+// Program is the name of the entry that holds the kubeinit binary.
 const Program = "kubeinit"
 
 // Write writes a bundle of a manifest and all the files in a tree. The same input gives the same bytes.

@@ -10,14 +10,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// Conflict is a value of the user's that wins over the profile, and so breaks some checks.
+// Conflict is a user's setting that overrides the profile, and so makes some checks fail.
 type Conflict struct {
 	Checks []string
 	// Kind and Field say where the value is. Problem says what is wrong with it.
 	Kind, Field, Problem string
 }
 
-// Conflicts returns those of a configuration, with or without the profile's defaults in it.
+// Conflicts returns the conflicts in a configuration, whether or not Lay has added the profile's defaults to it.
 func Conflicts(cfg *kubeinit.ClusterRuntimeConfig) (conflicts []Conflict) {
 	sections := map[string]string{api: "apiServer.extraArgs", manager: "controllerManager.extraArgs", scheduler: "scheduler.extraArgs", etcd: "etcd.local.extraArgs"}
 	for _, rule := range Rules {
@@ -43,7 +43,7 @@ func Conflicts(cfg *kubeinit.ClusterRuntimeConfig) (conflicts []Conflict) {
 	return append(conflicts, indirectConflicts(cfg)...)
 }
 
-// indirectConflicts are those of values that no rule names.
+// indirectConflicts returns the conflicts caused by settings that no rule checks directly.
 func indirectConflicts(cfg *kubeinit.ClusterRuntimeConfig) (conflicts []Conflict) {
 	add := func(applies bool, kind, field, problem string, checks ...string) {
 		if applies {

@@ -58,7 +58,7 @@ func lacks(item string) Test {
 	return Test{want: "not have " + item, isList: true, passes: func(value string) bool { return !slices.Contains(items(value), item) }}.optional()
 }
 
-// among also takes the ChaCha20 suites by their longer names.
+// among returns a Test that allows only the given cipher suites. It also accepts the longer names of the ChaCha20 suites.
 func among(suites string) Test {
 	return Test{want: "list only ECDHE suites with AES-GCM or ChaCha20", isList: true, passes: func(value string) bool {
 		return !slices.ContainsFunc(items(strings.ReplaceAll(value, "POLY1305_SHA256", "POLY1305")), func(suite string) bool { return !slices.Contains(items(suites), suite) })
@@ -105,7 +105,7 @@ func fieldText(field any) string {
 	return fmt.Sprint(field)
 }
 
-// Judge says how some inputs break the rule, or returns nil.
+// Judge returns an error that says how the inputs break the rule, or nil if they pass.
 func (r Rule) Judge(in Inputs) error {
 	switch value, name := r.Value(in); {
 	case value == "" && !r.Test.mayBeUnset && r.Test.want == isSet.want:

@@ -19,7 +19,7 @@ import (
 // Dir has the files that the profile's flags name, on each control plane.
 const Dir = kubeinit.FilesDir + "/cis"
 
-// OldestMinor is the first that can limit anonymous requests to some paths.
+// OldestMinor is the first Kubernetes minor version that can limit anonymous requests to certain paths.
 const OldestMinor = 32
 
 // Exempt are the namespaces to which Pod Security does not apply: kube-system, and those of the common pod networks.
@@ -58,7 +58,7 @@ func usersArgs(cfg *kubeinit.ClusterRuntimeConfig, component string) (args []v1b
 		}
 	}
 	for _, arg := range kubeinit.ComponentOf(&cfg.Cluster, component).ExtraArgs {
-		// Such a file is the profile's, or has left the Settings and is about to lose its flag.
+		// Any other file under FilesDir belongs to the profile, or was removed from the Settings and is about to lose its flag.
 		if !strings.HasPrefix(arg.Value, kubeinit.FilesDir+"/") || slices.Contains(cfg.SettingsFiles(component), arg.Value) {
 			args = append(args, arg)
 		}
@@ -66,7 +66,7 @@ func usersArgs(cfg *kubeinit.ClusterRuntimeConfig, component string) (args []v1b
 	return args
 }
 
-// displaces reports whether a flag of the user's keeps the profile from setting another, with which the API server would not start.
+// displaces reports whether the user's flag, users, keeps the profile from setting flag, because the API server would not start with both.
 func displaces(users, flag string) bool {
 	return flag == AuthenticationFlag && (users == "anonymous-auth" || strings.HasPrefix(users, "oidc-")) ||
 		// EventRateLimit needs its limits, which are in the profile's file.
@@ -76,8 +76,8 @@ func displaces(users, flag string) bool {
 // key names a rule's default in Rollout.ProfileDefaults.
 func (r Rule) key() string { return r.Component + "/" + cmp.Or(r.Field, r.Flag) }
 
-// Lay puts the profile's defaults in the ClusterConfiguration and the KubeletConfiguration, wherever the user has given no value,
-// and notes which those are. They are stored there, so that join, upgrade and restore keep them, and so does kubeadm.
+// Lay adds the profile's defaults to the ClusterConfiguration and the KubeletConfiguration wherever the user has set no value, and records them
+// in Rollout.ProfileDefaults. They are stored in those documents so that join, upgrade, restore and kubeadm all keep them.
 func Lay(cfg *kubeinit.ClusterRuntimeConfig) {
 	users := map[string][]v1beta4.Arg{api: usersArgs(cfg, api), manager: usersArgs(cfg, manager), scheduler: usersArgs(cfg, scheduler)}
 	cfg.Kubelet, cfg.Rollout.ProfileDefaults = cfg.Kubelet.Clone(), nil
@@ -108,7 +108,7 @@ func addArg(component *v1beta4.Component, arg v1beta4.Arg) {
 	}
 }
 
-// LiftFromCluster takes out of a stored ClusterConfiguration what Lay has added. A value that has been edited since is the user's.
+// LiftFromCluster removes the defaults that Lay added to a stored ClusterConfiguration. A value edited since then is the user's, and is kept.
 func LiftFromCluster(cfg *kubeinit.ClusterRuntimeConfig) {
 	for _, rule := range Rules {
 		if component := kubeinit.ComponentOf(&cfg.Cluster, rule.Component); component != nil && slices.Contains(cfg.Rollout.ProfileDefaults, rule.key()) {
@@ -136,7 +136,7 @@ var files embed.FS
 
 // Files returns those of the profile's files that the API server's flags name. They hold no secret.
 func Files(cfg *kubeinit.ClusterRuntimeConfig) (named []host.File) {
-	// v1 is there from 1.34. Waiting one minor lets an API server that is rolled back read the file too.
+	// v1 exists from Kubernetes 1.34. Using it only from 1.35 lets an API server that is rolled back read the file too.
 	version := "v1"
 	if cfg.Release().Minor() < 35 {
 		version = "v1beta1"
@@ -150,7 +150,7 @@ func Files(cfg *kubeinit.ClusterRuntimeConfig) (named []host.File) {
 	return named
 }
 
-// Paths returns those of Files.
+// Paths returns the paths of the files that Files returns.
 func Paths(cfg *kubeinit.ClusterRuntimeConfig) (paths []string) {
 	for _, file := range Files(cfg) {
 		paths = append(paths, file.Path)

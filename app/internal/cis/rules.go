@@ -1,12 +1,12 @@
-// Package cis holds the profile cis as data: what the CIS Kubernetes Benchmark asks of each component, and the defaults that meet it.
-// The numbers are those of kube-bench's cis-1.12. It does no I/O.
+// Package cis holds the "cis" profile as data: what the CIS Kubernetes Benchmark requires of each component, and the defaults that meet it.
+// Check numbers follow kube-bench's cis-1.12. The package does no I/O.
 package cis
 
 import (
 	"github.com/kubeinit/kubeinit/app/apis/kubeinit"
 )
 
-// The components that are no static pods.
+// The components that are not static pods.
 const (
 	Kubelet   = "kubelet"
 	KubeProxy = "kube-proxy"
@@ -22,7 +22,7 @@ const (
 // Rule is what a check asks of one setting.
 type Rule struct {
 	Check, Component string
-	// Flag wins over Field, which is a path with dots in the component's configuration file. Either may be empty.
+	// Flag overrides Field, which is a dotted path in the component's configuration file. Either may be empty.
 	Flag, Field string
 	Test        Test
 	// Default is the profile's value, where a cluster would not pass without one.
@@ -31,7 +31,7 @@ type Rule struct {
 	Why string
 }
 
-// These suites have forward secrecy and authenticated encryption. TLS 1.3's cannot be chosen.
+// These suites have forward secrecy and authenticated encryption. The suites of TLS 1.3 are not configurable.
 const strongCiphers = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384," +
 	"TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"
 

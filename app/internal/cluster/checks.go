@@ -17,7 +17,7 @@ import (
 // maxClockOffset leaves room inside the five minutes by which certificates are backdated.
 const maxClockOffset = 30 * time.Second
 
-// Checks compare the hosts with each other. A user may ignore them.
+// Checks returns the preflight checks that compare the hosts with each other. A user may ignore them.
 func (f *Facts) Checks() []preflight.Check {
 	return []preflight.Check{
 		{Name: "Clones", Run: func(context.Context) error {
@@ -46,7 +46,7 @@ func (f *Facts) shared(what, fix string, values func(*Host) []string) error {
 	return joinSome(problems)
 }
 
-// joinSome keeps one fault of a thousand hosts from filling the screen.
+// joinSome joins the first ten errors and counts the rest, so that a fault on a thousand hosts does not fill the screen.
 func joinSome(problems []error) error {
 	const limit = 10
 	if len(problems) > limit {
@@ -61,7 +61,7 @@ func (f *Facts) checkClocks() error {
 	for _, h := range hosts {
 		offsets = append(offsets, h.ClockOffset)
 	}
-	// Of two hosts, the one that agrees with the workstation is taken to be right.
+	// With an even number of hosts, the workstation's clock breaks the tie for the median.
 	if len(offsets)%2 == 0 {
 		offsets = append(offsets, 0)
 	}
@@ -76,7 +76,7 @@ func (f *Facts) checkClocks() error {
 	return joinSome(problems)
 }
 
-// Refuse returns the error of what no flag can allow, or nil if there is no problem.
+// Refuse combines problems that no flag can override into one preflight error. It returns nil if there are none.
 func Refuse(problems ...error) error {
 	err := errors.Join(problems...)
 	if err == nil {
@@ -94,7 +94,8 @@ func CheckReached(hosts []*Host, fix string) error {
 	return failure.WithFix(joinSome(problems), fix)
 }
 
-// CheckOneCluster fails if a host is a node of another cluster than the one with these pins, or than the first node's.
+// CheckOneCluster fails if a host is a node of a cluster other than the one with these CA pins.
+// If pins is nil, it uses those of the Leader, or else of the first node.
 func (f *Facts) CheckOneCluster(pins []string, whose string) error {
 	nodes := Select(f.Hosts, func(h *Host) bool { return h.Pins() != nil && h.Unfinished() != nodestate.Reset })
 	if pins == nil && len(nodes) > 0 {
@@ -113,7 +114,7 @@ func (f *Facts) CheckOneCluster(pins []string, whose string) error {
 	return joinSome(problems)
 }
 
-// CheckHosts fails if a host cannot be what the file says. The hosts need not have their Nodes yet.
+// CheckHosts fails if a host's role, name or address conflicts with the file or with another host. It works before SetNodes is called.
 func (f *Facts) CheckHosts() error {
 	var problems []error
 	for _, h := range Select(f.Hosts, (*Host).IsReached) {
@@ -123,7 +124,7 @@ func (f *Facts) CheckHosts() error {
 	}
 	return errors.Join(f.CheckRoles(), joinSome(problems), f.shared("node name", "give each a name, or list the host once", func(h *Host) []string { return []string{h.Name()} }),
 		f.shared("node address", "give each a nodeAddress", func(h *Host) []string {
-			// A member's default address need not be its Node's.
+			// A member's Node may use an address other than the host's default address.
 			if h.IsMember() && h.Spec.NodeAddress == "" {
 				return nil
 			}
@@ -133,7 +134,7 @@ func (f *Facts) CheckHosts() error {
 
 const rejoin = "take it out of the file, run `kubeinit cluster apply --prune`, and add it again"
 
-// CheckRoles fails if a member has another role than the file says, since the order of all work rests on that.
+// CheckRoles fails if a member's role differs from the one in the file, since the roles decide the order of all work.
 func (f *Facts) CheckRoles() error {
 	var problems []error
 	for _, h := range Select(f.Hosts, (*Host).IsMember, func(h *Host) bool { return string(h.Status.Role) != h.Spec.Role }) {

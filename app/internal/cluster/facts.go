@@ -1,4 +1,4 @@
-// Package cluster works out what a whole cluster needs, from what its hosts and Nodes say of themselves. It does no I/O.
+// Package cluster plans the changes that a whole cluster needs, from the state that its hosts and Nodes report. It does no I/O.
 package cluster
 
 import (
@@ -18,20 +18,20 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// Host is a machine of the file, or one whose Node the file lacks.
+// Host is a machine listed in the configuration file, or one that has a Node but is not listed.
 type Host struct {
-	// Spec has the taints of its template if it gives none, and the whole of its SSH.
+	// Spec is the host's entry with its SSH settings filled in. If the entry has no taints, Spec has those of its template.
 	Spec configv1.Host
 	// Status is nil if the host could not be reached, and Problem then says why.
 	Status  *output.NodeStatus
 	Problem error
 	// ClockOffset is how far its clock is ahead of the workstation's.
 	ClockOffset time.Duration
-	// Installed means that it has the workstation's kubeinit.
+	// Installed means that the host already has the same kubeinit binary as the workstation.
 	Installed bool
 	// Node is its Node, if it is a member that has one.
 	Node *corev1.Node
-	// Drift is what apply would change on it. StaleKubeletFiles means that upgrade node would change something.
+	// Drift is what `kubeinit apply` would change on the host. StaleKubeletFiles means that `kubeinit upgrade node` would change something.
 	Drift             []output.Change
 	StaleKubeletFiles bool
 	// Preparation is the zero value if it needs none.
@@ -48,21 +48,21 @@ type Preparation struct {
 	NeedsBundle bool   `json:"needsBundle"`
 }
 
-// IsBare reports whether it lacks a kubelet, or a runtime that answers.
+// IsBare reports whether the host lacks a kubelet or a responding container runtime.
 func (h *Host) IsBare() bool { return h.Status.KubeletVersion == "" || h.Status.Runtime == nil }
 
-// NeedsPreparing reports whether it has something to prepare that needs no drain.
+// NeedsPreparing reports whether node prepare has changes for the host that need no drain.
 func (h *Host) NeedsPreparing() bool { return h.IsReached() && len(h.Preparation.Changes) > 0 }
 
-// NextKubelet is the version of the kubelet that it has installed once it is prepared.
+// NextKubelet returns the version of the kubelet that the host will have installed once it is prepared.
 func (h *Host) NextKubelet() string { return cmp.Or(h.Preparation.Kubelet, h.Status.KubeletVersion) }
 
 // Facts is all that a plan is made from.
 type Facts struct {
 	Hosts []*Host
-	// Unlisted are the Nodes that are not those of any of Hosts.
+	// Unlisted are the Nodes that match none of Hosts.
 	Unlisted []*Host
-	// Leader is the control plane that speaks for the cluster. It is nil if there is no cluster yet.
+	// Leader is the control plane through which the cluster is read and changed. It is nil if there is no cluster yet.
 	Leader *Host
 	// Endpoint is the host:port of the cluster's API, and Stored the version in its configuration.
 	Endpoint string
@@ -71,7 +71,7 @@ type Facts struct {
 	Pending []string
 }
 
-// Name is that of its Node, or of the Node that it will be. Of a host that has said nothing, it may be the address.
+// Name returns the name of the host's current or future Node. For a host that has not answered, it may return the address.
 func (h *Host) Name() string {
 	var member, hostname string
 	if h.Status != nil {
@@ -86,18 +86,18 @@ func (h *Host) Name() string {
 	return strings.ToLower(cmp.Or(member, h.Spec.Name, hostname, h.Spec.Address))
 }
 
-// IsControlPlane reports whether it is to be one.
+// IsControlPlane reports whether the host's Spec gives it the control plane role.
 func (h *Host) IsControlPlane() bool { return h.Spec.Role == configv1.RoleControlPlane }
 
-// IsNode reports whether init or join has begun on it.
+// IsNode reports whether init or join has begun on the host.
 func (h *Host) IsNode() bool { return h.Status != nil && h.Status.Role != output.RoleNone }
 
-// IsMember reports whether init or join has finished on it, and no reset has begun.
+// IsMember reports whether init or join has finished on the host, and no reset has begun.
 func (h *Host) IsMember() bool {
 	return h.IsNode() && !slices.Contains([]string{nodestate.Init, nodestate.Join, nodestate.Reset}, h.Unfinished())
 }
 
-// Unfinished names the command that must be run again on it, if any.
+// Unfinished names the command that must be run again on the host, if any.
 func (h *Host) Unfinished() string {
 	if h.Status == nil {
 		return ""
@@ -105,10 +105,10 @@ func (h *Host) Unfinished() string {
 	return h.Status.UnfinishedOperation
 }
 
-// IsRotating reports whether it trusts both the old and the new CA of a rotation.
+// IsRotating reports whether the host is in a CA rotation, and so trusts both the old and the new CA.
 func (h *Host) IsRotating() bool { return h.Unfinished() == "certs rotate-ca" }
 
-// Pins are those of the CA of the cluster that it is in.
+// Pins returns the CA certificate hashes of the host's cluster.
 func (h *Host) Pins() []string {
 	if h.Status == nil || h.Status.Cluster == nil {
 		return nil
@@ -116,19 +116,19 @@ func (h *Host) Pins() []string {
 	return h.Status.Cluster.CACertHashes
 }
 
-// IsIn reports whether it trusts one of a cluster's CAs.
+// IsIn reports whether the host trusts a CA with one of these pins.
 func (h *Host) IsIn(pins []string) bool {
 	return slices.ContainsFunc(h.Pins(), func(pin string) bool { return slices.Contains(pins, pin) })
 }
 
-// NodeIP is what its kubelet is to be told, or "" where the kubelet keeps the address that it has or would take anyway.
+// NodeIP returns the kubelet's --node-ip, or "" if the kubelet should keep its current or default address.
 func (h *Host) NodeIP() string {
 	if h.Spec.NodeAddress != "" || h.Status == nil || h.IsMember() {
 		return strings.ReplaceAll(h.Spec.NodeAddress, " ", "")
 	}
 	own := h.Status.Host
 	address, err := netip.ParseAddr(h.Spec.Address)
-	// An address of the other family serves SSH, and may not be that of the cluster.
+	// An address of the other IP family works for SSH, but the cluster may not use that family.
 	usual, _ := netip.ParseAddr(own.DefaultAddress)
 	if err != nil || address == usual || usual.IsValid() && usual.Is4() != address.Is4() || !slices.Contains(own.Addresses, address.String()) {
 		return ""
@@ -136,7 +136,7 @@ func (h *Host) NodeIP() string {
 	return address.String()
 }
 
-// Addresses are those at which other nodes reach it, or will.
+// Addresses returns the addresses at which other nodes reach the host, or will reach it.
 func (h *Host) Addresses() (addresses []string) {
 	switch given, err := kubeinit.ParseNodeIPs(h.NodeIP()); {
 	case err == nil:
@@ -161,7 +161,7 @@ func InternalIPs(node *corev1.Node) (addresses []string) {
 	return addresses
 }
 
-// Version returns the tag of one of its static pods, or "".
+// Version returns the image tag of one of the host's static pods, or "".
 func (h *Host) Version(component string) string {
 	if h.Status != nil {
 		for _, each := range h.Status.Components {
@@ -173,7 +173,7 @@ func (h *Host) Version(component string) string {
 	return ""
 }
 
-// KubeletVersion is that of the kubelet which last reported to the cluster.
+// KubeletVersion returns the kubelet version that the host's Node last reported.
 func (h *Host) KubeletVersion() string {
 	if h.Node == nil {
 		return ""
@@ -201,7 +201,7 @@ func Select(hosts []*Host, tests ...func(*Host) bool) (selected []*Host) {
 // Not negates a test.
 func Not(test func(*Host) bool) func(*Host) bool { return func(h *Host) bool { return !test(h) } }
 
-// IsReached reports whether it has answered.
+// IsReached reports whether the host has answered.
 func (h *Host) IsReached() bool { return h.Status != nil }
 
 // Names lists hosts for a message, and leaves out the end of a long list.
@@ -217,14 +217,14 @@ func Names(hosts []*Host) string {
 	return strings.Join(names, ", ")
 }
 
-// ChooseLeader prefers the first control plane that reaches the cluster.
+// ChooseLeader sets Leader to the first member control plane that reaches the cluster, or else to the first member control plane.
 func (f *Facts) ChooseLeader() {
 	members := Select(f.Hosts, (*Host).IsMember, func(h *Host) bool { return h.Status.Role == output.RoleControlPlane })
 	connected := Select(members, func(h *Host) bool { return h.Status.Cluster != nil && h.Status.Cluster.Reachable })
 	f.Leader = slices.Concat(connected, members, []*Host{nil})[0]
 }
 
-// SetNodes gives each host its Node, and makes the other Nodes Unlisted. login is how to reach those.
+// SetNodes matches each host to its Node, and puts the other Nodes in Unlisted. login has the default SSH settings for the unlisted ones.
 func (f *Facts) SetNodes(nodes []corev1.Node, login configv1.SSH) {
 	byName, byAddress := map[string]*Host{}, map[string]*Host{}
 	for _, h := range f.Hosts {
@@ -232,7 +232,7 @@ func (f *Facts) SetNodes(nodes []corev1.Node, login configv1.SSH) {
 		case h.IsNode() && h.Unfinished() != nodestate.Reset:
 			byName[cmp.Or(h.Status.Node, h.Name())] = h
 		case !h.IsReached():
-			// It cannot say which Node it is, and must not be taken for one that has left the file.
+			// An unreachable host cannot report its Node. Match it by name or address, so that the Node is not mistaken for an unlisted one.
 			byName[strings.ToLower(cmp.Or(h.Spec.Name, h.Spec.Address))] = h
 			for _, address := range append(h.Addresses(), h.Spec.Address) {
 				byAddress[address] = h

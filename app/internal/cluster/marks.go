@@ -13,7 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/marknode"
 )
 
-// The annotations that the cluster commands keep on a Node. docs/cluster.md has their formats.
+// The annotations that the cluster commands keep on a Node. docs/reference/stored-formats.md has their formats.
 const (
 	recordAnnotation = "kubeinit/host"
 	recordVersion    = 1
@@ -21,7 +21,7 @@ const (
 	CordonAnnotation = "kubeinit/cordoned"
 )
 
-// record is what a Node keeps of its entry in the file, for the day when the entry, or a part of it, has gone.
+// record is the part of a host's entry in the file that is saved on its Node, for use after the entry, or part of it, is removed.
 type record struct {
 	Version int      `json:"version"`
 	Address string   `json:"address"`
@@ -32,7 +32,7 @@ type record struct {
 	Taints []string `json:"taints,omitempty"`
 }
 
-// recordOf takes a damaged record for none. A Node's own kubelet can write it, so it is trusted with nothing.
+// recordOf returns a Node's record, or an empty one if it is damaged. The Node's own kubelet can write the record, so it is untrusted.
 func recordOf(node *corev1.Node) (r record) {
 	if json.Unmarshal([]byte(node.Annotations[recordAnnotation]), &r) != nil {
 		return record{}
@@ -42,7 +42,8 @@ func recordOf(node *corev1.Node) (r record) {
 
 func taintName(taint corev1.Taint) string { return taint.Key + ":" + string(taint.Effect) }
 
-// Mark gives a Node the labels and taints of its host, takes off those that the file gave earlier, and leaves all others. It says what it has changed.
+// Mark sets a host's labels and taints on its Node, removes those that the file no longer lists, and leaves all others alone.
+// It returns a description of each change.
 func Mark(node *corev1.Node, spec configv1.Host) (changes []string, err error) {
 	was := recordOf(node)
 	if was.Version > recordVersion {
@@ -73,7 +74,7 @@ func Mark(node *corev1.Node, spec configv1.Host) (changes []string, err error) {
 		}
 		changes = append(changes, "set the taint "+taint.ToString())
 	}
-	// A list of taints stands in place of the default one, as in nodeRegistration.
+	// An explicit list of taints replaces the default control plane taint, as in nodeRegistration.
 	if spec.Taints != nil {
 		was.Taints = append(was.Taints, taintName(corev1.Taint{Key: marknode.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}))
 	}

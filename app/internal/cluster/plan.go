@@ -25,7 +25,7 @@ const (
 	Prepare Action = "prepare"
 	Init    Action = "init"
 	Join    Action = "join"
-	// Configure applies the file on the first of its hosts, and then has the rest and every pending node follow.
+	// Configure applies the file on the step's first host. Its other hosts and every pending node then apply the stored configuration.
 	Configure Action = "configure"
 	// UpgradeFirst is upgrade apply, and Upgrade is upgrade node.
 	UpgradeFirst   Action = "upgrade-apply"
@@ -42,18 +42,18 @@ const (
 	Renew          Action = "renew"
 )
 
-// Step is an action on hosts, side by side. It begins once the step before has finished on all of its own,
+// Step is an action that runs on some hosts in parallel. It begins once the previous step has finished on all of its hosts,
 // except that a Join which follows a first Init begins as soon as the new cluster accepts nodes.
 type Step struct {
 	Action Action
 	Hosts  []*Host
-	// Version is the one at which the cluster is, or is to be, at this step.
+	// Version is the cluster's current or target Kubernetes version at this step.
 	Version release.Kubernetes
 }
 
 // Goal is what the user asks for, besides the hosts.
 type Goal struct {
-	// Version is the zero value to keep the cluster's, or to leave it to init.
+	// Version is the target Kubernetes version. The zero value keeps the cluster's version, or lets init choose.
 	Version release.Kubernetes
 	// Prune removes the Unlisted nodes, and PruneReplaced only those whose name or address a new host has.
 	Prune, PruneReplaced bool
@@ -78,7 +78,7 @@ func Batches(hosts []*Host, size int) [][]*Host {
 	return slices.AppendSeq(slices.Collect(slices.Chunk(controlPlanes, 1)), slices.Chunk(workers, max(size, 1)))
 }
 
-// InTurn adds a step for each of the Batches.
+// InTurn adds one step for each batch from Batches, so that the batches run one after another.
 func (s *Steps) InTurn(action Action, version release.Kubernetes, size int, hosts []*Host) {
 	for _, batch := range Batches(hosts, size) {
 		s.Together(action, version, batch...)
@@ -126,7 +126,8 @@ func Plan(facts *Facts, goal Goal) ([]Step, error) {
 	}
 	if p.Leader == nil {
 		p.steps.Together(Init, p.Version, founder)
-		// A new cluster has nothing to disturb. Its control planes acquire a Lease for the part that etcd allows only one at a time.
+		// A new cluster has nothing to disturb, so all hosts join in parallel.
+		// Control planes hold a Lease while they join etcd, which takes one at a time.
 		p.steps.Together(Join, p.Version, slices.Concat(Select(p.joiners, (*Host).IsControlPlane, Not(isFounder)), Select(p.joiners, Not((*Host).IsControlPlane)))...)
 	} else {
 		p.remove(early)
@@ -139,7 +140,7 @@ func Plan(facts *Facts, goal Goal) ([]Step, error) {
 	}
 	p.restartKubelets()
 	p.remove(late)
-	// Repairs may go on, since the rotation may be waiting for one.
+	// Only joins and upgrades are refused during a CA rotation. Repairs are allowed, since the rotation may be waiting for one.
 	if rotating := Select(p.Hosts, (*Host).IsRotating); len(rotating) > 0 && slices.ContainsFunc(p.steps, func(s Step) bool { return s.Action == Join || s.Action == UpgradeFirst }) {
 		return nil, Refuse(fmt.Errorf("a CA rotation has not finished on %s; run `kubeinit cluster rotate-ca` first", Names(rotating)))
 	}
@@ -207,7 +208,8 @@ func (p *planner) checkVersions() error {
 	return joinSome(slices.DeleteFunc(problems, func(err error) bool { return err == nil }))
 }
 
-// removals returns the Nodes to remove before the other work, because they are dead or in a new host's way, and those to remove after it.
+// removals returns the Nodes to remove before the other work (dead ones, and those whose name or address a new
+// host needs), and those to remove after it.
 func (p *planner) removals() (early, late []*Host, err error) {
 	var problems []error
 	successors := p.successors()
@@ -225,7 +227,7 @@ func (p *planner) removals() (early, late []*Host, err error) {
 			late = append(late, h)
 		}
 	}
-	// A host that does not answer may be the one behind any Node that has not been matched.
+	// An unreachable host might be the machine of any unmatched Node.
 	if lost := Select(p.Hosts, Not((*Host).IsReached), func(h *Host) bool { return h.Node == nil }); len(lost) > 0 && len(Select(slices.Concat(early, late), Not((*Host).IsReached))) > 0 {
 		problems = append(problems, errors.New("these hosts cannot be reached, and might be the Nodes that --prune would remove: "+Names(lost)+"; bring them back, or give each its name"))
 	}
@@ -250,7 +252,7 @@ func (f *Facts) successors() func(*Host) *Host {
 	}
 }
 
-// remove leaves the Node until last, so that a run which is interrupted finds it again.
+// remove adds the steps that drain, reset and remove hosts. The Node is deleted last, so that a re-run after an interruption still finds it.
 func (p *planner) remove(hosts []*Host) {
 	successors := p.successors()
 	// A Node shows as Ready for a minute after its host has been reset or replaced.
@@ -265,7 +267,7 @@ func (p *planner) remove(hosts []*Host) {
 	}
 }
 
-// joinThird adds control planes to a pair before anything restarts, since etcd with two members loses its quorum with either.
+// joinThird joins new control planes to a cluster that has two, before anything restarts. etcd with two members loses quorum if either stops.
 func (p *planner) joinThird() {
 	if len(Select(p.members, (*Host).IsControlPlane)) != 2 || p.IsUpgrading() {
 		return
@@ -277,7 +279,7 @@ func (p *planner) joinThird() {
 	p.members, p.joiners = append(p.members, Select(p.joiners, joins)...), Select(p.joiners, Not(joins))
 }
 
-// differs reports whether any of a control plane's components passes a test of how its version compares with another.
+// differs compares the version of each of a control plane's components with version, and reports whether test accepts any of the results.
 func (h *Host) differs(version release.Kubernetes, test func(order int) bool) bool {
 	return slices.ContainsFunc([]string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler}, func(component string) bool {
 		running, err := release.OfImage(":" + h.Version(component))
@@ -293,10 +295,10 @@ func (f *Facts) isUnsettled(h *Host) bool {
 	return h.Unfinished() == "upgrade" || h.differs(f.Stored, func(order int) bool { return order != 0 })
 }
 
-// IsUpgrading reports whether an upgrade has yet to finish on a control plane. Until it has, no node can say how it differs from the file.
+// IsUpgrading reports whether an upgrade is unfinished on any control plane. Until it finishes, no node can report its drift from the file.
 func (f *Facts) IsUpgrading() bool { return len(Select(f.Hosts, (*Host).IsMember, f.isUnsettled)) > 0 }
 
-// change reconfigures the members at the version that they have, so that flags which the next lacks can go, and then upgrades them.
+// change reconfigures the members at their current version and then upgrades them, so that flags which the new version lacks can be removed first.
 func (p *planner) change() {
 	controlPlanes, workers := Select(p.members, (*Host).IsControlPlane), Select(p.members, Not((*Host).IsControlPlane))
 	others := func(first *Host, hosts []*Host) []*Host {
@@ -309,7 +311,7 @@ func (p *planner) change() {
 		p.steps.Together(UpgradeFirst, version, first)
 		p.steps.InTurn(Upgrade, version, 1, others(first, rest))
 	}
-	// Before the new version is stored, a control plane that is at work on it is ahead, or has only made its backup.
+	// Until the new version is stored, a control plane that has begun the upgrade either runs a newer version or has only taken its backup.
 	begun := Select(controlPlanes, p.isAhead)
 	if lagging := Select(controlPlanes, p.isUnsettled, func(h *Host) bool { return h.differs(p.Stored, func(order int) bool { return order < 0 }) }); len(lagging) == 0 && p.Version != p.Stored {
 		begun = append(begun, Select(controlPlanes, p.isUnsettled)...)
@@ -321,7 +323,7 @@ func (p *planner) change() {
 		p.steps.Together(Upgrade, p.Version, workers...)
 		return
 	case len(unsettled) > 0:
-		// upgrade apply also finishes what an interrupted one has left after it stored the version.
+		// upgrade apply also finishes an upgrade that was interrupted after it stored the version.
 		upgradeFrom(unsettled[0], p.Stored, unsettled)
 		configure(p.Stored, p.members)
 		if p.Version == p.Stored {
@@ -366,26 +368,27 @@ func (p *planner) mark() error {
 	return nil
 }
 
-// HasNewKubelet reports whether another kubelet is installed than the one that runs.
+// HasNewKubelet reports whether the installed kubelet's version differs from that of the running one.
 func (h *Host) HasNewKubelet() bool {
 	running := h.KubeletVersion()
 	return h.IsMember() && running != "" && h.Status.KubeletVersion != "" && running != h.Status.KubeletVersion
 }
 
-// KubeletLags reports whether the kubelet that it is to have is of an older release than a cluster's.
+// KubeletLags reports whether the host's kubelet will be older than version, even after the host is prepared.
 func (h *Host) KubeletLags(version release.Kubernetes) bool {
 	installed, err := release.Parse(config.WithoutDistribution(h.NextKubelet()))
 	return err == nil && installed.Compare(version) < 0
 }
 
-// restartKubelets comes once every API server is upgraded, since a kubelet must not be newer than any.
+// restartKubelets adds the steps that restart kubelets in batches.
+// They follow the API server upgrades, since no kubelet may be newer than an API server.
 func (p *planner) restartKubelets() {
 	cordoned := func(h *Host) bool { return h.Node != nil && metav1.HasAnnotation(h.Node.ObjectMeta, CordonAnnotation) }
-	// A new kubelet that has not become Ready holds up the next batch, in this run as in the last.
+	// A node that an earlier run left cordoned and not Ready is due again, so that it still blocks the next batch.
 	isDue := func(h *Host) bool {
 		return h.HasNewKubelet() || len(h.Preparation.Postponed) > 0 || cordoned(h) && !preflight.IsReady(h.Node)
 	}
-	// What an interrupted run has left cordoned goes back first, so that it does not count beside a batch.
+	// First uncordon the other nodes that an interrupted run left cordoned, so that they are not unavailable in addition to a batch.
 	p.steps.Together(Uncordon, p.Version, Select(p.members, cordoned, Not(isDue))...)
 	due := Select(p.members, isDue)
 	for _, batch := range slices.Concat(Batches(Select(due, cordoned), p.MaxUnavailable), Batches(Select(due, Not(cordoned)), p.MaxUnavailable)) {

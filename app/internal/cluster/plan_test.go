@@ -93,7 +93,7 @@ func (w *world) unlist(name string) *Host {
 	return gone
 }
 
-// plan lets the given unlisted hosts answer.
+// plan returns the plan for the world. Of the unlisted hosts, only those in answering are reachable.
 func (w *world) plan(answering ...*Host) ([]Step, error) {
 	w.ChooseLeader()
 	w.SetNodes(w.nodes, configv1.SSH{})

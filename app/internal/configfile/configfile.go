@@ -23,7 +23,7 @@ func Check(ctx context.Context, file *config.File, kinds ...string) error {
 	return err
 }
 
-// KeepErrors returns an error of Check with only some of its entries, or nil if none is left.
+// KeepErrors filters an error from Check to the faults that keep accepts. It returns nil if none is left.
 func KeepErrors(err error, keep func(config.Fault) bool) error {
 	problems, ok := errors.AsType[config.Faults](err)
 	if !ok {
@@ -51,7 +51,7 @@ const (
 	FormerRotationPhase = "experimental-cert-rotation"
 )
 
-// CurrentPhaseNames translates the names that kubeadm takes in a list of phases to skip, and does not show.
+// CurrentPhaseNames translates the hidden, former phase names that kubeadm still accepts in a list of phases to skip.
 func CurrentPhaseNames(ctx context.Context, given []string) (current []string) {
 	for _, name := range given {
 		if name == "check-etcd" {
@@ -71,12 +71,12 @@ type NodeFields struct {
 	Patches      **v1beta4.Patches
 }
 
-// InitFields returns those of a file's InitConfiguration.
+// InitFields returns the NodeFields of a file's InitConfiguration.
 func InitFields(c *config.File) NodeFields {
 	return NodeFields{&c.Init.NodeRegistration, &c.Init.DryRun, &c.Init.SkipPhases, &c.Init.Patches}
 }
 
-// JoinFields returns those of a file's JoinConfiguration.
+// JoinFields returns the NodeFields of a file's JoinConfiguration.
 func JoinFields(c *config.File) NodeFields {
 	return NodeFields{&c.Join.NodeRegistration, &c.Join.DryRun, &c.Join.SkipPhases, &c.Join.Patches}
 }
@@ -84,7 +84,7 @@ func JoinFields(c *config.File) NodeFields {
 // HasDiscovery reports whether a join is told how to find its cluster.
 func HasDiscovery(d v1beta4.Discovery) bool { return d.BootstrapToken != nil || d.File != nil }
 
-// FirstToken is the token that flags describe.
+// FirstToken returns the file's first bootstrap token, which is the one that flags set. It adds an empty token if there is none.
 func FirstToken(c *config.File) *v1beta4.BootstrapToken {
 	if len(c.Init.BootstrapTokens) == 0 {
 		c.Init.BootstrapTokens = []v1beta4.BootstrapToken{{}}

@@ -22,21 +22,21 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// followedAnnotation names, on a control plane's Node, the step with which its API server runs.
+// followedAnnotation records, on a control plane's Node, the step of the State that its API server is running with.
 const followedAnnotation = "kubeinit/encryption"
 
-// Node is a control plane that follows the cluster's State.
+// Node is a control plane that applies ("follows") each step of the cluster's State.
 type Node struct {
 	Host    *host.Host
 	Config  *kubeinit.ClusterRuntimeConfig
 	Cluster *kube.Cluster
 	Dial    etcdutil.Dialer
-	// PreviousFilesDir gets a copy of the key file before that loses a key.
+	// PreviousFilesDir receives a copy of the key file before a key is removed from it.
 	PreviousFilesDir string
 	DryRun           bool
 }
 
-// Store makes a step from Begin or Next the cluster's, after rewriting the Secrets if that step depends on it.
+// Store saves a step from Begin or Next in the cluster. If the step requires it, Store first rewrites all Secrets.
 func (n Node) Store(ctx context.Context, s *State) error {
 	if !s.changed {
 		return nil
@@ -85,7 +85,7 @@ func (n Node) WriteKeys(ctx context.Context, s State) error {
 	return file.Ensure(ctx, n.Host, path)
 }
 
-// keepCopy is for snapshots that other tools have taken of etcd, which hold no keys.
+// keepCopy copies the key file to PreviousFilesDir. Snapshots of etcd taken by other tools hold no keys, and may need the former one.
 func (n Node) keepCopy(ctx context.Context) error {
 	if err := n.Host.KeepCopies(n.PreviousFilesDir, n.Config.EncryptionKeyPath()); err != nil {
 		return err
@@ -94,7 +94,7 @@ func (n Node) keepCopy(ctx context.Context) error {
 	return nil
 }
 
-// Confirm tells the cluster that this node's API server runs with a step.
+// Confirm checks that this node's API server is running with a step, and records that on the Node.
 func (n Node) Confirm(ctx context.Context, s State) error {
 	if s.Goal == "" {
 		return nil

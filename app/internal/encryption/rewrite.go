@@ -24,7 +24,7 @@ const (
 	parallelWrites = 8
 )
 
-// rewriteSecrets has every Secret stored under a key, or with "" under none, and then asks etcd whether that is so.
+// rewriteSecrets stores every Secret again, encrypted with key or unencrypted if key is "". It then verifies the result in etcd.
 func (n Node) rewriteSecrets(ctx context.Context, key string) error {
 	event.Act(ctx, "rewrite every Secret, and compact etcd's history")
 	if n.DryRun {
@@ -38,7 +38,7 @@ func (n Node) rewriteSecrets(ctx context.Context, key string) error {
 		}
 		results := make([]error, len(page.Items))
 		workqueue.ParallelizeUntil(ctx, parallelWrites, len(page.Items), func(i int) {
-			// The API server stores an unchanged object again if it was read with another key than the one for writes.
+			// An empty patch is enough: the API server stores an unchanged object again if it was not encrypted with the current write key.
 			ref := kube.Ref{Kind: kind, Namespace: page.Items[i].GetNamespace(), Name: page.Items[i].GetName()}
 			if _, err := n.Cluster.Store.Patch(ctx, ref, []byte("{}")); err != nil && !apierrors.IsNotFound(err) {
 				results[i] = fmt.Errorf("rewrite %s: %w", ref, err)
@@ -53,7 +53,7 @@ func (n Node) rewriteSecrets(ctx context.Context, key string) error {
 	}
 }
 
-// checkEtcd also compacts the history, which holds the Secrets as they were.
+// checkEtcd verifies that etcd holds every Secret under key. It then compacts etcd's history, which still holds the old values.
 func (n Node) checkEtcd(ctx context.Context, key string) error {
 	server, err := podmanifest.Read(n.Host, kubeinit.APIServer)
 	if err != nil {
@@ -74,7 +74,7 @@ func (n Node) checkEtcd(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	// The state is a Secret itself.
+	// The State is itself stored in a Secret, so there must be at least one.
 	if count == 0 {
 		return fmt.Errorf("etcd holds no Secret under %s, so it cannot be checked that all have been rewritten", prefix)
 	}

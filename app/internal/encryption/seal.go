@@ -14,7 +14,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// sealer derives its key from the service account key, which every control plane has and etcd has not.
+// sealer returns the cipher that protects a new key in transit.
+// It is derived from the service account key, which every control plane has and etcd does not.
 func sealer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (cipher.AEAD, error) {
 	data, err := h.Files.ReadFile(cfg.CertPath("sa.key"))
 	if err != nil {
@@ -24,7 +25,7 @@ func sealer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (cipher.AEAD, erro
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", cfg.CertPath("sa.key"), err)
 	}
-	// Its file may be spelt differently on each.
+	// Use a canonical encoding, since the key's file may be encoded differently on each control plane.
 	secret, err := x509.MarshalPKCS8PrivateKey(shared)
 	if err != nil {
 		return nil, err

@@ -41,13 +41,13 @@ type record struct {
 	Version int `json:"version"`
 	// Goal is empty once every control plane has followed the last step.
 	Goal Goal `json:"goal,omitempty"`
-	// Keys name those that API servers read with, Write the one that they write with, and Target the one to end with. "" is no key.
+	// Keys names the keys that API servers read with, Write the key that they write with, and Target the final key. "" means unencrypted.
 	Keys   []string `json:"keys,omitempty"`
 	Write  string   `json:"write,omitempty"`
 	Target string   `json:"target,omitempty"`
 	// Rewritten means that etcd holds every Secret under Target.
 	Rewritten bool `json:"rewritten,omitempty"`
-	// Sealed is the Target key, until every control plane has it. Only they can open it.
+	// Sealed is the Target key in encrypted form, kept until every control plane has it. Only control planes can decrypt it.
 	Sealed []byte `json:"sealed,omitempty"`
 }
 
@@ -58,7 +58,7 @@ type State struct {
 	stored string
 	// unrecorded marks a cluster that encrypts with the key from init, and so needs no Secret.
 	unrecorded bool
-	// changed is set until Save, and rewrite if the Secrets must be rewritten before that.
+	// changed means that the step has yet to be saved. rewrite means that the Secrets must be rewritten before it is saved.
 	changed, rewrite bool
 }
 
@@ -92,7 +92,7 @@ func (s State) Begin(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, goal Goal
 		}
 	}
 	if s.Sealed != nil {
-		// Some control planes may lack that key, and none writes with it.
+		// Drop the key that is still being distributed: some control planes may lack it, and none writes with it yet.
 		s.Keys, s.Sealed = slices.DeleteFunc(slices.Clone(s.Keys), func(name string) bool { return name == s.Target }), nil
 	}
 	s.Version, s.Goal, s.Rewritten, s.changed = formatVersion, goal, false, true
@@ -122,8 +122,8 @@ func (s State) Next() State {
 	return s
 }
 
-// stepName is the same for two steps towards one goal at which API servers run alike. Without the goal, a node that has
-// gone a step further and not confirmed it would seem to have followed a step back.
+// stepName identifies a step by its goal and by the keys that API servers read and write with.
+// The goal is included because, without it, a node that had applied the next step without confirming it would seem to have followed a step back.
 func (r record) stepName() string {
 	return string(r.Goal) + ": read=" + strings.Join(slices.Sorted(slices.Values(r.Keys)), "+") + ",write=" + r.Write
 }

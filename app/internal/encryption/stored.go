@@ -24,7 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
 
-// dialStore reaches etcd as an API server does, and returns the prefix of the Secrets' keys.
+// dialStore connects to etcd with the API server's endpoints and credentials. It also returns the etcd key prefix of Secrets.
 func dialStore(h *host.Host, dial etcdutil.Dialer, server *corev1.Pod, timeout time.Duration) (store etcdutil.Keyspace, prefix string, err error) {
 	file := func(flag string) string {
 		if name := podmanifest.Flag(server, flag); name != "" {

@@ -1,4 +1,4 @@
-// Package failure gives an error the parts that callers read apart: a stable reason, the phase, the cause and the fix.
+// Package failure gives an error parts that callers can read separately: a stable reason, the phase, the cause and the fix.
 package failure
 
 import (
@@ -59,12 +59,12 @@ func WithFix(err error, fix string) error {
 	return &Error{Cause: err, Fix: fix, separator: "\n"}
 }
 
-// Resumable says that a command goes on from where it failed.
+// Resumable adds the advice that re-running the command resumes it where it failed.
 func Resumable(err error) error {
 	return WithFix(err, "Fix this and re-run the same command. It resumes here; no reset is needed.")
 }
 
-// OnHosts is the error of a cluster command, with where it has left each host.
+// OnHosts is the error of a cluster command, together with the state in which the command left each host.
 type OnHosts struct {
 	Cause error
 	Hosts []output.ClusterMember
@@ -77,8 +77,8 @@ func (e *OnHosts) Unwrap() error { return e.Cause }
 // InPhase names the phase in which an error happened.
 func InPhase(path string, err error) error { return &Error{Phase: path, Cause: err} }
 
-// Flatten returns the parts of all the Errors that err wraps as one, whose Cause has neither the phase nor the fixes in its text.
-// The innermost reason wins, since it is the most specific, and the innermost fix comes first.
+// Flatten merges all the Errors that err wraps into one, whose Cause has neither the phase nor the fixes in its text.
+// The innermost reason is used, since it is the most specific, and the innermost fix comes first.
 func Flatten(err error) Error {
 	outer, ok := errors.AsType[*Error](err)
 	if !ok {
@@ -93,7 +93,7 @@ func Flatten(err error) Error {
 	return flat
 }
 
-// FirstLine is an error without its advice.
+// FirstLine returns the first line of an error's message, which leaves out any advice added by WithFix.
 func FirstLine(err error) string {
 	line, _, _ := strings.Cut(err.Error(), "\n")
 	return strings.TrimSuffix(line, ".")

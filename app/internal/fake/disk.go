@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// Op is a kind of request to a fake, for its Fail hook to choose by.
+// Op is the kind of a request to a fake. A Fail hook uses it to choose which requests fail.
 type Op string
 
 // Read is any request that changes nothing.
@@ -28,7 +28,7 @@ const (
 	Unmount Op = "unmount"
 )
 
-// Fault is asked before each request. If it returns an error, the request fails with that and has no effect.
+// Fault is called before each request. If it returns an error, the request fails with that error and has no effect.
 type Fault func(op Op, subject string) error
 
 // FailOn returns a Fault that fails one kind of request for one subject.
@@ -94,7 +94,7 @@ func (d *Disk) Snapshot() map[string]File {
 	return maps.Clone(d.files)
 }
 
-// Mount makes a directory a mount point. What it holds goes with it when it is unmounted.
+// Mount makes a directory a mount point. Its contents disappear when it is unmounted.
 func (d *Disk) Mount(dir string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -215,7 +215,7 @@ func (d *Disk) Access(name string) (access host.Access, err error) {
 	return access, err
 }
 
-// SetAccess is a Write.
+// SetAccess implements host.Files. Fail sees it as a Write.
 func (d *Disk) SetAccess(name string, access host.Access) error {
 	return d.do(Write, name, func(name string, file File, exists bool) error {
 		if !exists {

@@ -19,7 +19,7 @@ import (
 // Etcd is an etcd.Membership that keeps etcd's rules: nothing without a quorum, one learner at a
 // time, and no promotion of a member that has not started. The zero value has no members.
 type Etcd struct {
-	// Fail is given "members" as a Read, the peer URL of a new learner or "promote" as a Write, and the ID to Remove, in hexadecimal.
+	// Fail is called with Read and "members", with Write and a new learner's peer URL or "promote", and with Remove and a member's hexadecimal ID.
 	Fail Fault
 	// Down names the members that do not answer.
 	Down []string

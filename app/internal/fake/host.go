@@ -10,14 +10,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// What NewHost and Config agree on.
+// Values that NewHost and Config share.
 const (
 	NodeName = "node-a"
 	Address  = "192.0.2.10"
 	Version  = "v1.34.3"
 )
 
-// Host is a host.Host together with its parts under their own types.
+// Host is a host.Host that also exposes its fakes with their concrete types.
 type Host struct {
 	*host.Host
 	Disk    *Disk

@@ -11,7 +11,7 @@ import (
 
 // Runtime is a host.Runtime. The zero value is up, and has no image and no pod.
 type Runtime struct {
-	// Fail is given the image of a pull, which is a Write, and the ID of a pod or container to Remove. A Read has no subject.
+	// Fail is called with Write and the image for a pull, with Remove and the ID of a pod or container, and with Read and no subject.
 	Fail Fault
 	// Driver and ReportsDriver are what CgroupDriver returns.
 	Driver        string

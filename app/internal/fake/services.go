@@ -10,9 +10,9 @@ import (
 
 // Services is a host.Services. A unit that was never set is missing.
 type Services struct {
-	// Fail is given units: Status is a Read, Restart a Write and Stop a Remove.
+	// Fail is called with a unit's name: with Read for Status, Write for Restart and Remove for Stop.
 	Fail Fault
-	// OnRestart, if set, plays the service that has just been started.
+	// OnRestart, if set, is called after each Restart, to simulate the service that has started.
 	OnRestart func(unit string)
 
 	mu       sync.Mutex

@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// Store is a kube.Store that, unlike a plan, gives objects UIDs and versions, and refuses a patch of an old version.
+// Store is a kube.Store that, unlike kube.Plan, gives objects UIDs and resource versions, and refuses a patch of an old version.
 type Store struct {
 	// Fail is given subjects such as "ConfigMap kube-system/coredns", and may itself use the store.
 	Fail Fault
@@ -33,7 +33,7 @@ func NewCluster() (*kube.Cluster, *Store) {
 	return &kube.Cluster{Store: store}, store
 }
 
-// Writes counts the successful requests that were no reads.
+// Writes counts the successful requests other than reads.
 func (s *Store) Writes() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -141,12 +141,12 @@ func (s *Store) Delete(ctx context.Context, ref kube.Ref, options metav1.DeleteO
 	return err
 }
 
-// Namespaced implements kube.Store. Like a plan of a new cluster, it cannot tell.
+// Namespaced implements kube.Store. Like a dry run on a new cluster, it cannot tell whether a kind is namespaced.
 func (s *Store) Namespaced(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
 	return s.objects.Namespaced(ctx, kind)
 }
 
-// Try implements kube.Store, and cannot tell either.
+// Try implements kube.Store. Like a dry run on a new cluster, it cannot tell whether an object would be accepted.
 func (s *Store) Try(ctx context.Context, object *unstructured.Unstructured, create bool) error {
 	return s.objects.Try(ctx, object, create)
 }

@@ -1,4 +1,5 @@
-// Package flagfiles keeps the files of the Settings: in a Secret, on each control plane, and in its components' flags and mounts.
+// Package flagfiles manages the files that the Settings list.
+// It stores them in a Secret, writes them on each control plane, and adds the components' flags and mounts for them.
 package flagfiles
 
 import (
@@ -33,7 +34,7 @@ const (
 	formatAnnotation, formatVersion = "kubeinit/format", "1"
 	// maxTotal leaves room in a Secret, which holds 1 MiB.
 	maxTotal = 900 << 10
-	// volumePrefix is followed by a number that grows with each change of content. The pod then differs, and can be rolled back.
+	// volumePrefix is followed by a number that grows with each change of content. The manifest then changes too, so the change can be rolled back.
 	volumePrefix = "kubeinit-files-"
 )
 
@@ -84,7 +85,7 @@ func Fetch(ctx context.Context, cluster *kube.Cluster) (Content, error) {
 	return secret.Data, err
 }
 
-// Store makes the content the cluster's.
+// Store saves the content in the cluster's Secret, or deletes the Secret if the content is empty.
 func (c Content) Store(ctx context.Context, cluster *kube.Cluster) error {
 	secret := &corev1.Secret{ObjectMeta: kube.System(secretName)}
 	if len(c) == 0 {
@@ -114,7 +115,7 @@ func (c Content) Differs(other Content, component string) bool {
 	return false
 }
 
-// Write writes a component's files. One that the content lacks stays as it is.
+// Write writes a component's files to the host. An existing file that c has no content for is left unchanged.
 func (c Content) Write(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, component string) error {
 	for _, file := range cfg.Settings.Files {
 		target := kubeinit.SettingsFilePath(file)
@@ -176,7 +177,7 @@ func Revision(cluster *v1beta4.ClusterConfiguration, component string) int {
 	return 0
 }
 
-// RevisionOnHost is Revision for the manifest that a host has. It is one more if the host's files differ from the content.
+// RevisionOnHost is like Revision, but reads the host's manifest. It adds one if there is no such volume, or if the host's files differ from c.
 func (c Content) RevisionOnHost(h *host.Host, component string) (revision int) {
 	if pod, _ := podmanifest.Read(h, component); pod != nil {
 		for _, volume := range pod.Spec.Volumes {
@@ -195,8 +196,8 @@ func (c Content) RevisionOnHost(h *host.Host, component string) (revision int) {
 	return revision
 }
 
-// Mount puts the flags and volumes of the Settings' files in the ClusterConfiguration, in place of those of any former files.
-// They are there, and not added to each manifest, so that kubeadm keeps them too.
+// Mount puts the flags and volumes of the Settings' files in the ClusterConfiguration, replacing those of any former files.
+// They go there, and not directly into each manifest, so that kubeadm keeps them too.
 func Mount(cfg *kubeinit.ClusterRuntimeConfig, revision func(component string) int) {
 	for _, name := range []string{kubeinit.APIServer, kubeinit.ControllerManager, kubeinit.Scheduler} {
 		component, dir := kubeinit.ComponentOf(&cfg.Cluster, name), path.Join(kubeinit.FilesDir, name)

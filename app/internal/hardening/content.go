@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// examineNamedFiles looks into the files that the API server's flags name. The profile's own must be as it writes them.
+// examineNamedFiles checks the content of the files that the API server's flags name. The profile's own files must be unedited.
 func (e *examination) examineNamedFiles(pod *corev1.Pod) {
 	cfg := new(*e.cfg)
 	cfg.Cluster.APIServer.ExtraArgs = podmanifest.Args(pod)
@@ -36,7 +36,7 @@ func (e *examination) examineNamedFiles(pod *corev1.Pod) {
 		{cis.PodSecurity, cis.AdmissionFlag, enforcesBaseline},
 	} {
 		file := podmanifest.Flag(pod, named.flag)
-		// The rules have reported the other flags.
+		// cis.Rules already reports any of the other flags that is unset.
 		if file == "" && named.flag != kubeinit.EncryptionFlag {
 			continue
 		}
@@ -73,7 +73,7 @@ func limitsAnonymous(content []byte) error {
 	return nil
 }
 
-// encryptsSecrets shows nothing of the file, which holds keys.
+// encryptsSecrets fails unless an EncryptionConfiguration encrypts Secrets. Its error never quotes the file, which holds keys.
 func encryptsSecrets(content []byte) error {
 	var file struct {
 		Resources []struct {

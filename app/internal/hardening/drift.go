@@ -22,7 +22,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// examination gathers a node's checks. Several rules may speak to one.
+// examination collects the results of a node's checks. Several rules may contribute to one check.
 type examination struct {
 	host   *host.Host
 	cfg    *kubeinit.ClusterRuntimeConfig
@@ -49,7 +49,7 @@ func Examine(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (checks []output.
 	e.examineKubeProxy(running[cis.KubeProxy])
 	for _, conflict := range cis.Conflicts(cfg) {
 		for _, name := range conflict.Checks {
-			// A node's own flags are read back from its files, so an edit there cannot be told from a choice.
+			// A node's own kubelet flags are read back from its files, so an edit there cannot be told from a deliberate override.
 			if check := e.checks[name]; check != nil && check.Status == output.CheckFailed && cis.IsOn(cfg) && conflict.Kind != v1beta4.KindInit {
 				check.Status, check.Detail = output.CheckWarning, check.Detail+"\nThe configuration's "+conflict.Field+" wins over the profile."
 			}
@@ -65,7 +65,7 @@ func Examine(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (checks []output.
 	return checks
 }
 
-// number orders 1.2.9 before 1.2.10, and a name after both.
+// number returns a sort key for a check, so that 1.2.9 sorts before 1.2.10, and named checks sort last.
 func number(check string) (parts []int) {
 	for part := range strings.SplitSeq(check, ".") {
 		value, _ := strconv.Atoi(part)
@@ -130,7 +130,7 @@ func (e *examination) judge(component string, sources ...source) {
 		}
 		var problem error
 		for _, s := range sources {
-			// With the flag, no anonymous request gets in at all.
+			// With --anonymous-auth=false, no anonymous request gets in at all.
 			if anonymous, _ := kubeinit.ArgValue(s.Args, "anonymous-auth"); rule.Check == cis.Anonymous && anonymous == "false" {
 				continue
 			}
@@ -201,7 +201,7 @@ type process struct {
 	isStatic bool
 }
 
-// processes returns those of the components, by name.
+// processes returns the running processes of the components, by component name.
 func processes(h *host.Host) map[string][]process {
 	found := map[string][]process{}
 	pids, _ := h.List("/proc") // Each component then counts as not running.
@@ -220,7 +220,7 @@ func processes(h *host.Host) map[string][]process {
 
 var staticPodGroup = regexp.MustCompile(`pod[0-9a-f]{32}\b`)
 
-// parseFlags also reads a flag whose value is the next word, and a switch that has none.
+// parseFlags parses a command line. It accepts --name=value, --name value, and a bare --name, which means true.
 func parseFlags(words []string) (args []v1beta4.Arg) {
 	for i, word := range words {
 		name, value, assigned := strings.Cut(strings.TrimLeft(word, "-"), "=")

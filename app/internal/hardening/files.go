@@ -1,4 +1,4 @@
-// Package hardening brings a host to the profile cis, and tells how a node has drifted from it.
+// Package hardening applies the "cis" profile to a host, and reports how a node has drifted from it.
 package hardening
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// etcdUser is the name that the benchmark wants for the owner of etcd's directory. etcd itself stays root, since its keys must be root's.
+// etcdUser is the owner that the benchmark requires for etcd's directory. etcd still runs as root, since root must own its keys.
 const etcdUser = "etcd"
 
 // fileRule asks that some files have at most a mode, and belong to root. Either check may be empty.
@@ -94,8 +94,8 @@ func (r fileRule) each(h *host.Host, visit func(path string, access host.Access)
 	return errors.Join(problems...)
 }
 
-// Restrict gives a node's files the modes of the profile, and etcd's directory its owner. Without the profile it does nothing.
-// A file that root has handed to a user or a group stays as it is, since a component may depend on that.
+// Restrict sets the profile's modes on a node's files, and the owner of etcd's directory. Without the profile it does nothing.
+// A file whose owner or group is not root is left unchanged, since a component may depend on its permissions.
 func Restrict(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	if !cis.IsOn(cfg) {
 		return nil
@@ -143,7 +143,7 @@ func WriteFiles(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeC
 	return nil
 }
 
-// PruneFiles deletes those that no flag names any more.
+// PruneFiles deletes the profile's files that no flag names any more.
 func PruneFiles(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	names, err := h.List(cis.Dir)
 	for _, name := range names {

@@ -51,7 +51,7 @@ func RefusedWorkloads(ctx context.Context, cluster *kube.Cluster) ([]string, err
 	return slices.Compact(refused), nil
 }
 
-// takesDefault reports whether the profile's level holds in a namespace. Its own label wins.
+// takesDefault reports whether the profile's Pod Security level applies to a namespace. The namespace's own label overrides it.
 func takesDefault(name string, labels map[string]string) bool {
 	return labels[podsecurity.EnforceLevelLabel] == "" && !slices.Contains(cis.Exempt, name)
 }
@@ -79,7 +79,7 @@ func workloadOf(pod *corev1.Pod) string {
 	return kind + " " + pod.Namespace + "/" + name
 }
 
-// RefusedManifests is RefusedWorkloads for those in some manifests, on a new cluster.
+// RefusedManifests is like RefusedWorkloads, for the workloads in manifests that will be applied to a new cluster.
 func RefusedManifests(manifests []kube.Manifest) (refused []string) {
 	labels := map[string]map[string]string{}
 	for _, m := range manifests {
@@ -102,5 +102,5 @@ func RefusedManifests(manifests []kube.Manifest) (refused []string) {
 	return refused
 }
 
-// Exemption tells how to let a namespace's pods run.
+// Exemption is the advice on how to let a namespace's refused pods run.
 const Exemption = "to let them run, give their namespace the label " + podsecurity.EnforceLevelLabel + "=privileged"

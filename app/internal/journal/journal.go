@@ -80,14 +80,14 @@ func Start(ctx context.Context) (context.Context, *Journal) {
 	return j.Attach(ctx), j
 }
 
-// ForPhase returns a phase's own journal. Its entries take the next place in that of ctx, whenever they are recorded.
+// ForPhase returns a phase's own journal. It reserves the next position in the journal of ctx, so entries keep phase order whenever they are recorded.
 func ForPhase(ctx context.Context, path string) *Journal {
 	j := &Journal{phase: path}
 	of(ctx).add(part{nested: j})
 	return j
 }
 
-// Collect returns the entries of work, which go to no other journal.
+// Collect runs work and returns the entries that it records. They go to no other journal.
 func Collect(ctx context.Context, work func(context.Context) error) ([]Entry, error) {
 	j := &Journal{}
 	err := work(j.Attach(ctx))

@@ -35,7 +35,7 @@ type Lock struct {
 	Duration          time.Duration
 	// Annotations tell the next holder what this one was doing.
 	Annotations map[string]string
-	// Inherit, if set, is given those of a Lease that has expired, before it is acquired.
+	// Inherit, if set, is called with the annotations of an expired Lease before this node acquires it.
 	Inherit func(ctx context.Context, annotations map[string]string) error
 }
 
@@ -74,14 +74,15 @@ func (t Lock) Run(ctx context.Context, h *host.Host, cluster *kube.Cluster, work
 	return t.End(ctx, cluster)
 }
 
-// acquire times another's Lease by this host's clock, from when it last changed, so that the hosts' clocks need not agree.
+// acquire returns a probe that tries to acquire the Lease.
+// It measures expiry on this host's clock, from when it last saw the Lease change, so that the hosts' clocks need not agree.
 func (t Lock) acquire(cluster *kube.Cluster) await.Probe {
 	var seenVersion string
 	var seenAt time.Time
 	return func(ctx context.Context) error {
 		lease, asked := t.lease(), time.Now()
 		found, err := cluster.Get(ctx, lease)
-		// A holder may well be why the API server is away, and cannot renew meanwhile.
+		// Restart the expiry timer: the holder's own work may be why the API server is down, and it cannot renew meanwhile.
 		if err != nil && seenVersion != "" {
 			seenAt = time.Now()
 			return err
@@ -119,7 +120,7 @@ func (t Lock) acquire(cluster *kube.Cluster) await.Probe {
 	}
 }
 
-// renew returns only when the context ends or the Lease has gone to another.
+// renew keeps renewing the Lease. It returns only when the context ends or the Lease is lost.
 func (t Lock) renew(ctx context.Context, cluster *kube.Cluster) error {
 	for {
 		select {

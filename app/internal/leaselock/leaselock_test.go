@@ -63,7 +63,7 @@ func (c *contest) waited(lock Lock) (waited time.Duration) {
 	return waited
 }
 
-// abandon leaves the Lease as a holder that has failed does.
+// abandon acquires the Lease and fails, which leaves the Lease to expire.
 func (c *contest) abandon(lock Lock) {
 	c.t.Helper()
 	expect.Error(c.t, c.run(lock, func(context.Context) error { return errInjected }), errInjected.Error())

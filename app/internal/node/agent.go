@@ -21,7 +21,7 @@ func (e Environment) EnsureAgent(ctx context.Context, cfg *kubeinit.ClusterRunti
 	case cfg.IsControlPlane():
 		options.Endpoint = cfg.Endpoint()
 	case via == kubeinit.LocalProxyEndpoint:
-		// The stored endpoint may have no port, and the proxy's is not it.
+		// The stored endpoint may have no port, and the local proxy's port must not be used for it.
 		options.Endpoint = readdress.Endpoint(netip.Addr{}, netip.Addr{}, cmp.Or(present.Endpoint, ":6443"), cfg.Cluster.ControlPlaneEndpoint)
 	default:
 		options.Endpoint = readdress.Endpoint(netip.Addr{}, netip.Addr{}, via, cfg.Cluster.ControlPlaneEndpoint)

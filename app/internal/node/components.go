@@ -22,13 +22,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// Replacer returns the one way to change this node's running components.
+// Replacer returns the staticpod.Replacer through which every change to this node's running components must go.
 func (n *Node) Replacer() staticpod.Replacer {
 	return staticpod.Replacer{Host: n.Host, Config: n.Config, Cluster: n.Admin, Dial: n.DialEtcd, Timeout: n.Timeouts.UpgradeManifests.Duration}
 }
 
-// Runs reports whether this node has a static pod, or should have. A lost etcd manifest is not
-// recreated: only it says which cluster the member is of.
+// Runs reports whether this node has a component's static pod, or should have it.
+// A lost etcd manifest is not recreated, because only the manifest says which cluster the member belongs to.
 func (n *Node) Runs(component string) bool {
 	if component == kubeinit.Etcd {
 		return n.Config.Cluster.Etcd.Local != nil && n.Host.Exists(kubeinit.ManifestPath(component))
@@ -37,7 +37,7 @@ func (n *Node) Runs(component string) bool {
 	return n.IsControlPlane() && (made || n.Host.Exists(kubeinit.ManifestPath(component)))
 }
 
-// ManifestChange writes a static pod as Config has it.
+// ManifestChange returns a Change that writes a component's manifest from Config.
 func (n *Node) ManifestChange(component string, keepEtcdTag bool) staticpod.Change {
 	return func(ctx context.Context, h *host.Host) error {
 		switch {
@@ -55,12 +55,12 @@ func (n *Node) ConfigureKubelet(ctx context.Context, h *host.Host) error {
 	return kubelet.Configure(ctx, h, n.Config, n.Patches)
 }
 
-// AwaitHealthy is needed after restarts: with one API server, the other components lose their leases and restart too.
+// AwaitHealthy waits for a healthy control plane. Call it after restarts: with one API server, the other components lose their Leases and restart too.
 func (n *Node) AwaitHealthy(ctx context.Context) error {
 	return health.NewWatch(n.Host, n.Config).ControlPlane(ctx, n.Timeouts.ControlPlaneComponentHealthCheck.Duration)
 }
 
-// UpdateKubeProxy brings back no addon that has been removed.
+// UpdateKubeProxy updates the kube-proxy addon from Config. It does not reinstall an addon that has been removed.
 func (n *Node) UpdateKubeProxy(ctx context.Context) error {
 	if image, err := addons.Image(ctx, n.Admin, addons.KubeProxy); image == "" || n.Config.KubeProxy == nil || n.Config.Cluster.Proxy.Disabled {
 		return err
@@ -68,7 +68,7 @@ func (n *Node) UpdateKubeProxy(ctx context.Context) error {
 	return addons.UpdateKubeProxy(ctx, n.Admin, n.Config, n.Host.Machine.Environ(), n.Patches)
 }
 
-// UpdateCoreDNS is UpdateKubeProxy for CoreDNS.
+// UpdateCoreDNS updates the CoreDNS addon from Config. It does not reinstall an addon that has been removed.
 func (n *Node) UpdateCoreDNS(ctx context.Context) error {
 	if image, err := addons.Image(ctx, n.Admin, addons.CoreDNS); image == "" || n.Config.Cluster.DNS.Disabled {
 		return err
@@ -76,7 +76,7 @@ func (n *Node) UpdateCoreDNS(ctx context.Context) error {
 	return addons.EnsureCoreDNS(ctx, n.Admin, n.Config, n.Patches, func(context.Context) error { return nil })
 }
 
-// ManifestChecks are those of the static pods and the kubelet's settings that Config gives.
+// ManifestChecks returns the preflight checks for the static pods and kubelet settings that Config would produce.
 func (n *Node) ManifestChecks(ctx context.Context, withEtcd bool) ([]preflight.Check, error) {
 	pods, err := nodeconfig.StaticPods(n.Host, n.Config, n.Patches, n.Startup)
 	if err != nil {
@@ -99,7 +99,7 @@ func (n *Node) ManifestChecks(ctx context.Context, withEtcd bool) ([]preflight.C
 	return checks, nil
 }
 
-// IssuedFiles lists the files that any command makes again, from the CAs or the profile.
+// IssuedFiles lists the files that any command can recreate from the CAs or the profile.
 func IssuedFiles(cfg *kubeinit.ClusterRuntimeConfig) []string {
 	files := append(cis.Paths(cfg), controlplane.SignerPath(cfg))
 	for _, cert := range certs.Table() {

@@ -79,7 +79,7 @@ func (e Environment) readKubeconfig(path string) (*clientcmdapi.Config, error) {
 	return merged, err
 }
 
-// OwnKubeconfig is the one with which a node reaches its cluster.
+// OwnKubeconfig returns the path of the kubeconfig with which a node reaches its cluster.
 func OwnKubeconfig(cfg *kubeinit.ClusterRuntimeConfig) string {
 	if cfg.IsControlPlane() {
 		return kubeinit.AdminKubeconfig
@@ -87,7 +87,7 @@ func OwnKubeconfig(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return kubeinit.KubeletKubeconfig
 }
 
-// ClusterInfo is what a kubeconfig says of its cluster, which is what joining nodes are told.
+// ClusterInfo returns a kubeconfig's server and CA, which are what joining nodes are given.
 func ClusterInfo(load kube.Loader) (clusterinfo.Info, error) {
 	config, err := load()
 	if err != nil {

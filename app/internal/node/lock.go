@@ -15,11 +15,11 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/await"
 )
 
-// scheduledLockTimeout is how long a timer's run waits for another. Nobody is there to run it again.
+// scheduledLockTimeout is how long a run started by a timer waits for the lock. It waits because nobody is there to retry it.
 const scheduledLockTimeout = 2 * time.Hour
 
-// Lock keeps other runs off this host until the returned function is called or the process ends.
-// A run that is not root takes none: it cannot write what the lock protects.
+// Lock keeps other kubeinit runs off this host until the returned function is called or the process ends.
+// Without root it takes no lock, since the process cannot write what the lock protects.
 func (s *System) Lock(ctx context.Context) (unlock func(), err error) {
 	if !s.Host.Machine.Privileged() || !s.Host.Exists("/run") {
 		return func() {}, nil

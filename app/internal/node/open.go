@@ -38,7 +38,7 @@ var (
 // Node is a running node, opened for a change.
 type Node struct {
 	Environment
-	// Stored is the cluster's configuration as it was found, and Config the one to reach. Both have this node's own part.
+	// Stored is the cluster's configuration as it was found, and Config is the desired one. Both include this node's own settings.
 	Stored, Config *kubeinit.ClusterRuntimeConfig
 	// Written is Stored, at the version for which this node's files were written.
 	Written *kubeinit.ClusterRuntimeConfig
@@ -46,15 +46,15 @@ type Node struct {
 	Revision *uploadconfig.Revision
 	Damage   error
 	Record   nodestate.Record
-	// Pending is what this Node is marked as having yet to apply.
+	// Pending lists what this node has yet to apply, as marked on its Node.
 	Pending        []string
 	KubeconfigPath string
-	// Admin is the cluster as its administrator, or on a worker as its kubelet.
+	// Admin is a client with the administrator's credentials, or on a worker with the kubelet's.
 	Admin      *kube.Cluster
 	Patches    patches.Set
 	PatchesDir string
 	Timeouts   *v1beta4.Timeouts
-	// Startup is what the static pods' probes allow.
+	// Startup is how long the static pods' startup probes allow a component to start.
 	Startup time.Duration
 	// Ignored names the preflight checks whose errors are warnings.
 	Ignored []string
@@ -126,7 +126,7 @@ func (s *System) Open(ctx context.Context, options OpenOptions) (*Node, error) {
 			return nil, err
 		}
 	}
-	// The Node comes first, so that each of its marks is for the configuration that is read next, or for an earlier one.
+	// Read the Node first, so that its pending marks are never newer than the configuration that is read next.
 	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: local.Node.Name}}
 	registered, err := n.Admin.Get(ctx, object)
 	if err != nil {
@@ -156,7 +156,7 @@ func (s *System) Open(ctx context.Context, options OpenOptions) (*Node, error) {
 	return n.In(n.Environment), nil
 }
 
-// Settle finishes or rolls back what an interrupted run has left, for a command that goes on whether or not that works. The caller holds the lock.
+// Settle finishes or rolls back what an interrupted run has left, and only warns if that fails. The caller must hold the host's lock.
 func (s *System) Settle(ctx context.Context) {
 	if interrupted, _ := s.Host.List(nodestate.RollbackDir); len(interrupted) > 0 {
 		if _, err := s.Open(ctx, OpenOptions{AllowDamage: true}); err != nil {
@@ -165,7 +165,7 @@ func (s *System) Settle(ctx context.Context) {
 	}
 }
 
-// In returns a copy of the node that acts on an environment. The components keep the proxy settings that they have, whatever this shell's are.
+// In returns a copy of the node that acts on env. The components keep their current proxy variables, whatever this process has.
 func (n Node) In(env Environment) *Node {
 	if n.Environment = env; n.Stored != nil {
 		n.Host = env.Host.WithEnviron(nodeconfig.Environ(env.Host, n.Stored))
@@ -175,7 +175,7 @@ func (n Node) In(env Environment) *Node {
 	return &n
 }
 
-// IsControlPlane reports whether this node is one.
+// IsControlPlane reports whether this node is a control plane.
 func (n *Node) IsControlPlane() bool { return n.Config.IsControlPlane() }
 
 // Nodes returns all the Nodes, or on a worker its own.

@@ -20,7 +20,7 @@ const (
 	InteractiveTimeout = 10 * time.Second
 )
 
-// DefaultTimeouts are those of a configuration that sets none.
+// DefaultTimeouts returns the timeouts of a configuration that sets none.
 func DefaultTimeouts() *v1beta4.Timeouts { return (*v1beta4.Timeouts)(nil).WithDefaults() }
 
 // System is this host and its connections to the API server and etcd. Tests replace its parts to inject failures.
@@ -30,7 +30,7 @@ type System struct {
 	DialEtcd    etcdutil.Dialer
 	RestoreEtcd etcdutil.Restorer
 	LockPath    string
-	// Command names the holder of the lock. It has no arguments, which may hold a token.
+	// Command is recorded as the holder of the lock. It leaves out the arguments, which may contain a token.
 	Command string
 	// Scheduled marks a command that a timer runs, which then waits for the lock.
 	Scheduled bool

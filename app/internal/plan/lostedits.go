@@ -13,7 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
 
-// FindLostEdits returns the lines of a plan that are also the node's drift from the stored configuration.
+// FindLostEdits returns the manual edits that a plan would undo: its changed lines that are also the node's drift from the stored configuration.
 func FindLostEdits(ctx context.Context, sys *node.System, n *node.Node, p Plan) ([]output.LostEdit, error) {
 	stored := n.In(sys.DryRun())
 	stored.Config = n.Written
@@ -31,7 +31,7 @@ func FindLostEdits(ctx context.Context, sys *node.System, n *node.Node, p Plan) 
 	})
 	lost, changes := []output.LostEdit{}, p.Changes()
 	for _, drifted := range drift.Changes() {
-		// A node that is behind the stored configuration differs from it with no edit, and only a manifest's hash can tell.
+		// A node that has yet to apply the stored configuration differs from it without any edit. Only a manifest's hash can tell the two apart.
 		unedited, known := nodeconfig.Unedited(n.Host, drifted.What)
 		i := slices.IndexFunc(changes, func(c output.Change) bool { return c.What == drifted.What })
 		if i < 0 || drifted.Action != output.ActionUpdate || known && unedited || !known && len(n.Pending) > 0 {
@@ -47,6 +47,6 @@ func FindLostEdits(ctx context.Context, sys *node.System, n *node.Node, p Plan) 
 
 func changedLines(diff string) []string {
 	lines := strings.Split(diff, "\n")
-	// The first two only name the file.
+	// The first two lines only name the file.
 	return slices.DeleteFunc(lines[min(len(lines), 2):], func(line string) bool { return !strings.HasPrefix(line, "-") && !strings.HasPrefix(line, "+") })
 }

@@ -58,7 +58,7 @@ func (op *Operation) Environment(timeout time.Duration) node.Environment {
 	return op.sys.Real(timeout)
 }
 
-// Quiet returns a context whose changes count, and are not shown as progress. It is for work whose result says the same.
+// Quiet returns a context whose changes are recorded but not shown as progress. It is for work whose result already reports them.
 func (op *Operation) Quiet(ctx context.Context) context.Context {
 	return op.journal.Attach(event.Quiet(ctx))
 }

@@ -22,7 +22,7 @@ func Run[T any](ctx context.Context, op *Operation, phases []workflow.Phase[T], 
 	return err
 }
 
-// Phases returns the work of running phases, for Of or Exact.
+// Phases returns a function that runs phases, to pass to Of or Exact.
 func Phases[T any](phases []workflow.Phase[T], data T, selection workflow.Selection) func(context.Context) error {
 	return func(ctx context.Context) error {
 		_, err := workflow.Run(ctx, phases, data, selection)
@@ -30,7 +30,8 @@ func Phases[T any](phases []workflow.Phase[T], data T, selection workflow.Select
 	}
 }
 
-// Propose is Execute for phases whose plan is their own dry run, on planned. The plan leaves out the content of new files.
+// Propose is Execute for phases. It builds the plan by running them on planned, a dry run, and then runs them on actual.
+// The plan leaves out the content of new files.
 func Propose[T any](ctx context.Context, op *Operation, reviewer Reviewer, phases []workflow.Phase[T], planned, actual T, selection workflow.Selection) error {
 	p, err := Of(ctx, Phases(phases, planned, selection))
 	if err != nil {

@@ -35,7 +35,7 @@ func Of(ctx context.Context, work func(context.Context) error) (p Plan, err erro
 	return p, err
 }
 
-// Exact is Of for a plan that must leave nothing unknown.
+// Exact is like Of, but fails if the dry run could not determine one of the changes.
 func Exact(ctx context.Context, work func(context.Context) error) (Plan, error) {
 	p, err := Of(ctx, work)
 	if i := slices.IndexFunc(p.Entries, journal.IsUncertain); err == nil && i >= 0 {

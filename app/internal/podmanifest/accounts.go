@@ -24,7 +24,7 @@ const (
 	keyReadersGroup       = "kubeadm-sa-key-readers"
 )
 
-// editingAccounts is held over the account files, which the phases of all four components share.
+// editingAccounts guards the account files, which the phases of all four components share.
 var editingAccounts sync.Mutex
 
 // accountFile is /etc/passwd or /etc/group.
@@ -34,11 +34,11 @@ type accountFile struct {
 	used map[int]bool
 	// first and last bound the IDs of system accounts.
 	first, last int
-	// commands add the same entries as File has gained.
+	// commands are the useradd or groupadd commands that add the same entries as were added to File.
 	commands [][]string
 }
 
-// readAccounts takes UID or GID for kind.
+// readAccounts parses an account file. kind is "UID" or "GID", and selects the range of system IDs in /etc/login.defs.
 func readAccounts(h *host.Host, path, kind string) (*accountFile, error) {
 	data, err := h.Files.ReadFile(path)
 	if err != nil {
@@ -87,7 +87,8 @@ func (f *accountFile) add(name, rest string, command ...string) error {
 	return fmt.Errorf("%s has no free system ID for %s", f.Path, name)
 }
 
-// save leaves the change to the system's own tools, which lock these files and keep the shadow files in step. A plan has no tools.
+// save adds the new entries with the system's own tools, which lock these files and keep the shadow files consistent.
+// A dry run cannot run tools, so it writes the file.
 func (f *accountFile) save(ctx context.Context, h *host.Host) error {
 	if len(f.commands) == 0 {
 		return nil
@@ -104,7 +105,7 @@ func (f *accountFile) save(ctx context.Context, h *host.Host) error {
 	return nil
 }
 
-// changeAccounts has add extend the host's users and groups, and returns all IDs by name.
+// changeAccounts calls add to extend the host's users and groups, saves them, and returns all IDs by name.
 func changeAccounts(ctx context.Context, h *host.Host, add func(users, groups *accountFile) error) (uids, gids map[string]int, err error) {
 	editingAccounts.Lock()
 	defer editingAccounts.Unlock()
@@ -129,7 +130,7 @@ func (f *accountFile) addGroup(name, members string) error {
 	return f.add(name, members, "groupadd", "--system", "--gid")
 }
 
-// addUser adds one who cannot log in, and has the group of the same name.
+// addUser adds a user who cannot log in, and whose primary group has the same name.
 func (f *accountFile) addUser(name string, gid int, memberOf string) error {
 	return f.add(name, fmt.Sprintf("%d:::/bin/false", gid),
 		"useradd", "--system", "--no-create-home", "--home-dir", "/", "--shell", "/bin/false", "--gid", name, "--groups", memberOf, "--uid")

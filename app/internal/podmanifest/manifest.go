@@ -25,7 +25,7 @@ import (
 // copies annotations to the sandbox.
 const HashAnnotation = "kubeinit/manifest-hash"
 
-// RewrittenAnnotation is the time of the last Rewrite. It is no part of a manifest's meaning.
+// RewrittenAnnotation is the time of the last Rewrite. Meaning ignores it.
 const RewrittenAnnotation = "kubeinit/rewritten-at"
 
 // Read returns a component's manifest, or nil if there is none.
@@ -42,7 +42,7 @@ func Read(h *host.Host, component string) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-// IsDiskFailure reports whether an error of [Read] came from the disk, so that the manifest may be whole.
+// IsDiskFailure reports whether an error from [Read] came from the disk, in which case the manifest itself may be intact.
 func IsDiskFailure(err error) bool {
 	return errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrPermission)
 }
@@ -67,7 +67,7 @@ func Write(ctx context.Context, h *host.Host, component string, pod *corev1.Pod)
 	}})
 }
 
-// Edit changes the text of a manifest, if there is one. What was edited by hand stays, and stays known as that.
+// Edit changes the text of a manifest, if there is one. Manual edits are kept, and IsUnedited still reports them.
 func Edit(ctx context.Context, h *host.Host, component string, change func(text string) string) error {
 	path := kubeinit.ManifestPath(component)
 	before, err := Read(h, component)
@@ -93,7 +93,7 @@ func IsUnedited(pod *corev1.Pod) bool {
 	return pod != nil && pod.Annotations[HashAnnotation] == Hash(pod)
 }
 
-// Rewrite writes a manifest again with the same meaning, in a way that the kubelet takes for another pod.
+// Rewrite writes a manifest again with only a new RewrittenAnnotation, so that the kubelet treats it as a new pod.
 func Rewrite(h *host.Host, component string, pod *corev1.Pod) error {
 	pod = pod.DeepCopy()
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, RewrittenAnnotation, h.Machine.Now().UTC().Format(time.RFC3339Nano))
@@ -129,7 +129,8 @@ func Image(pod *corev1.Pod) string {
 	return pod.Spec.Containers[0].Image
 }
 
-// Meaning returns YAML that is the same for pods that differ only in the order of their mounts, and of unlike variables and flags.
+// Meaning returns a pod as normalized YAML.
+// It is the same for pods that differ only in the order of their mounts, or of variables and flags with different names.
 func Meaning(pod *corev1.Pod) string {
 	pod = pod.DeepCopy()
 	delete(pod.Annotations, HashAnnotation)

@@ -54,7 +54,7 @@ func NamedFiles(pod *corev1.Pod) (files []v1beta4.Arg) {
 // HeldFiles returns the files of the host that a pod reads only as it starts.
 func HeldFiles(pod *corev1.Pod) (paths []string) {
 	for _, file := range NamedFiles(pod) {
-		// Only a restart shows when an API server has taken up a change to our own keys.
+		// kubeinit's own key file always counts, since only a restart shows when an API server has loaded a change to it.
 		ours := path.Base(file.Value) == path.Base(new(kubeinit.ClusterRuntimeConfig).EncryptionKeyPath())
 		reloaded := file.Name == kubeinit.EncryptionFlag && Flag(pod, file.Name+"-automatic-reload") == "true" && !ours
 		if !reloaded && !slices.Contains(reread[pod.Name], file.Name) {

@@ -17,8 +17,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// DropRoot does nothing unless the RootlessControlPlane gate is on. Then it gives the component an
-// account, hands it its private files, and has pod run as that user. What a patch has set stays.
+// DropRoot makes a component run as its own user, if the RootlessControlPlane gate is on.
+// It creates the account, gives it the component's private files, and sets the pod's security context. Values that a patch has set are kept.
 func DropRoot(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, component string, pod *corev1.Pod) error {
 	if !cfg.GateEnabled(release.RootlessControlPlane) {
 		return nil
@@ -102,7 +102,7 @@ func dropCapabilities(container *corev1.Container) {
 	container.SecurityContext = security
 }
 
-// handOver skips a file that is absent, as the key of an external CA is. A read-only file stays so.
+// handOver sets a file's owner and mode. It skips an absent file, such as the key of an external CA. A read-only file stays read-only.
 func handOver(ctx context.Context, h *host.Host, path string, access host.Access) error {
 	present, err := h.Files.Access(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -115,8 +115,8 @@ func handOver(ctx context.Context, h *host.Host, path string, access host.Access
 	return h.EnsureAccess(ctx, path, access)
 }
 
-// HandOverTree leaves a directory that is already the user's unread: the user could plant links in it.
-// The directory itself changes hands last, so that an interrupted run resumes.
+// HandOverTree gives a directory tree to a user. It does not enter a directory that the user already owns, since the user could plant symlinks there.
+// Each directory changes owner after its contents, so that an interrupted run can resume.
 func HandOverTree(ctx context.Context, h *host.Host, root string, owner host.Access) error {
 	present, err := h.Files.Access(root)
 	if err != nil || present.UID == owner.UID {

@@ -34,7 +34,8 @@ func (f OtherFile) Defines(component string) bool {
 	return f.Pod == metav1.NamespaceSystem+"/"+component
 }
 
-// OtherFiles lists them. The kubelet reads every regular file whose name does not start with a dot, whatever its extension.
+// OtherFiles lists the other files in the manifests directory.
+// The kubelet reads every regular file whose name does not start with a dot, whatever its extension.
 func OtherFiles(h *host.Host) ([]OtherFile, error) {
 	names, err := h.List(kubeinit.ManifestsDir)
 	if err != nil {
@@ -71,7 +72,7 @@ func OtherPods(h *host.Host) []OtherFile {
 	return slices.DeleteFunc(files, func(f OtherFile) bool { return f.Pod == "" || slices.ContainsFunc(kubeinit.StaticPods(), f.Defines) })
 }
 
-// OthersMount reports whether one of OtherPods mounts one of the files by itself, and not its directory.
+// OthersMount reports whether one of OtherPods mounts one of the files directly, rather than through its directory.
 func OthersMount(h *host.Host, files ...string) bool {
 	return slices.ContainsFunc(OtherPods(h), func(pod OtherFile) bool {
 		return slices.ContainsFunc(pod.MountedPaths, func(mounted string) bool { return slices.Contains(files, mounted) })

@@ -29,7 +29,8 @@ type identity struct {
 	size   int64
 }
 
-// stagedName is the file that holds an upload. The installed kubeinit is a hard link to it, so no later run need read it to know it.
+// stagedName returns the name of the uploaded file, which includes its digest.
+// The installed kubeinit is a hard link to it, so later runs can identify the build without reading it.
 func (i identity) stagedName() string { return ".kubeinit-" + i.digest }
 
 // Binaries holds a build for each machine type, as uname -m prints that.
@@ -37,7 +38,7 @@ type Binaries map[string]Binary
 
 var machines = map[elf.Machine]string{elf.EM_X86_64: "x86_64", elf.EM_AARCH64: "aarch64", elf.EM_PPC64: "ppc64le", elf.EM_S390: "s390x", elf.EM_RISCV: "riscv64"}
 
-// FindBinaries returns the given files, which win over this program itself.
+// FindBinaries returns the builds at paths, plus the running binary on Linux. A given build overrides the running one for its machine type.
 func FindBinaries(paths []string) (Binaries, error) {
 	if self, err := os.Executable(); err == nil && runtime.GOOS == "linux" {
 		paths = append([]string{self}, paths...)
@@ -106,5 +107,5 @@ func (h *Host) Install(ctx context.Context) error {
 // InstallPath is where Install puts kubeinit.
 func (h *Host) InstallPath() string { return h.dialer.Directory + "/kubeinit" }
 
-// listing is what the probe prints of this upload, if it is whole.
+// listing returns the line that the probe script prints for this upload if it is complete.
 func (i identity) listing() string { return i.stagedName() + " " + strconv.FormatInt(i.size, 10) }

@@ -32,7 +32,7 @@ type Call struct {
 	Quiet bool
 }
 
-// Where the workstation's secrets wait on a host. A run that was killed leaves them there, until the next that changes the cluster.
+// The directories that hold the workstation's secrets on a host. A killed run leaves them there until the next run that changes the cluster.
 const (
 	// CallsDir has a directory for the Files of each call.
 	CallsDir = "/run/kubeinit-calls"
@@ -49,7 +49,7 @@ func (h *Host) Call(ctx context.Context, result output.Result, call Call) error 
 	if failure.Flatten(err).Reason != output.ReasonLocked {
 		return err
 	}
-	// The run itself may take longer than the wait may.
+	// lockTimeout limits only the wait for the lock, so the call uses the outer context.
 	return await.Until(ctx, "the lock of "+h.Name, lockTimeout, func(context.Context) error {
 		if err = h.call(ctx, result, call); failure.Flatten(err).Reason == output.ReasonLocked {
 			return err
@@ -80,7 +80,7 @@ func (h *Host) call(ctx context.Context, result output.Result, call Call) error 
 	}
 	err = decode(stdout.Bytes(), result)
 	for _, e := range result.GetHeader().Events {
-		// The workstation has given the warnings about the file, with their lines in it.
+		// Skip warnings about the file: the workstation has already shown them, with the original line numbers.
 		if e.Type == output.EventWarning && !call.Quiet && !strings.HasPrefix(e.Message, "stdin:") {
 			event.Emit(ctx, event.Event{Kind: event.Warned, Phase: h.Name, Check: e.Check, Text: h.Name + ": " + e.Message})
 		}
@@ -88,7 +88,7 @@ func (h *Host) call(ctx context.Context, result output.Result, call Call) error 
 	return err
 }
 
-// command runs kubeinit in a directory that is then deleted, or with "" in the root.
+// command returns the command that runs kubeinit in dir and then deletes dir. If dir is "", kubeinit runs in /.
 func (h *Host) command(dir string, args []string, stdin io.Reader, stdout io.Writer) ssh.Command {
 	const script = `dir=$1; shift; cd "${dir:-/}" || exit; KUBECONFIG=` + kubeinit.AdminKubeconfig + ` "$@"; code=$?; [ -z "$dir" ] || rm -rf "$dir"; exit $code`
 	program := h.InstallPath()
@@ -98,7 +98,8 @@ func (h *Host) command(dir string, args []string, stdin io.Reader, stdout io.Wri
 	return ssh.Command{Script: script, Args: slices.Concat([]string{dir, program}, args), Stdin: stdin, Stdout: stdout}
 }
 
-// decode turns an Error back into the error that it was made from. The result then has only the warnings, and the changes that were made.
+// decode parses a command's output into result.
+// If the output is an Error document, it returns the original error, and result has only the warnings and the changes that were made.
 func decode(stdout []byte, result output.Result) error {
 	err := output.Decode(stdout, result)
 	described, failed := errors.AsType[*output.Error](err)

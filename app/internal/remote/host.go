@@ -38,7 +38,7 @@ type Dialer struct {
 type Host struct {
 	// Name labels its progress.
 	Name string
-	// Installed means that the host's kubeinit is the workstation's. Until then, the upload is run from beside it.
+	// Installed means that the host's installed kubeinit is the same build as the workstation's. Until then, the uploaded copy is run.
 	Installed bool
 
 	dialer *Dialer
@@ -48,7 +48,7 @@ type Host struct {
 	sudo, password string
 }
 
-// For returns the same host, with its progress under the name of the one that it works for.
+// For returns a copy of the host whose progress is labelled with name, for a command that it runs on behalf of another host.
 func (h *Host) For(name string) *Host {
 	other := *h
 	other.Name = name
@@ -89,7 +89,8 @@ func (d *Dialer) Open(ctx context.Context, target ssh.Target) (*Host, error) {
 	return h, h.stage(ctx, binary)
 }
 
-// gainRoot takes the probe's answer. sudo's -k has it ask each time or never, so the password never reaches a command's stdin.
+// gainRoot works out how to become root from the probe's answer.
+// With -k, sudo asks for the password every time or never, so the password never reaches a command's stdin.
 func (h *Host) gainRoot(ctx context.Context, answer string) error {
 	said := strings.TrimPrefix(answer, "refused ")
 	switch {

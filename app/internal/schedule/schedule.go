@@ -18,10 +18,10 @@ import (
 // SpreadDNS names the timer that waits for a second node, and then moves a CoreDNS replica there.
 const SpreadDNS = "kubeinit-spread-dns"
 
-// fromSettings ends the description of a timer that the Settings have made. One that was enabled by hand is not theirs to remove.
+// fromSettings ends the description of a timer that was created from the Settings. Prune never removes a timer that was enabled by hand.
 const fromSettings = ", as the cluster's Settings say"
 
-// Renewal returns the job that renews the certificates which expire within a period. Its Command lacks the binary, like those below.
+// Renewal returns the job that renews the certificates which expire within a period. As with the jobs below, WithBinary must add the binary's path.
 func Renewal(within string) timer.Job {
 	return timer.Job{
 		Name: timer.Renewal, Description: "Renew the Kubernetes certificates that are about to expire", Calendar: "daily", Spread: 6 * time.Hour,
@@ -59,7 +59,7 @@ func WithBinary(h *host.Host, job timer.Job) (timer.Job, error) {
 	return job, failure.Because(output.ReasonPreflightFailed, h.CheckUnitBinary(self))
 }
 
-// wanted returns this node's jobs by their names. They keep the binary that they have, while that exists.
+// wanted returns the jobs that the Settings give this node, by name. An installed job keeps its binary's path while that file exists.
 func wanted(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (map[string]timer.Job, error) {
 	jobs := map[string]timer.Job{}
 	if renewal := cfg.Settings.CertificateRenewal; renewal != nil {
@@ -105,7 +105,7 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 	return err
 }
 
-// Prune removes the timers that the Settings have made, and no longer have.
+// Prune removes the timers that were created from the Settings and are no longer in them.
 func Prune(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	jobs, err := wanted(ctx, h, cfg)
 	for _, name := range timer.Names() {

@@ -31,14 +31,14 @@ type Pool struct {
 	logins *semaphore.Weighted
 
 	mu sync.Mutex
-	// open has the connection that was used longest ago first.
+	// open lists the connections, least recently used first.
 	open []*connection
 	made int
 	// freed is closed and replaced when a connection falls idle.
 	freed chan struct{}
 }
 
-// connection is an ssh master process. It ends with its stdin, and so with this process, however that ends.
+// connection is an ssh master process. It exits when its stdin closes, so it never outlives this process, however this process ends.
 type connection struct {
 	target   Target
 	socket   string

@@ -23,7 +23,7 @@ type Target struct {
 }
 
 func (t Target) options() []string {
-	// Neither the agent nor any port is forwarded: the host may be what an attacker holds.
+	// Neither the agent nor any port is forwarded, since an attacker may control the host.
 	options := []string{
 		"-T", "-a", "-x", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "-o", "ControlPersist=no",
 		"-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3",

@@ -14,7 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// Kubelet makes a change to the kubelet's files, and restarts it if any differs. Its pods keep running.
+// Kubelet applies a change to the kubelet's files, and restarts the kubelet if any file changes. Its pods keep running.
 func (r Replacer) Kubelet(ctx context.Context, change Change) error {
 	changes, err := r.changes(ctx, change)
 	if err != nil {
@@ -29,14 +29,14 @@ func (r Replacer) Kubelet(ctx context.Context, change Change) error {
 	return r.attempt(ctx, r.kubelet(), func(ctx context.Context) error { return change(ctx, r.Host) })
 }
 
-// RestartKubelet restarts it as it is, which ends its back-offs.
+// RestartKubelet restarts the kubelet without changing its files, which ends its back-offs.
 func (r Replacer) RestartKubelet(ctx context.Context) error {
 	event.Act(ctx, "restart %s", kubelet.Unit)
 	return r.startKubelet(ctx)
 }
 
-// UpgradeKubelet starts a kubelet of another release, and waits for isReady too. That may restart every static pod, so it
-// takes the same care as a restart of etcd. If install is not nil it replaces the binary, and a failure brings the earlier one back.
+// UpgradeKubelet starts a kubelet of another release, and also waits for isReady. That may restart every static pod, so it takes the same
+// precautions as a restart of etcd. If install is not nil it replaces the binary, and a failure restores the previous one.
 func (r Replacer) UpgradeKubelet(ctx context.Context, install func(context.Context) error, isReady await.Probe) error {
 	s := r.kubelet()
 	s.start = func(ctx context.Context) error {
@@ -91,7 +91,7 @@ func (r Replacer) kubelet() subject {
 }
 
 func (r Replacer) startKubelet(ctx context.Context) error {
-	// Once its files have changed, an interruption must not keep it running with the earlier ones.
+	// Once the kubelet's files have changed, an interruption must not leave it running with the old ones.
 	if err := kubelet.Restart(context.WithoutCancel(ctx), r.Host); err != nil {
 		return fmt.Errorf("restart the kubelet: %w", err)
 	}

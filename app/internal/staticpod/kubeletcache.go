@@ -36,7 +36,7 @@ func (r Replacer) awaitKubeletCaches(ctx context.Context) error {
 		return err
 	}
 	quiet := event.Quiet(ctx)
-	// An interrupted run may have left some.
+	// An interrupted run may have left check pods behind.
 	if err := r.removeCacheChecks(quiet); err != nil || server == nil || time.Since(server.Created).Abs() > cacheLag {
 		return err
 	}
@@ -48,7 +48,7 @@ func (r Replacer) awaitKubeletCaches(ctx context.Context) error {
 	if err != nil || !slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.CreationTimestamp.Time.Before(server.Created) }) {
 		return err
 	}
-	// Where a policy refuses the pods, only time tells.
+	// If a policy refuses the check pods, the only option is to wait out cacheLag.
 	refused := r.createCacheChecks(quiet, proxies)
 	err = r.Host.Wait(ctx, "the kubelets to see kube-proxy's settings", 2*cacheLag, func(ctx context.Context) error {
 		if time.Since(server.Created).Abs() > cacheLag {
@@ -74,7 +74,7 @@ func (r Replacer) systemPods(ctx context.Context, selector string) ([]corev1.Pod
 	return kube.List[corev1.Pod](ctx, r.Cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: selector})
 }
 
-// hasStarted is false for a pod that its kubelet has rejected, which has failed without a container.
+// hasStarted reports whether a container of the pod has started. It is false for a pod that its kubelet rejected, which fails without a container.
 func hasStarted(pod corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil || c.State.Terminated != nil })
 }

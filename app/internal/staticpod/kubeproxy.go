@@ -38,7 +38,7 @@ func (r Replacer) KubeProxy(ctx context.Context, repoint func(endpoint string) s
 
 func (r Replacer) kubeProxy() subject {
 	settings := &corev1.ConfigMap{ObjectMeta: kube.System(addons.KubeProxy)}
-	// Settings that are put back are those that the other pods still run with.
+	// After a rollback the other pods need no restart, since they still run with the restored settings.
 	var restored bool
 	return subject{
 		name: addons.KubeProxy,
@@ -67,7 +67,7 @@ func (r Replacer) kubeProxy() subject {
 	}
 }
 
-// tryKubeProxy has this node's pod, if it has one, recreated.
+// tryKubeProxy deletes this node's kube-proxy pod, if there is one, and waits for its replacement to be healthy.
 func (r Replacer) tryKubeProxy(ctx context.Context) error {
 	cfg := *r.Config
 	var err error

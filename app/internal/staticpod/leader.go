@@ -16,8 +16,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// steadyLead is how long another node's controller manager must lead before it is taken to have
-// started its controllers. It says so only on its loopback address.
+// steadyLead is how long another node's controller manager must lead before it is assumed to have started its controllers.
+// It cannot be asked, since it reports that only on its loopback address.
 const steadyLead = 10 * time.Second
 
 func leaderLease(manifest *corev1.Pod) *coordinationv1.Lease {
@@ -27,9 +27,9 @@ func leaderLease(manifest *corev1.Pod) *coordinationv1.Lease {
 	}}
 }
 
-// awaitSteadyLeader waits until some controller manager has started its controllers, with this node's still
-// healthy. A controller manager reads most of its settings only once it leads. Where another node
-// leads, the error shows on the last control plane to be changed, which then keeps the settings that work.
+// awaitSteadyLeader waits until some controller manager has started its controllers, while this node's stays healthy.
+// A controller manager reads most of its settings only once it leads.
+// If another node leads, a bad setting shows only on the last control plane to be changed, which then keeps the working settings.
 func (r Replacer) awaitSteadyLeader(ctx context.Context) error {
 	const component = kubeinit.ControllerManager
 	manifest, err := podmanifest.Read(r.Host, component)
@@ -87,8 +87,8 @@ func (r Replacer) leadingIdentity(ctx context.Context, component string) string 
 	return ptr.Deref(lease.Spec.HolderIdentity, "")
 }
 
-// releaseFormerLeader is for when the new controller manager runs, and so the former one has exited. That does
-// not release its Lease, and no controller would run for the 15 s until it expires. If this fails, it does expire.
+// releaseFormerLeader releases the Lease of the replaced controller manager. Call it once the new one runs, which shows that the old one has exited.
+// A controller manager exits without releasing its Lease, so no controller would run for the 15 s until it expires. If this fails, the Lease just expires.
 func (r Replacer) releaseFormerLeader(ctx context.Context, lease *coordinationv1.Lease) {
 	if r.formerLeader == "" {
 		return

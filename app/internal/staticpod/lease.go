@@ -28,7 +28,8 @@ const (
 	quorumTimeout = 20 * time.Second
 )
 
-// withLease restarts a pod while no other control plane does. One that is down already need not wait.
+// withLease calls restart while holding the restart Lease, so that no other control plane restarts at the same time.
+// A component that is already down is restarted without the Lease.
 func (r Replacer) withLease(ctx context.Context, component string, restart func() error) error {
 	container, err := r.watch().Running(ctx, component)
 	// A damaged manifest runs nothing. Any other error leaves open whether the pod is up.
@@ -40,7 +41,7 @@ func (r Replacer) withLease(ctx context.Context, component string, restart func(
 	}
 	var began bool
 	var outcome error
-	// The restart continues if the Lease is lost: a rollback must not be cut short.
+	// The restart continues if the Lease is lost, because a rollback must not be interrupted.
 	err = r.restartLock(component).Run(ctx, r.Host, r.Cluster, func(context.Context) error {
 		if began, outcome = true, r.awaitOthers(ctx, component); outcome != nil {
 			return nil //nolint:nilerr // Nothing was restarted, so the Lease is released.
@@ -64,7 +65,8 @@ func (r Replacer) restartLock(component string) leaselock.Lock {
 	return leaselock.Lock{Lease: restartLease, Node: r.Config.Node.Name, Purpose: "restart " + component, Activity: "restarting a component", Duration: restartLeaseDuration}
 }
 
-// awaitOthers covers what the Lease cannot: a holder that could not renew it, or whose restart has failed.
+// awaitOthers waits until the other etcd members or API servers are up.
+// The Lease alone is not enough: its last holder may have failed to renew it, or failed to restart.
 func (r Replacer) awaitOthers(ctx context.Context, component string) error {
 	switch {
 	case component == kubeinit.Etcd:
@@ -75,7 +77,8 @@ func (r Replacer) awaitOthers(ctx context.Context, component string) error {
 	return nil
 }
 
-// awaitAPIServers skips a host that is silent: no change has done that, and it may be permanently gone.
+// awaitAPIServers waits while another API server refuses connections or is not ready.
+// It skips a host that does not answer at all, since no change causes that and the host may be gone for good.
 func (r Replacer) awaitAPIServers(ctx context.Context) error {
 	pods, err := kube.List[corev1.Pod](ctx, r.Cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: "tier=control-plane,component=" + kubeinit.APIServer})
 	if err != nil {

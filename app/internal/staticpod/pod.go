@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Pod makes a change to a static pod. It restarts the pod if its manifest changes, and otherwise as Refresh does.
+// Pod applies a change to a static pod. It restarts the pod if the manifest changes, and otherwise calls Refresh.
 func (r Replacer) Pod(ctx context.Context, component string, change Change) error {
 	plan, manifest := r.Host.Plan(), kubeinit.ManifestPath(component)
 	if err := change(event.Silent(ctx), plan); err != nil {
@@ -101,8 +101,8 @@ func (r Replacer) StopOutdated(ctx context.Context) error {
 	return r.RefreshOthers(ctx)
 }
 
-// Halt stops the kubelet and the static pods, for a change that has no way back. Other pods keep running.
-// A kubelet that starts beside the pod of an earlier manifest can take two minutes to give that up.
+// Halt stops the kubelet and the static pods, for a change that cannot be rolled back. Other pods keep running.
+// The static pods are removed because a starting kubelet can take two minutes to stop the pod of an earlier manifest.
 func (r Replacer) Halt(ctx context.Context) error {
 	unit, err := r.Host.Services.Status(ctx, kubelet.Unit)
 	if err == nil && (unit.Running || unit.Crashed) {
@@ -149,7 +149,7 @@ func (r Replacer) heldFiles(component string) []string {
 	return slices.DeleteFunc(held, func(file string) bool { return r.Only != nil && !slices.Contains(r.Only, file) })
 }
 
-// newest skips a file from the future, which no restart would catch up with.
+// newest returns the most recently modified of some files, and its time. It skips a file dated in the future, which no restart would catch up with.
 func (r Replacer) newest(paths []string) (newest string, at time.Time) {
 	for _, path := range paths {
 		if modified, _ := r.Host.Files.ModTime(path); modified.After(at) && !modified.After(time.Now()) {
@@ -197,8 +197,8 @@ func (r Replacer) stopOutdated(ctx context.Context, component string) error {
 	return nil
 }
 
-// grace is short for the API server: it closes its port at once, and unless a flag has it end its
-// watches, would then sit on them for the whole of the kubelet's 30 s.
+// grace returns how long a component gets to stop. It is short for the API server, which closes its port at once but,
+// unless a flag makes it end its watches, then keeps them open for the kubelet's whole 30 s.
 func (r Replacer) grace(component string) time.Duration {
 	if component != kubeinit.APIServer {
 		return 30 * time.Second

@@ -35,13 +35,13 @@ type Replacer struct {
 	Dial    etcdutil.Dialer
 	// Timeout bounds the wait for one component.
 	Timeout time.Duration
-	// Only, if set, lists the files whose change calls for a restart. Otherwise all that flags name do.
+	// Only, if set, lists the files whose change requires a restart. Otherwise every file that a flag names does.
 	Only []string
 	// formerLeader is the identity under which the controller manager that is being replaced holds its Lease, if it does.
 	formerLeader string
 }
 
-// Change writes a component's files. It is also run on a plan, to learn whether it would change any.
+// Change writes a component's files. It is also run on a dry-run host, to learn whether it would change any.
 type Change func(ctx context.Context, h *host.Host) error
 
 // rolledBack is the error of a change that was undone. The component runs as it did before.
@@ -61,7 +61,7 @@ type nothingToRollBack struct{ error }
 
 func (e *nothingToRollBack) Unwrap() error { return e.error }
 
-// subject is a component with the settings that can be put back.
+// subject is a component, with the functions that save and restore its settings for a rollback.
 type subject struct {
 	name  string
 	read  func(context.Context) (map[string]string, error)
@@ -80,7 +80,8 @@ type saved struct {
 
 func savedPath(name string) string { return path.Join(nodestate.RollbackDir, name+".json") }
 
-// attempt keeps what an interrupted attempt has saved, which is the last that was known to work.
+// attempt saves a component's settings, applies change, restarts the component, and rolls back if that fails.
+// It keeps settings that an interrupted attempt has saved, since those are the last known to work.
 func (r Replacer) attempt(ctx context.Context, s subject, change func(context.Context) error) error {
 	if err := r.save(ctx, s); err != nil {
 		return err
@@ -132,7 +133,8 @@ func (r Replacer) finishOrRollBack(ctx context.Context, s subject, failure error
 	return cmp.Or(r.Host.Remove(event.Quiet(ctx), savedPath(s.name)), failure)
 }
 
-// restore reports whether there was anything to put back. An interruption does not keep it from being written.
+// restore writes the saved settings back and restarts the component. It reports whether there was anything to restore.
+// An interruption does not stop the write.
 func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err error) {
 	data, err := r.Host.Files.ReadFile(savedPath(s.name))
 	if err != nil {
@@ -144,7 +146,7 @@ func (r Replacer) restore(ctx context.Context, s subject) (restored bool, err er
 	}
 	uninterrupted := event.Quiet(context.WithoutCancel(ctx))
 	tried, err := s.read(uninterrupted)
-	// A static pod's files show by themselves that a restart is due. For the others only the saved file does.
+	// A static pod with unchanged settings can be left, since its files show when a restart is due. For other components only the saved file does.
 	if err != nil || maps.EqualFunc(tried, old.Settings, podmanifest.SameButForRewrite) && slices.Contains(kubeinit.StaticPods(), s.name) {
 		return false, err
 	}
@@ -202,14 +204,14 @@ func (r Replacer) Settle(ctx context.Context) error {
 	return nil
 }
 
-// resume does not wait for a pod that has been crashing: its next start may be minutes away.
+// resume starts a component whose change was interrupted. It fails at once for a pod that has been crashing, whose next start may be minutes away.
 func (r Replacer) resume(ctx context.Context, s subject) error {
 	if slices.Contains(kubeinit.StaticPods(), s.name) {
 		if failure, crashed := errors.AsType[*health.Failure](r.watch().Diagnose(ctx, s.name)); crashed && failure.Permanent {
 			return failure
 		}
 	}
-	// Whether a new binary makes the Node Ready cannot be told without the cluster, and finishing would lose the way back.
+	// Roll back a new binary: without the cluster it is unknown whether it makes the Node Ready, and finishing would delete the previous one.
 	if s.savedApart != "" && r.Host.Exists(s.savedApart) {
 		return errors.New("the new kubelet had not been seen to work")
 	}
@@ -242,7 +244,7 @@ func (r Replacer) onFiles(name string, start func(context.Context) error, paths 
 			return files, nil
 		},
 		write: func(ctx context.Context, files map[string]string) error {
-			// As many as possible go back, since the component is failing as it is.
+			// Restore as many files as possible despite errors, since the component is already failing.
 			var problems []error
 			for _, path := range paths() {
 				mode, _ := r.Host.Files.Mode(path)

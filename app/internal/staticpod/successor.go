@@ -14,20 +14,20 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// A kubelet that is given a changed manifest finds the old pod in the new one's way, and looks again only
-// 10 to 15 s later. A manifest that changes after the old pod has gone is started at once.
+// When a manifest changes, the kubelet finds the old pod blocking the new one, and retries only 10 to 15 s later.
+// If the manifest changes again after the old pod has gone, the new pod starts at once.
 
 const (
-	// kubeletRetry is a little less than the earliest of those second looks.
+	// kubeletRetry is a little less than the earliest time of that retry.
 	kubeletRetry = 9 * time.Second
-	// kubeletRelist is a little more than the second between the kubelet's looks at the runtime.
+	// kubeletRelist is a little more than the one-second interval at which the kubelet polls the runtime.
 	kubeletRelist = 1200 * time.Millisecond
 )
 
 // predecessors returns a component's running sandboxes that are not those of its manifest. The result is empty
 // unless kubeinit wrote that manifest, since writing any other again would lose its comments.
 func (r Replacer) predecessors(ctx context.Context, component string) ([]host.Pod, error) {
-	manifest, _ := podmanifest.Read(r.Host, component) // The wait for the component reports a damaged one.
+	manifest, _ := podmanifest.Read(r.Host, component) // The wait for the component reports a damaged manifest.
 	if !podmanifest.IsUnedited(manifest) {
 		return nil, nil
 	}
@@ -84,8 +84,8 @@ func (r Replacer) hastenSuccessor(ctx context.Context, component string, predece
 	return podmanifest.Rewrite(r.Host, component, manifest)
 }
 
-// goneProbe watches for a pod's cgroup, which the kubelet removes as the last step of ending the pod. Its housekeeping
-// may remove that sooner, together with the pod's directory. The last step then follows at the next relist.
+// goneProbe returns a probe that passes once the pods' cgroups are gone. The kubelet removes a cgroup as the last step of ending a pod.
+// Its housekeeping may remove the cgroup sooner, together with the pod's directory, and the last step then follows at the next relist.
 func (r Replacer) goneProbe(sandboxes []host.Pod) await.Probe {
 	lastSeen := time.Now()
 	return func(context.Context) error {

@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold adds the address, or extends its lifetime. The kernel removes it when that ends, even if this process hangs or dies.
+// Hold adds the address, or extends its lifetime. The kernel removes the address when the lifetime ends, even if this process hangs or dies.
 func Hold(address netip.Addr, lifetime time.Duration) error {
 	link, subnet, err := Interface(address)
 	if err != nil {
 		return err
 	}
 	seconds := int(lifetime / time.Second)
-	// The host's own connections must not start from it. For IPv4 that takes a secondary address, and for IPv6 a deprecated one.
+	// The host's own connections must not use the address as their source. For IPv4 that takes a secondary address, and for IPv6 a deprecated one.
 	entry := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(subnet.Bits(), 32)}, ValidLft: seconds, PreferedLft: seconds}
 	if address.Is6() {
 		entry.Mask, entry.PreferedLft, entry.Flags = net.CIDRMask(128, 128), 0, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE
@@ -36,8 +36,8 @@ func Release(address netip.Addr) error {
 	return err
 }
 
-// resetConnections tells clients to connect again, which an idle watch would otherwise take 30 s to find out.
-// It works for IPv4, where the kernel has CONFIG_INET_DIAG_DESTROY.
+// resetConnections resets the TCP connections to the address, so that clients reconnect at once. An idle watch would otherwise take 30 s to notice.
+// It works for IPv4, if the kernel has CONFIG_INET_DIAG_DESTROY.
 func resetConnections(address netip.Addr) {
 	// A server that listens on both families has IPv6 sockets.
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {

@@ -29,10 +29,10 @@ func NewKey(name string) Key {
 	return Key{name, base64.StdEncoding.EncodeToString(secret)}
 }
 
-// File has the API server read Secrets that are plain or under any of Keys.
+// File is an EncryptionConfiguration with which the API server reads Secrets that are unencrypted or encrypted with any of Keys.
 type File struct {
 	Keys []Key
-	// Write names the key for new writes. Without it they are plain.
+	// Write names the key for new writes. If it is empty, Secrets are written unencrypted.
 	Write string
 }
 
@@ -52,7 +52,7 @@ func (f File) Names() (names []string) {
 	return names
 }
 
-// The API server writes with the first key of the first provider.
+// render returns the file as YAML. The Write key comes first, since the API server writes with the first key of the first provider.
 func (f File) render() []byte {
 	const identity = "  - identity: {}\n"
 	var first, others string
@@ -77,7 +77,7 @@ func (f File) Ensure(ctx context.Context, h *host.Host, path string) error {
 	return h.EnsureFile(ctx, host.File{Path: path, Data: f.render(), Mode: 0o600, Secret: true, Reason: "it reads with " + strings.Join(f.Names(), " and ") + ", and writes with " + cmp.Or(f.Write, "no key")})
 }
 
-// Read returns the zero File if there is none. It refuses one that says anything which a File cannot.
+// Read parses a key file, and returns the zero File if it does not exist. It refuses content that a File cannot represent.
 func Read(h *host.Host, path string) (f File, err error) {
 	data, err := h.Read(path)
 	if data == nil {

@@ -47,7 +47,7 @@ func Apply(ctx context.Context, sys *node.System, options Options) (*output.Addo
 	return &output.AddonResult{Operation: op.Result("AddonResult")}, nil
 }
 
-// ReadBundle reports the problems of all paths at once. It asks no cluster.
+// ReadBundle reads the manifests at paths, without contacting a cluster. It reports the problems of all paths at once.
 func ReadBundle(load kube.Loader, paths []string) (addons.Bundle, error) {
 	_, bundle, err := read(load, paths)
 	return bundle, err
@@ -99,7 +99,7 @@ func SpreadDNS(ctx context.Context, sys *node.System, options SpreadOptions) (*o
 	env := op.Environment(node.InteractiveTimeout)
 	cluster := env.Cluster(node.Access{Path: options.Kubeconfig, Balanced: true})
 	placement, err := addons.FindCoreDNS(ctx, cluster)
-	// kubeadm's reset leaves the timer, and not the kubeconfig.
+	// kubeadm reset removes the kubeconfig but leaves the timer.
 	if options.RemoveTimer && errors.Is(err, fs.ErrNotExist) {
 		placement.Settled, err = true, nil
 	}

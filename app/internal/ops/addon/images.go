@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// Images returns those of the containers in some manifests, for a bundle. It warns of a container that would ask its registry anyway.
+// Images returns the container images in some manifests, for a bundle. It warns of any container whose pull policy always contacts the registry.
 func Images(ctx context.Context, paths []string) (images []string, err error) {
 	manifests, _, err := read(node.Loaded(clientcmdapi.NewConfig()), paths)
 	for _, manifest := range manifests {

@@ -55,7 +55,7 @@ func Create(ctx context.Context, sys *node.System, options CreateOptions) (*outp
 		return nil, err
 	}
 	defer op.End()
-	record, _ := nodestate.ReadRecord(sys.Host) // configToSave reports a damaged one.
+	record, _ := nodestate.ReadRecord(sys.Host) // configToSave reports a damaged record.
 	cfg, err := configToSave(ctx, sys)
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func configToSave(ctx context.Context, sys *node.System) (*kubeinit.ClusterRunti
 	return loaded.Config, err
 }
 
-// ParseRecipients reads age public keys. Its error quotes nothing: the mistake to expect is a secret key.
+// ParseRecipients parses age public keys. Its error never quotes the input, since the likely mistake is to pass a secret key.
 func ParseRecipients(keys []string) ([]age.Recipient, error) {
 	if len(keys) == 0 {
 		return nil, nil
@@ -118,7 +118,7 @@ type Source struct {
 func (s Source) Open(ctx context.Context, h *host.Host) (backup.Source, *backup.Archive, error) {
 	source := backup.Source{Path: s.Path}
 	if s.IdentityFile != "" {
-		// The name is not quoted, in case it is the key itself.
+		// The error leaves out the file's name, in case the user passed the key itself.
 		data, err := h.Files.ReadFile(s.IdentityFile)
 		if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 			return source, nil, failure.Usage("read the file that --identity names: %w", pathError.Err)

@@ -69,7 +69,7 @@ func Restore(ctx context.Context, sys *node.System, options RestoreOptions) (*ou
 	if err := base.prepare(ctx, sys, options); err != nil {
 		return nil, err
 	}
-	// The checks look for the files that flags name, and so are made as if those were back.
+	// The checks look for the files that flags name, so they run in a dry run in which the backup's files are already restored.
 	checked := base.in(sys.DryRunOnNewCluster())
 	if base.Patches, err = archive.RestoreFiles(event.Silent(ctx), checked.Host); err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (r *restoreRun) prepare(ctx context.Context, sys *node.System, options Rest
 			}
 			return placesData
 		})
-		// The data has its member's name and address in it.
+		// The restored data contains its member's name and address, so it must be restored again if either has changed.
 		if !etcd.HasData(sys.Host, local.DataDir) || r.recovery.Node != r.Config.Node.Name || r.recovery.Address != r.move.To.String() {
 			r.recovery.Restored = ""
 		}
@@ -146,7 +146,8 @@ func (r *restoreRun) prepare(ctx context.Context, sys *node.System, options Rest
 	return nil
 }
 
-// nodeConfig takes the node's own part from the flags, or else from this host if it is a node already, or else from the backup.
+// nodeConfig returns the backup's configuration with this node's own settings.
+// Those come from the flags, or else from this host if it is already a node, or else from the backup.
 func (r *restoreRun) nodeConfig(ctx context.Context, h *host.Host, options RestoreOptions, state nodestate.State) (*kubeinit.ClusterRuntimeConfig, error) {
 	local, err := nodeconfig.FromHost(ctx, h)
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
-// clusterIsDown refuses to start a second copy of a cluster that lives on elsewhere.
+// clusterIsDown returns a check that refuses to start a second copy of a cluster that is still running elsewhere.
 func (r *restoreRun) clusterIsDown() preflight.Check {
 	return preflight.Check{Name: "ClusterAlive", Run: func(ctx context.Context) error {
 		if r.Config.Cluster.Etcd.Local == nil {
@@ -52,7 +52,8 @@ func (r *restoreRun) clusterIsDown() preflight.Check {
 	}}
 }
 
-// mayBeReady takes a server that refuses to say for ready, unless it fails a request with this host's credentials.
+// mayBeReady reports whether the API server at an endpoint may be ready.
+// A server that denies anonymous probes counts as ready, unless a request with this host's credentials times out or gets an internal error.
 func (r *restoreRun) mayBeReady(ctx context.Context, endpoint string) bool {
 	if answer := readyz.Probe(ctx, r.Host, endpoint); !answer.Denied() {
 		return answer.Err == nil
@@ -62,7 +63,7 @@ func (r *restoreRun) mayBeReady(ctx context.Context, endpoint string) bool {
 	return !apierrors.IsInternalError(err) && !apierrors.IsTimeout(err) && !errors.Is(err, context.DeadlineExceeded)
 }
 
-// reaches reports whether an endpoint, which may be a load balancer, reaches this host's API server, and whether to others.
+// reaches reports whether an endpoint, which may be a load balancer, leads to this host's API server, and whether it leads to others.
 func (r *restoreRun) reaches(ctx context.Context, endpoint string) (here, elsewhere bool) {
 	owned := func(endpoint string) bool {
 		address, err := netip.ParseAddrPort(endpoint)

@@ -18,7 +18,7 @@ import (
 
 type restorePhase = workflow.Phase[*restoreRun]
 
-// restorePhases shares with init only the phases that it names, none of which writes the cluster's configuration or addons.
+// restorePhases returns the phases of a restore. It reuses some of init's, but none that writes the cluster's configuration or addons.
 func restorePhases(order bootstrap.Order) []restorePhase {
 	shared := bootstrap.Shared[*restoreRun](order)
 	shared.Certs.Phases = append(shared.Certs.Phases, restorePhase{Name: "chain", Needs: []string{"certs/apiserver"}, Run: func(ctx context.Context, r *restoreRun) error {
@@ -72,7 +72,7 @@ func (r *restoreRun) putBack(ctx context.Context) error {
 	if err := backup.AlignCredentials(ctx, r.Host, r.Config); err != nil {
 		return err
 	}
-	// An init that did not finish may have been here first.
+	// An unfinished init may have left the agent marked as founding a cluster.
 	if err := agent.EndFounding(ctx, r.Host); err != nil {
 		return err
 	}

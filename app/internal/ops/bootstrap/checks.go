@@ -16,7 +16,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// BasicChecks need no configuration from the cluster, so a join makes them before it waits for one.
+// BasicChecks returns the checks that need no configuration from the cluster, so that a join can run them before it waits for one.
 func (r *Setup) BasicChecks(socket string) []preflight.Check {
 	checks := []preflight.Check{preflight.Runtime(r.Host, socket), preflight.KubeletUnit(r.Host)}
 	if !r.DryRun {
@@ -25,27 +25,27 @@ func (r *Setup) BasicChecks(socket string) []preflight.Check {
 	return checks
 }
 
-// identityChecks refuse a run that would split a cluster.
+// identityChecks returns the checks of the host's role and etcd data. They refuse a run that would split a cluster.
 func (r *Setup) identityChecks() []preflight.Check {
 	role := preflight.ExistingNode(preflight.RoleConflict(r.State, r.command, r.Config.IsControlPlane()))
 	if r.command == nodestate.Restore {
-		// It moves away whatever etcd's directory holds.
+		// A restore moves away whatever is in etcd's directory, so the data needs no check.
 		return []preflight.Check{role}
 	}
 	return append([]preflight.Check{role}, preflight.EtcdData(r.Host, r.Config, r.State)...)
 }
 
-// isSameNode reports whether the identity checks pass by themselves.
+// isSameNode reports whether the identity checks pass without any being ignored.
 func (r *Setup) isSameNode(ctx context.Context) bool {
 	return !slices.ContainsFunc(preflight.Probe(ctx, r.identityChecks()), preflight.Failed)
 }
 
-// Preflight makes the checks of any node together with some more, and then pulls images.
+// Preflight runs the checks that every node needs, together with the given ones, and then pulls images.
 func (r *Setup) Preflight(ctx context.Context, images []string, more ...preflight.Check) error {
 	return r.preflightMaking(ctx, r.madeFiles(), images, more...)
 }
 
-// preflightMaking is preflight for a run that writes these files itself.
+// preflightMaking is Preflight with an explicit list of the files that the run creates itself, and that therefore need not exist yet.
 func (r *Setup) preflightMaking(ctx context.Context, made, images []string, more ...preflight.Check) error {
 	if r.inspecting {
 		return nil
@@ -75,7 +75,7 @@ func (r *Setup) preflightMaking(ctx context.Context, made, images []string, more
 		event.Emit(ctx, event.Event{Kind: event.Unknown, Text: "would look for the images once the archives are imported"})
 		return nil
 	}
-	// A restore runs these checks before it asks, and pulls in a phase of its own.
+	// A restore runs these checks before it asks for confirmation, and pulls images in a separate phase.
 	if err := preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images)); err != nil || r.command == nodestate.Restore {
 		return err
 	}
@@ -94,7 +94,7 @@ func (r *Setup) madeFiles() []string {
 	return slices.Concat(files, node.IssuedFiles(r.Config), kubeconfig.Paths(), r.Config.SettingsFiles(kubeinit.StaticPods()...))
 }
 
-// warnOfProxy belongs to the phases that pass the shell's proxy settings on, which run without preflight too.
+// warnOfProxy runs the proxy check once. The phases that pass on the shell's proxy variables call it, since they can run without preflight.
 func (r *Setup) warnOfProxy(ctx context.Context) {
 	if !r.inspecting {
 		// The check only warns.

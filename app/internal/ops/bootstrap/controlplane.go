@@ -35,7 +35,7 @@ func (r ControlPlane) In(env node.Environment) *ControlPlane {
 	return &r
 }
 
-// direct sends a whole run to this node's own API server, so that it need not wait for a load balancer.
+// direct returns a kubeconfig loader that, when all phases run, uses this node's own API server, so the run need not wait for a load balancer.
 func (r *ControlPlane) direct(path string) kube.Loader {
 	return func() (*clientcmdapi.Config, error) {
 		if r.whole() && r.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) && r.Host.Machine.HasAddress(r.Config.AdvertiseAddress()) {
@@ -73,7 +73,7 @@ func (r *ControlPlane) installAgent(ctx context.Context) error {
 	return r.EnsureAgent(ctx, r.Config, ca.PEM, r.Config.LocalEndpoint())
 }
 
-// foundsVirtualIP reports whether this run begins a cluster, in which no other control plane can have the address.
+// foundsVirtualIP reports whether this run starts a new cluster with a virtual IP, so that no other control plane can be holding the address.
 func (r *ControlPlane) foundsVirtualIP(ctx context.Context) bool {
 	if installed, _ := agent.ReadConfig(r.Host); r.command != nodestate.Init || r.Config.Settings.VirtualIP == "" || installed.VirtualIP != "" {
 		return false

@@ -40,23 +40,23 @@ type InitOptions struct {
 	UploadCerts               bool
 	// WithholdToken and WithholdKey keep those secrets out of the result.
 	WithholdToken, WithholdKey bool
-	// AddonPaths win over the addons of the file's Settings.
+	// AddonPaths override the addons in the file's Settings.
 	AddonPaths []string
-	// Joinable, if set, is given the workers' join command as soon as that works.
+	// Joinable, if set, is called with the workers' join command as soon as that command works.
 	Joinable func(command string)
 }
 
 // InitResult adds to the result what a person needs for the next steps.
 type InitResult struct {
 	output.InitResult
-	// AlreadySetUp means that the node was found finished, and as the configuration says.
+	// AlreadySetUp means that init had already finished on this node, and that the node matches the configuration.
 	AlreadySetUp bool
 	// OffersJoin means that the phase show-join-command has run, and Uploaded that the CA material is in the cluster.
 	OffersJoin, Uploaded bool
 	NeedsPodNetwork      bool
 	// EncryptionKeyPath is set if Secrets are encrypted.
 	EncryptionKeyPath string
-	// Tokens are all that the run has made or found, unless they are withheld.
+	// Tokens are all the bootstrap tokens that the run created or found. It is empty with WithholdToken.
 	Tokens []string
 }
 
@@ -147,20 +147,21 @@ func initConfig(ctx context.Context, sys *node.System, options InitOptions) (*ku
 	return cfg, nil
 }
 
-// resumeSettings keeps on what an earlier run has turned on, so its flags need not be repeated. A file's Settings say it all.
+// resumeSettings keeps the features that an earlier run enabled, so that their flags need not be repeated.
+// If the file has a Settings document, that alone decides.
 func resumeSettings(h *host.Host, file *config.File) error {
 	cfg := &kubeinit.ClusterRuntimeConfig{Cluster: file.Cluster}
 	cfg.Cluster.CertificatesDir = cmp.Or(cfg.Cluster.CertificatesDir, v1beta4.DefaultCertificatesDir)
 	cfg.EncryptSecrets()
 	if file.Has(configv1.KindSettings) {
-		_, _ = file.Check(false, configv1.KindSettings) // This sets what the profile implies. Errors come with the whole file's.
+		_, _ = file.Check(false, configv1.KindSettings) // This sets what the profile implies. Errors are reported when the whole file is checked.
 	}
 	settings, hasKey := &file.Settings, h.Exists(cfg.EncryptionKeyPath()) && cfg.EncryptsSecrets()
 	switch {
 	case settings.EncryptSecrets && file.HasFlag(configv1.KindSettings, "encryptSecrets") && !cfg.EncryptsSecrets():
 		return failure.Usage("--encrypt-secrets cannot be combined with the configuration's own %s", kubeinit.EncryptionFlag)
 	case !file.Has(configv1.KindSettings):
-		installed, _ := agent.ReadConfig(h) // The agent reports a damaged one, and this run replaces it.
+		installed, _ := agent.ReadConfig(h) // The agent reports a damaged file, and this run replaces it.
 		settings.LocalLoadBalancer = settings.LocalLoadBalancer || installed.LocalLoadBalancer
 		settings.KubeletServingCerts = settings.KubeletServingCerts || installed.KubeletServingCerts
 		settings.VirtualIP, settings.EncryptSecrets = installed.VirtualIP, settings.EncryptSecrets || hasKey

@@ -45,7 +45,7 @@ func (r *initRun) installKubeProxy(ctx context.Context) error {
 	return addons.EnsureKubeProxy(ctx, r.Admin, r.Config, r.Host.Machine.Environ(), r.Patches)
 }
 
-// readAddons refuses bad manifests before the host is touched.
+// readAddons reads and validates the addon manifests, so that bad ones are refused before the host is changed.
 func (r *initRun) readAddons(load kube.Loader) (err error) {
 	if len(r.options.AddonPaths) > 0 && !r.Selection.Includes("addon/manifests") {
 		return failure.Usage("--addon needs the phase addon/manifests, which is skipped")
@@ -83,10 +83,10 @@ func (r *initRun) podSecurityCheck() preflight.Check {
 	}}
 }
 
-// scheduleSpread leaves a timer, because a worker that joins has no right to move a pod.
+// scheduleSpread installs the timer that moves a CoreDNS replica to a second node. A joining worker is not authorized to move a pod itself.
 func (r *initRun) scheduleSpread(ctx context.Context) error {
 	job, unfit := schedule.WithBinary(r.Host, schedule.SpreadDNSJob())
-	// Where there is no timer, doctor names the command.
+	// If the timer cannot be installed, doctor tells the user which command to run.
 	if r.whole() && r.State.Stage == nodestate.Established || !r.installsCoreDNS() || unfit != nil {
 		return nil //nolint:nilerr // See above.
 	}

@@ -12,12 +12,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
-// A whole init pulls before its first write only what the API server needs, which shows that the registry has the version.
-// The other images arrive while the keys are made and the control plane starts, in the order in which they are needed.
+// A full init pulls only the images that the API server needs before its first write, which proves that the registry has the version.
+// The others are pulled in the order they are needed, while the keys are generated and the control plane starts.
 
 const coreDNSImage = "coredns"
 
-// imagePhases pull the later images. The controller manager and the scheduler are needed together, and each addon after that.
+// imagePhases returns the phases that pull the images which preflight leaves out: the controller manager's and
+// the scheduler's in parallel, and then the addons'.
 func imagePhases() initPhase {
 	pull := func(name string, after ...string) initPhase {
 		return initPhase{Name: name, Hidden: true, Needs: after, Run: func(ctx context.Context, r *initRun) error {
@@ -30,7 +31,7 @@ func imagePhases() initPhase {
 	}}
 }
 
-// afterImage has a phase of a group wait for its image.
+// afterImage makes the named phase of a group wait until an image is pulled.
 func afterImage(group *initPhase, name, image string) {
 	phase := &group.Phases[slices.IndexFunc(group.Phases, func(p initPhase) bool { return p.Name == name })]
 	phase.Needs = append(slices.Clone(phase.Needs), "images/"+image)
@@ -42,14 +43,14 @@ func (r *initRun) overlapsPulls() bool {
 		r.Config.Node.ImagePullPolicy != corev1.PullNever && !ptr.Deref(r.Config.Node.ImagePullSerial, false)
 }
 
-// images returns all that this run needs.
+// images returns all the images that this run needs.
 func (r *initRun) images() []string {
 	return slices.DeleteFunc(r.Config.Images(), func(image string) bool {
 		return image == r.Config.CoreDNSImage() && !r.installsCoreDNS() || image == r.Config.KubernetesImage(addons.KubeProxy) && !r.installsKubeProxy()
 	})
 }
 
-// laterImages returns those of some components that this run needs.
+// laterImages returns the images of the given components, leaving out any that this run does not need.
 func (r *initRun) laterImages(components ...string) []string {
 	return slices.DeleteFunc(r.images(), func(image string) bool {
 		return !slices.ContainsFunc(components, func(name string) bool {
@@ -58,7 +59,7 @@ func (r *initRun) laterImages(components ...string) []string {
 	})
 }
 
-// firstImages are those that preflight pulls.
+// firstImages returns the images that preflight pulls.
 func (r *initRun) firstImages() []string {
 	if !r.overlapsPulls() {
 		return r.images()

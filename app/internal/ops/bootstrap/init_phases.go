@@ -39,7 +39,7 @@ func initPhases(order Order) []initPhase {
 			Flags: names{"certificate-key", "kubeconfig", "skip-certificate-key-print", "upload-certs"}},
 		{Name: "mark-control-plane", Short: "Label and taint this Node", Needs: names{"admin-access"}, Run: plan.Step((*initRun).markControlPlane),
 			Flags: names{"node-name"}},
-		// A host that is already waiting to join starts as soon as its token works.
+		// This phase comes after the uploads, because a host that is already waiting to join starts as soon as its token works.
 		{Name: "bootstrap-token", Short: "Make the tokens and the access that nodes join with", Needs: names{"admin-access", "upload-config", "upload-certs"},
 			Run: plan.Step((*initRun).bootstrapTokens), Flags: names{"kubeconfig", "skip-token-print"}},
 		shared.KubeletFinalize,

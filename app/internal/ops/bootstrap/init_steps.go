@@ -53,7 +53,7 @@ func (r *initRun) checkHost(ctx context.Context) error {
 	return r.Preflight(ctx, r.firstImages(), append(checks, preflight.ExternalEtcd(r.Host, r.Config.Cluster.Etcd.External, r.DialEtcd)...)...)
 }
 
-// warnOfUnmade names what was asked of an established node, and is not made there.
+// warnOfUnmade warns of each requested option or token that init does not apply on an established node.
 func (r *initRun) warnOfUnmade(ctx context.Context) {
 	if r.options.UploadCerts {
 		event.Warn(ctx, "--upload-certs has no effect on a finished node; `kubeinit token create --control-plane` uploads the CA material")
@@ -68,7 +68,8 @@ func (r *initRun) warnOfUnmade(ctx context.Context) {
 	}
 }
 
-// configToUpload keeps the phase, run alone and with no file, from replacing a running cluster's configuration with the defaults.
+// configToUpload returns the configuration for upload-config to store.
+// If the phase runs alone and with no file, that is the cluster's existing configuration, so that the defaults do not replace it.
 func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
 	if r.whole() || r.options.FromFile {
 		return r.withStoredSettings(ctx)
@@ -91,7 +92,7 @@ func (r *initRun) configToUpload(ctx context.Context) (*kubeinit.ClusterRuntimeC
 	return loaded.Config, nil
 }
 
-// withStoredSettings keeps a file that has no Settings from taking a running cluster's away.
+// withStoredSettings returns Config with a running cluster's stored Settings if the file has none, so that uploading it does not erase them.
 func (r *initRun) withStoredSettings(ctx context.Context) (*kubeinit.ClusterRuntimeConfig, error) {
 	if r.State.Stage != nodestate.Established || r.options.File.Has(configv1.KindSettings) {
 		return r.Config, nil
@@ -182,7 +183,7 @@ func (r *initRun) bootstrapTokens(ctx context.Context) error {
 	return nil
 }
 
-// offerJoin tells a person who is watching the join command, some seconds before the addons are up.
+// offerJoin passes the join command to Joinable, so that the user sees it some seconds before the addons are up.
 func (r *initRun) offerJoin(ctx context.Context) error {
 	if err := r.findJoinToken(ctx); err != nil || r.joinToken.IsZero() {
 		return err
@@ -198,7 +199,7 @@ func (r *initRun) offerJoin(ctx context.Context) error {
 	return err
 }
 
-// findJoinToken picks a token that is really in the cluster: one that a dry run has only imagined would not work.
+// findJoinToken picks a token that really exists in the cluster. One that a dry run created only in memory would not work.
 func (r *initRun) findJoinToken(ctx context.Context) error {
 	tokens := r.tokens
 	if tokens == nil && !r.whole() {

@@ -14,9 +14,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// inspect is what a whole init or join does on an established node: dryRun makes the run in memory,
-// and nothing changes. It reports whether that settles it, or the real run is to go on, because
-// the configuration differs and the user has passed over the check.
+// inspect compares an established node with the configuration for a full init or join. dryRun performs the run in memory, so nothing changes.
+// settled is false if the real run must go ahead, because the node differs and the user has chosen to ignore that check.
 func (r *Setup) inspect(ctx context.Context, dryRun func(context.Context) error) (settled bool, err error) {
 	found, err := survey(ctx, dryRun)
 	if err == nil && len(found.differences) == 0 && !r.DryRun {
@@ -51,8 +50,8 @@ type findings struct {
 	missing, unknown []event.Event
 }
 
-// survey counts as a difference only a setting with another value. What is absent was removed on
-// purpose or has expired, and what operators go on to change, such as taints and addons, is theirs.
+// survey runs a dry run and classifies its changes. Only a setting with another value counts as a difference: anything absent was
+// removed on purpose or has expired, and operators own what they change later, such as taints and addons.
 func survey(ctx context.Context, dryRun func(context.Context) error) (findings, error) {
 	var found findings
 	planned, err := plan.Of(ctx, dryRun)

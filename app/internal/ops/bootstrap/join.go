@@ -92,7 +92,7 @@ func checkJoin(ctx context.Context, sys *node.System, file *config.File, only st
 	})
 }
 
-// inspectJoined reports whether a node that has joined needs nothing more. One whose Node has been deleted does.
+// inspectJoined reports whether a node that has already joined needs nothing more. It returns false if the Node has been deleted.
 func (r *joinRun) inspectJoined(ctx context.Context, sys *node.System) (settled bool, err error) {
 	if err := r.checkRole(ctx); err != nil {
 		return true, err
@@ -101,7 +101,7 @@ func (r *joinRun) inspectJoined(ctx context.Context, sys *node.System) (settled 
 		return false, err
 	}
 	if registered, err := r.isRegistered(ctx); err != nil || !registered {
-		// A control plane that has lost its etcd member too needs a reset: its API server would hold up the kubelet.
+		// A control plane that has also lost its etcd member needs a reset, because its API server would block the kubelet.
 		if err == nil && r.Config.IsControlPlane() {
 			err = r.etcdJoiner().Check(ctx)
 		}

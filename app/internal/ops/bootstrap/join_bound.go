@@ -15,13 +15,13 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
 
-// withUser returns a kubeconfig for the same cluster as another.
+// withUser returns a kubeconfig for the same cluster as the given one, with another user.
 func withUser(kubeconfig *clientcmdapi.Config, name string, user *clientcmdapi.AuthInfo) *clientcmdapi.Config {
 	cluster, _ := kube.Current(kubeconfig)
 	return kube.NewKubeconfig("kubernetes", cluster, name, user)
 }
 
-// tradeBoundToken replaces a token that is bound to this node with the certificate that it unlocks. Other credentials stay.
+// tradeBoundToken exchanges a token that is bound to this node for the certificate that it unlocks. Other credentials are left unchanged.
 func (r *joinRun) tradeBoundToken(ctx context.Context) error {
 	_, user := kube.Current(r.credentials)
 	t, malformed := token.Parse(user.Token)
@@ -42,8 +42,8 @@ func (r *joinRun) tradeBoundToken(ctx context.Context) error {
 	return nil
 }
 
-// spendBoundToken deletes the token, if the bootstrap kubeconfig shows that it was traded. That file
-// is removed only afterwards, so an interrupted join comes here again.
+// spendBoundToken deletes the token if the bootstrap kubeconfig shows that tradeBoundToken exchanged it.
+// That kubeconfig is removed only afterwards, so an interrupted join retries the deletion.
 func (r *joinRun) spendBoundToken(ctx context.Context) error {
 	bootstrap, absent := r.Kubeconfig(node.Access{Path: kubeinit.BootstrapKubeconfig})()
 	if absent != nil {

@@ -29,7 +29,7 @@ import (
 // authenticatorLag is how long an API server may take to learn of a token that was just made.
 const authenticatorLag = 3 * time.Second
 
-// discover builds the runtime configuration. Nothing can go on without it, not even a dry run.
+// discover finds the cluster and builds the runtime configuration. Every later phase needs it, even in a dry run.
 func (r *joinRun) discover(ctx context.Context) error {
 	if r.Config != nil {
 		return nil
@@ -44,7 +44,8 @@ func (r *joinRun) discover(ctx context.Context) error {
 	return err
 }
 
-// findCredentials prefers the node's own, so that a join can be repeated after its token has expired.
+// findCredentials chooses the credentials for reading the cluster.
+// It prefers the node's own, so that a join can be repeated after its token has expired.
 func (r *joinRun) findCredentials(ctx context.Context) error {
 	settings, timeout := r.settings.Discovery, r.Timeouts.Discovery.Duration
 	own, err := kubelet.Credentials(r.Host)
@@ -124,8 +125,8 @@ func (r *joinRun) fetchConfig(ctx context.Context) (err error) {
 	return nil
 }
 
-// preferDiscoveryEndpoint has a node go on through the control plane that it was sent to, in a cluster
-// where any will do. The one that cluster-info names may be gone. Discovery has verified this one.
+// preferDiscoveryEndpoint switches to the endpoint given for discovery, if the cluster uses local load balancers and so any control plane will do.
+// Discovery has verified that endpoint, while the one in cluster-info may be gone.
 func (r *joinRun) preferDiscoveryEndpoint(ctx context.Context) error {
 	byToken := r.settings.Discovery.BootstrapToken
 	if byToken == nil || r.identified || r.info.Server == "https://"+byToken.APIServerEndpoint {

@@ -84,7 +84,7 @@ func onControlPlane(phase joinPhase) joinPhase {
 	return phase
 }
 
-// joinCertPhases leave out the CAs: a control plane that made its own would be of another cluster.
+// joinCertPhases returns a phase for each certificate except the CAs. A control plane that created its own CA would belong to another cluster.
 func joinCertPhases() []joinPhase {
 	phases := []joinPhase{{Name: "shared", Hidden: true, Run: plan.Step((*joinRun).checkSharedFiles)}}
 	for _, cert := range certs.Table() {

@@ -40,7 +40,7 @@ type joinRun struct {
 	Setup
 	settings        v1beta4.JoinConfiguration
 	advertiseNodeIP bool
-	// read connects for reads alone, which are real in a dry run too.
+	// read returns a client that is used only for reads. It reaches the real cluster even in a dry run.
 	read func(kube.Loader) *kube.Cluster
 
 	// What discovery has found.
@@ -142,7 +142,8 @@ func (r *joinRun) checkSharedFiles(ctx context.Context) error {
 	return certs.EnsureServiceAccountKey(ctx, r.Host, r.Config)
 }
 
-// fetchSettings gets what only an administrator may read. A phase that runs alone may come before the cluster can be reached.
+// fetchSettings checks the encryption keys and fetches the Settings' files, which only an administrator may read.
+// A phase that runs alone may run before the cluster is reachable.
 func (r *joinRun) fetchSettings(ctx context.Context) (err error) {
 	if err := r.checkKeys(ctx); err != nil {
 		return err
@@ -153,8 +154,8 @@ func (r *joinRun) fetchSettings(ctx context.Context) (err error) {
 	return err
 }
 
-// checkKeys deletes a key file that is out of date, so that the next attempt fetches it again. Once this node
-// has an API server, a change of keys waits for it, and so must not keep it from finishing.
+// checkKeys fails if this node's encryption key file is out of date, and deletes it so that the next attempt fetches it again.
+// It does nothing once this node has an API server: a key change then waits for this node, and so must not block its join.
 func (r *joinRun) checkKeys(ctx context.Context) error {
 	if !r.whole() && !r.Config.EncryptsSecrets() || r.Host.Exists(kubeinit.ManifestPath(kubeinit.APIServer)) {
 		return nil
@@ -199,8 +200,8 @@ func (r *joinRun) bootstrapKubelet(ctx context.Context) error {
 	return r.awaitBootstrap(ctx)
 }
 
-// finishBootstrap is awaitBootstrap for a control plane. Its kubelet has been asking this node's
-// API server since before that was up, and would stay in its back-offs for up to 20 s more.
+// finishBootstrap is awaitBootstrap for a control plane.
+// It first restarts a kubelet that began calling this node's API server before that was up, and that would otherwise back off for up to 20 s more.
 func (r *joinRun) finishBootstrap(ctx context.Context) error {
 	startedEarly := r.Selection.Includes("kubelet-start") && r.Selection.Includes("wait-control-plane")
 	if startedEarly && !r.identified && r.Config.GateEnabled(release.ControlPlaneKubeletLocalMode) {
@@ -211,7 +212,7 @@ func (r *joinRun) finishBootstrap(ctx context.Context) error {
 	return r.awaitBootstrap(ctx)
 }
 
-// awaitBootstrap returns once the Node exists, and takes the token off the host.
+// awaitBootstrap waits until the Node exists, and then removes the bootstrap token from the host.
 func (r *joinRun) awaitBootstrap(ctx context.Context) error {
 	timeout := r.Timeouts.TLSBootstrap.Duration
 	if err := r.Watch.Kubelet(ctx, r.Timeouts.KubeletHealthCheck.Duration); err != nil {
@@ -234,7 +235,7 @@ func (r *joinRun) awaitBootstrap(ctx context.Context) error {
 	return r.Host.Remove(ctx, kubeinit.BootstrapKubeconfig)
 }
 
-// becomeControlPlane also grants what this node's API server needs to reach kubelets, which an older kubeadm has not.
+// becomeControlPlane marks the Node as a control plane. It also grants the API server access to kubelets, which an older kubeadm has not done.
 func (r *joinRun) becomeControlPlane(ctx context.Context) error {
 	if !r.Config.Release().KubeletClientIsAdmin() {
 		if err := jointoken.AllowKubeletAccess(ctx, r.Admin); err != nil {
@@ -251,7 +252,8 @@ func (r *joinRun) becomeControlPlane(ctx context.Context) error {
 	return nil
 }
 
-// In a whole run the feature gate picks which of kubeadm's two etcd phases acts, so that skipping either means what it does there.
+// joinEtcdEarly and joinEtcdLate are kubeadm's two etcd phases.
+// In a full run the feature gate picks the one that acts, so that skipping either has the same effect as in kubeadm.
 func (r *joinRun) joinEtcdEarly(ctx context.Context) error {
 	return r.joinEtcd(ctx, r.Config.GateEnabled(release.ControlPlaneKubeletLocalMode))
 }

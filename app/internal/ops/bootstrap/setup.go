@@ -51,7 +51,7 @@ type Setup struct {
 	// archives are tar files of images, which preflight imports.
 	archives []string
 	Watch    *health.Watch
-	// Admin is the cluster as its administrator.
+	// Admin is a client with the administrator's credentials.
 	Admin *kube.Cluster
 	// superAdmin bypasses RBAC. A join does not have it.
 	superAdmin *kube.Cluster
@@ -63,11 +63,11 @@ type Setup struct {
 	proxyWarning *sync.Once
 }
 
-// NewSetup returns a whole run of a command on this host.
+// NewSetup returns the Setup for running all phases of a command on this host.
 func NewSetup(sys *node.System, command string, timeouts *v1beta4.Timeouts) (Setup, error) {
 	state, err := nodestate.Classify(sys.Host)
 	order := Staged
-	// The runtime would make a directory in place of a kubeconfig that does not exist when the kubelet starts.
+	// If another static pod mounts a kubeconfig that does not exist when the kubelet starts, the runtime creates a directory in its place.
 	if podmanifest.OthersMount(sys.Host, kubeconfig.Paths()...) {
 		order = manifestsFirst
 	}
@@ -144,7 +144,7 @@ func (r *Setup) begin(ctx context.Context) error {
 	return err
 }
 
-// finish clears the mark after a success, and after a failure says how to go on.
+// finish clears the host's unfinished mark after a success. After a failure it adds advice on how to resume.
 func (r *Setup) finish(ctx context.Context, err error) error {
 	switch {
 	case !r.began:
@@ -194,8 +194,8 @@ func (r *Setup) ensureTimers(ctx context.Context) error {
 	return schedule.Ensure(ctx, r.Host, r.Config)
 }
 
-// startKubelet restarts it on an unfinished host whatever its inputs: a component that crashed
-// before the error was fixed may be in a back-off of minutes.
+// startKubelet configures and starts the kubelet. On an unfinished host it restarts the kubelet even if nothing has
+// changed, because a component that crashed before the error was fixed may be in a back-off of minutes.
 func (r *Setup) startKubelet(ctx context.Context) error {
 	return kubelet.Start(ctx, r.Host, r.Config, kubelet.Options{Patches: r.Patches, Restart: r.whole() && r.State.Stage != nodestate.Established})
 }
@@ -236,7 +236,7 @@ func (r *Setup) markControlPlane(ctx context.Context) error {
 	return marknode.ControlPlane(ctx, r.Admin, r.Config)
 }
 
-// pullSideBySide goes before a file's defaults are set. kubeadm's default is one image at a time, and only a file that says so gets that.
+// pullSideBySide makes parallel image pulls the default, in place of kubeadm's serial ones. Call it before the file's defaults are set.
 func pullSideBySide(registration *v1beta4.NodeRegistrationOptions) {
 	registration.ImagePullSerial = cmp.Or(registration.ImagePullSerial, new(false))
 }

@@ -21,15 +21,15 @@ type sharedPhase = workflow.Phase[*ControlPlane]
 type Order bool
 
 const (
-	// Staged starts the kubelet as early as it can, and holds each static pod back until what it
-	// depends on is up: started sooner, it is refused and backs off for seconds.
+	// Staged starts the kubelet as early as possible, and delays each static pod until its dependencies are up.
+	// A pod that started sooner would have its requests refused, and would back off for seconds.
 	Staged Order = true
-	// manifestsFirst is for pods that may be running already. A kubelet that has only just started
-	// can take two minutes to give up a pod whose manifest is replaced.
+	// manifestsFirst writes all manifests before it starts the kubelet, for pods that may already be running.
+	// A kubelet that has only just started can take two minutes to stop a pod whose manifest is replaced.
 	manifestsFirst Order = false
 )
 
-// needs returns the needs that go with the order.
+// needs returns the phase dependencies for this order: ifStaged for Staged, and otherwise for manifestsFirst.
 func (o Order) needs(ifStaged, otherwise []string) []string {
 	if o == Staged {
 		return ifStaged
@@ -53,7 +53,7 @@ type controlPlaneRun interface{ Base() *ControlPlane }
 
 // Shared returns the phases that init and restore each put in their own list.
 func Shared[T controlPlaneRun](order Order) SharedPhases[T] {
-	// Keys compete for the CPU, so each is made no sooner than the start needs it.
+	// Key generation competes for the CPU, so each key is generated no sooner than startup needs it.
 	afterKubelet, afterManifests := order.needs(names{"kubelet-start"}, nil), order.needs(names{"etcd", "control-plane/apiserver"}, nil)
 	held := order.needs(names{"wait-control-plane/roles"}, nil)
 	return SharedPhases[T]{
@@ -61,7 +61,7 @@ func Shared[T controlPlaneRun](order Order) SharedPhases[T] {
 			Flags: names{"cert-dir", "kubernetes-version"}}),
 		Kubeconfig: lift[T](sharedPhase{Name: "kubeconfig", Short: "Make the kubeconfigs", Needs: names{"certs/ca"}, Phases: kubeconfigPhases(afterManifests),
 			Flags: append(names{"cert-dir", "kubeconfig-dir", "kubernetes-version"}, endpointFlags()...)}),
-		// Every CA must exist before etcd has data: none is ever made beside data.
+		// Every CA must exist before etcd has data, because no CA is ever created on a host that has etcd data.
 		Etcd: lift[T](sharedPhase{Name: "etcd", Short: "Write etcd's static pod", Needs: names{"certs"}, Flags: names{"cert-dir", "image-repository", "patches"}, Phases: []sharedPhase{
 			{Name: "local", Short: "Write the static pod of a one-member etcd", Run: func(ctx context.Context, r *ControlPlane) error {
 				return etcd.EnsureLocal(ctx, r.Host, r.Config, r.etcdOptions())
@@ -100,7 +100,7 @@ func Shared[T controlPlaneRun](order Order) SharedPhases[T] {
 	}
 }
 
-// lift makes a phase of a ControlPlane one of a run that embeds it.
+// lift converts a phase that acts on a ControlPlane into one that acts on a run which embeds a ControlPlane.
 func lift[T controlPlaneRun](phase sharedPhase) workflow.Phase[T] {
 	lifted := workflow.Phase[T]{Name: phase.Name, Short: phase.Short, Needs: phase.Needs, Flags: phase.Flags, Hidden: phase.Hidden, Implied: phase.Implied}
 	if phase.Run != nil {

@@ -36,7 +36,7 @@ type Options struct {
 	File *config.File
 	// Path defaults to a name with the version and the architecture, in the working directory.
 	Path, Architecture string
-	// Binaries are builds of kubeinit, for an architecture or a system other than this program's.
+	// Binaries are paths of kubeinit builds, for an architecture or operating system other than this binary's.
 	Binaries []string
 }
 

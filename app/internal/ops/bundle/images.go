@@ -34,7 +34,7 @@ const (
 	maxPulls = 4
 )
 
-// fullName returns an image's name as containerd keeps it, such as docker.io/library/busybox:latest. A digest wins over a tag.
+// fullName returns an image's name as containerd stores it, such as docker.io/library/busybox:latest. A digest overrides a tag.
 func fullName(image string) (string, error) {
 	ref, err := name.ParseReference(image)
 	if err != nil {
@@ -47,7 +47,7 @@ func registryOf(ref name.Reference) string {
 	return strings.Replace(ref.Context().RegistryStr(), name.DefaultRegistry, dockerHub, 1)
 }
 
-// nameIn returns the name of an image below another prefix than its registry.
+// nameIn returns an image's name with prefix in place of its registry.
 func nameIn(prefix string, ref name.Reference) string {
 	separator := ":"
 	if _, pinned := ref.(name.Digest); pinned {
@@ -86,7 +86,7 @@ func (c *creation) sources(image string) (refs []name.Reference, err error) {
 
 // resolved is an image for one platform, without the content of its layers.
 type resolved struct {
-	// top is what its name stands for. That stays the index of all platforms where there is one, so that its digest holds.
+	// top is the descriptor that the image's name resolves to. For a multi-platform image it is the whole index, so that the digest stays valid.
 	top        oci.Descriptor
 	repository name.Repository
 	puller     *registry.Puller

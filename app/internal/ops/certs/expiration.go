@@ -39,7 +39,7 @@ func CheckExpiration(ctx context.Context, sys *node.System, source Source, withi
 	return &Expiration{CertificateExpirationInfo: *listing, CertificatesDir: cfg.Cluster.CertificatesDir, Worker: worker}, err
 }
 
-// ReadExpiry lists the certificates that can be read. It returns the problems of the others, and names those that are due.
+// ReadExpiry lists the certificates that can be read. Its error reports the unreadable ones, and those that expire within the period.
 func ReadExpiry(sys *node.System, cfg *kubeinit.ClusterRuntimeConfig, worker bool, within Period) (*output.CertificateExpirationInfo, error) {
 	listing := &output.CertificateExpirationInfo{TypeMeta: metav1.TypeMeta{APIVersion: output.KubeadmAPIVersion, Kind: "CertificateExpirationInfo"}, Certificates: []output.Certificate{}}
 	var problems []error

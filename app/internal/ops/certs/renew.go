@@ -62,8 +62,8 @@ type renewRun struct {
 	kubeletSteps []func(context.Context, *host.Host, *kubeinit.ClusterRuntimeConfig) error
 }
 
-// Renew gives certificates a new key and a new lifetime. It goes on past one that it cannot renew, so that one
-// damaged file does not leave the others to expire, and then returns both a result and an error.
+// Renew gives certificates a new key and a new lifetime.
+// If it cannot renew one it continues, so that one damaged file does not leave the others to expire, and returns both a result and an error.
 func Renew(ctx context.Context, sys *node.System, options RenewOptions) (*RenewResult, error) {
 	ctx, op, err := plan.BeginOnHost(ctx, sys, options.DryRun)
 	if err != nil {
@@ -139,7 +139,7 @@ func (r *renewRun) renewLeaf(ctx context.Context, leaf renewal.Cert) error {
 	return report(output.RenewalRenewed)
 }
 
-// planKubelet notes what there is to do for the kubelet, and says why the rest cannot be done here.
+// planKubelet adds the renewals of the kubelet's certificates to kubeletSteps. Its error explains those that cannot be done on this host.
 func (r *renewRun) planKubelet() error {
 	var problems []error
 	now := r.Host.Machine.Now()

@@ -24,7 +24,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// restartHolders restarts a kubelet that gets a new identity even without --restart: it has none that works.
+// restartHolders restarts the components that still use a renewed file.
+// A kubelet that gets a new client certificate is restarted even without --restart, since it has none that works.
 func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 	if !r.restart && r.kubeletSteps == nil {
 		return nil
@@ -34,7 +35,7 @@ func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 	}
 	timeout := node.DefaultTimeouts().ControlPlaneComponentHealthCheck.Duration
 	replacer := staticpod.Replacer{Host: r.Host, Config: r.Config, Dial: r.DialEtcd, Timeout: timeout, Only: renewal.Paths(r.Config)}
-	// A timer has no business with a node that is as it was, however that is.
+	// A scheduled run that changed nothing leaves the node alone, whether or not the node is healthy.
 	if !r.renewed && r.within.Given() && !replacer.HasWork(ctx) {
 		return nil
 	}
@@ -72,8 +73,8 @@ func (r *renewRun) restartHolders(ctx context.Context) (err error) {
 	return revive(ctx, replacer, watch)
 }
 
-// findLeaseKeeper returns a way to the cluster, in which the Lease for restarts is. It returns nil only on proof that
-// this node's API server serves nobody, so that its restart takes nothing away. A refusal or a timeout is no such proof.
+// findLeaseKeeper returns a client through which to acquire the restart Lease. It returns nil without an error only if this node's API
+// server is certainly not serving, so that restarting it disrupts nothing. A refusal or a timeout does not prove that.
 func (r *renewRun) findLeaseKeeper(ctx context.Context, watch *health.Watch) (cluster *kube.Cluster, err error) {
 	once := r.sys.Real(0)
 	err = r.Host.Wait(ctx, "the cluster", node.DefaultTimeouts().KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
@@ -102,7 +103,7 @@ func (r *renewRun) apiServerIsDown(ctx context.Context, watch *health.Watch) boo
 	return readyz.Probe(ctx, r.Host, r.Config.LocalEndpoint()).Failing()
 }
 
-// revive ends the back-offs of a control plane that has been failing, and waits for it.
+// revive restarts the kubelet to end the back-offs of a failing control plane, and waits for the control plane to be healthy.
 func revive(ctx context.Context, replacer staticpod.Replacer, watch *health.Watch) error {
 	if err := replacer.RestartKubelet(ctx); err != nil {
 		return err

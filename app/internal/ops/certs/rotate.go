@@ -22,9 +22,9 @@ import (
 // RotateOptions are the options of Rotate.
 type RotateOptions struct {
 	Step rotation.Pass
-	// Authorities, if not nil, are what a new rotation replaces in place of the cluster's CA. It may hold "all".
+	// Authorities, if not nil, names the authorities that a new rotation replaces. The default is the cluster's CA. It may contain "all".
 	Authorities []string
-	// CertificateKey opens the new CAs on an additional control plane.
+	// CertificateKey decrypts the new CAs on an additional control plane.
 	CertificateKey string
 	IgnoredChecks  []string
 	DryRun         bool
@@ -41,7 +41,7 @@ type rotateRun struct {
 	begins bool
 	// done is the last step that this node had completed.
 	done rotation.Pass
-	// given opens the uploaded keys, and uploaded is what this run has sealed them with.
+	// given decrypts the keys that another control plane uploaded. uploaded is the key with which this run encrypted its own upload.
 	given, uploaded master.CertificateKey
 }
 
@@ -119,7 +119,7 @@ func RotationStatus(ctx context.Context, sys *node.System) (*output.RotationStat
 	return &output.RotationStatus{Header: output.NewHeader("RotationStatus"), Rotation: described}, err
 }
 
-// describeRotation takes a nil state for a cluster in which no rotation has begun.
+// describeRotation summarizes a rotation for output. s is nil if no rotation has begun.
 func describeRotation(ctx context.Context, n *node.Node, s *rotation.State) (output.Rotation, error) {
 	described := output.Rotation{ControlPlane: n.IsControlPlane(), Authorities: []string{}, Step: rotation.Pass(0).String(), Nodes: []output.RotationNode{}}
 	nodes, err := n.Nodes(ctx)
@@ -231,7 +231,8 @@ func (r *rotateRun) report(ctx context.Context) error {
 	return err
 }
 
-// finish uploads the new keys for the control planes that may lack them, unless this one is following another's command.
+// finish uploads the new keys for control planes that may still lack them, unless this run was given a certificate key.
+// Otherwise it concludes the step.
 func (r *rotateRun) finish(ctx context.Context) error {
 	nodes, err := r.Nodes(ctx)
 	if err != nil {

@@ -26,14 +26,14 @@ type Source struct {
 	// File has any flags laid over it. Unless it is FromFile, the cluster's stored configuration is used.
 	File     *config.File
 	FromFile bool
-	// CertDirGiven means that the user has named the directory, so it is not taken for a worker's.
+	// CertDirGiven means that the user named the certificates directory, so the host is not treated as a worker.
 	CertDirGiven bool
 	// Kubeconfig reaches the cluster.
 	Kubeconfig string
 }
 
-// loadConfig returns the file's configuration, or else the cluster's. With neither, known is false
-// and it returns the defaults, with what this node's own files say.
+// loadConfig returns the file's configuration, or else the cluster's.
+// If neither is available, known is false and cfg has the defaults, completed from this node's own files.
 func loadConfig(ctx context.Context, sys *node.System, source Source) (cfg *kubeinit.ClusterRuntimeConfig, known bool, err error) {
 	file := source.File
 	if cfg, err = nodeconfig.FromHost(ctx, sys.Host); err != nil || isWorker(sys, source) {

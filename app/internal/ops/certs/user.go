@@ -27,7 +27,7 @@ type UserOptions struct {
 	Groups []string
 }
 
-// UserKubeconfig returns a kubeconfig with a bearer token, or without one with a certificate that the CA's key on this host signs.
+// UserKubeconfig returns a kubeconfig with a bearer token or, if token is empty, with a client certificate signed by the CA key on this host.
 func UserKubeconfig(ctx context.Context, sys *node.System, options UserOptions, token string) (*clientcmdapi.Config, error) {
 	cfg, err := options.File.Runtime(ctx, sys.Host)
 	if err != nil {

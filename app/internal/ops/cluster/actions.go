@@ -46,7 +46,7 @@ func (s *session) doOn(ctx context.Context, step cluster.Step, h *cluster.Host) 
 		return onLeader(append(remoteArgs("drain", "--timeout="+s.DrainTimeout.String(), h.Name()), s.ignoring()...)...)
 	case cluster.RestartKubelet:
 		if len(h.Preparation.Postponed) > 0 {
-			// That starts a kubelet which it installs.
+			// If prepareOn installs a kubelet it also starts it, so no further restart is needed.
 			if err := s.prepareOn(ctx, step, h); err != nil || h.Preparation.Kubelet != "" {
 				return err
 			}
@@ -65,7 +65,7 @@ func (s *session) doOn(ctx context.Context, step cluster.Step, h *cluster.Host) 
 	return fmt.Errorf("%s: %w", step.Action, errors.ErrUnsupported)
 }
 
-// becomeMember notes a finished init or join, so that later steps take the host for a node.
+// becomeMember updates a host's status after a successful init or join, so that later steps treat it as a node. It returns err.
 func becomeMember(h *cluster.Host, err error) error {
 	if err == nil {
 		status := *h.Status
@@ -75,9 +75,9 @@ func becomeMember(h *cluster.Host, err error) error {
 	return err
 }
 
-// configure applies the file on the step's first host, and has the other nodes follow, until no stage is left.
+// configure applies the file on the step's first host and then on the other nodes, and repeats that until the change has no stage left.
 func (s *session) configure(ctx context.Context, step cluster.Step) error {
-	// More than the stages of all Settings together.
+	// This exceeds the number of stages of all Settings together.
 	const maxRounds = 12
 	first, due := step.Hosts[0], step.Hosts[1:]
 	for range maxRounds {
@@ -108,7 +108,7 @@ func (s *session) configure(ctx context.Context, step cluster.Step) error {
 	return fmt.Errorf("the nodes still have changes to apply after %d rounds; `kubeinit cluster diff` shows them", maxRounds)
 }
 
-// reportRemainder tells of the nodes that are unlisted, unreachable or yet to join, and so cannot follow.
+// reportRemainder reports the nodes that still have to apply the change but cannot, because they are unlisted, unreachable or not joined yet.
 func (s *session) reportRemainder(ctx context.Context, result output.ApplyResult) {
 	pending := strings.Join(result.PendingNodes, ", ")
 	switch {

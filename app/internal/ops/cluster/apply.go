@@ -56,7 +56,7 @@ func (s *session) checkHosts(ctx context.Context, pins []string, whose string) e
 	return preflight.Run(ctx, s.IgnoredChecks, s.Checks()...)
 }
 
-// plan gathers what the cluster knows, and returns the steps to the file and the edits that they would undo.
+// plan reads the cluster's state. It returns the steps that make the cluster match the file, and the manual edits that those steps would undo.
 func (s *session) plan(ctx context.Context, pruneReplaced bool) (steps []cluster.Step, lost []output.LostEdit, err error) {
 	if err := plan.InOrder(ctx, s.list, s.checkEndpoint); err != nil {
 		return nil, nil, err
@@ -94,7 +94,7 @@ func (s *session) checkEndpoint(context.Context) error {
 		"give the Settings a virtualIP or localLoadBalancer, or the ClusterConfiguration a controlPlaneEndpoint")
 }
 
-// findDrift asks each member what apply would change on it. A worker that cannot say is passed over.
+// findDrift asks each member what apply would change on it. A worker that cannot answer is treated as unreachable.
 func (s *session) findDrift(ctx context.Context) (lost []output.LostEdit, err error) {
 	members := cluster.Select(s.Hosts, (*cluster.Host).IsMember, func(h *cluster.Host) bool { return h.Node != nil })
 	var mu sync.Mutex
@@ -109,7 +109,7 @@ func (s *session) findDrift(ctx context.Context) (lost []output.LostEdit, err er
 		defer mu.Unlock()
 		results[h], problems[h] = result, err
 	})
-	// Every control plane would store the same objects, and only the leader will.
+	// Every control plane reports the same changes to cluster objects, but only the leader will make them.
 	stored := map[string]bool{}
 	for _, c := range results[s.Leader].Changes {
 		stored[c.What] = c.Action != output.ActionDo && !strings.HasPrefix(c.What, "/")
@@ -136,7 +136,7 @@ func (s *session) askDrift(ctx context.Context, h *cluster.Host) (result output.
 	if h.IsControlPlane() {
 		call = s.documents.withShared(call, s.Stored)
 	}
-	// What the leader warns of is in the file, and so the same on the others.
+	// Show only the leader's warnings. They are about the file, so the other hosts would repeat them.
 	call.Quiet = h != s.Leader
 	if err := s.peers[h].Call(ctx, &result, call); err != nil || h.IsControlPlane() || !s.runsOlderKubelet(h) {
 		return result, err
@@ -164,7 +164,7 @@ func hostsOf(steps []cluster.Step, actions ...cluster.Action) (hosts []*cluster.
 	return hosts
 }
 
-// advise tells of what the plan leaves, and of what may hold it up.
+// advise tells the user what the plan leaves undone, and what may block it.
 func (s *session) advise(ctx context.Context, steps []cluster.Step) {
 	if len(s.tightBudgets) > 0 && len(hostsOf(steps, cluster.Drain)) > 0 {
 		event.Warn(ctx, "these PodDisruptionBudgets let no pod go now, and may hold up a drain: %s", strings.Join(s.tightBudgets, ", "))

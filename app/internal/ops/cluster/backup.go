@@ -88,7 +88,7 @@ type restorer struct {
 	*session
 	source  backup.Source
 	archive *backup.Archive
-	// founder gets the backup, and former are the other control planes that have to be reset for that.
+	// founder is the host on which the backup is restored. former are the other control planes, which must be reset first.
 	founder *cluster.Host
 	former  []*cluster.Host
 	moved   output.Move
@@ -175,7 +175,7 @@ func (r *restorer) restore(ctx context.Context, steps cluster.Steps) error {
 	return r.runSteps(ctx, steps, func(ctx context.Context, step cluster.Step) error {
 		return r.each(ctx, step, func(h *cluster.Host) error {
 			if step.Action == cluster.Reset {
-				// The backups from before its upgrades stay, in case this one turns out to be the wrong one.
+				// Keep the host's pre-upgrade backups, in case the backup being restored turns out to be the wrong one.
 				return r.change(ctx, step.Action, h, r.documents.resetCall(h, r.ignoring("EtcdQuorum")...))
 			}
 			var result output.RestoreResult
@@ -192,7 +192,7 @@ func (r *restorer) restore(ctx context.Context, steps cluster.Steps) error {
 	})
 }
 
-// rehearse uploads the archive, and makes the restore's checks while the other control planes still have their data.
+// rehearse uploads the archive, and runs the restore's checks while the other control planes still have their data.
 func (r *restorer) rehearse(ctx context.Context) error {
 	file, err := r.sys.Host.Files.Open(r.source.Path)
 	if err != nil {
@@ -211,7 +211,7 @@ func (r *restorer) rehearse(ctx context.Context) error {
 	return r.peers[r.founder].Call(ctx, &output.Operation{}, call)
 }
 
-// converge is apply, on the cluster as the backup has it.
+// converge applies the file to the restored cluster, as Apply does.
 func (r *restorer) converge(ctx context.Context) error {
 	if err := r.survey(ctx, r.Hosts); err != nil {
 		return err

@@ -26,7 +26,7 @@ func Renew(ctx context.Context, sys *node.System, options Options, ifExpiring st
 		if err := s.checkMembers(); err != nil {
 			return nil, err
 		}
-		// Otherwise a worker has nothing that its kubelet does not renew.
+		// Without --if-expiring, workers are skipped: their kubelets renew all of their certificates.
 		due := cluster.Select(s.Hosts, (*cluster.Host).IsMember, func(h *cluster.Host) bool { return h.IsControlPlane() || ifExpiring != "" })
 		var steps cluster.Steps
 		steps.Install(due)
@@ -43,7 +43,7 @@ func (s *session) checkMembers() error {
 	return cluster.Refuse(s.CheckOneCluster(nil, ""), s.CheckRoles())
 }
 
-// executeEach is execute for steps that, but for installing, all do the same.
+// executeEach is like execute, but calls work for each host of each step. runSteps still handles Install and Prepare itself.
 func (s *session) executeEach(ctx context.Context, summary string, steps cluster.Steps, work func(context.Context, *cluster.Host) error) (*output.ClusterResult, error) {
 	return s.execute(ctx, plan.Plan{Summary: summary}, steps, func(ctx context.Context) error {
 		return s.runSteps(ctx, steps, func(ctx context.Context, step cluster.Step) error {
@@ -96,7 +96,7 @@ func (s *session) checkAllPresent(ctx context.Context) error {
 	return nil
 }
 
-// rotator does what the cluster's own record of the rotation says is next.
+// rotator drives a CA rotation. It takes each next step from the rotation state that is stored in the cluster.
 type rotator struct {
 	*session
 	output.Rotation
@@ -115,7 +115,7 @@ func (r *rotator) locate(ctx context.Context) error {
 func (r *rotator) finish(ctx context.Context, step cluster.Step) error {
 	// Each of three steps may need a second round, in which a control plane publishes its outcome.
 	const maxRounds = 9
-	// The last run may have stopped because a pod network still had an old token, which only switch looks at again.
+	// The last run may have stopped because a pod network still had an old token, and only the switch step checks that again.
 	if switched := rotation.Switch.String(); r.Step == switched && len(r.PendingNodes) == 0 {
 		call := remote.Call{Args: append([]string{"certs", "rotate-ca", switched, "--yes"}, r.ignoring()...)}
 		if err := r.inTurn(ctx, step, func(h *cluster.Host) error { return r.change(ctx, step.Action, h, call) }); err != nil {
@@ -167,7 +167,7 @@ func (r *rotator) round(ctx context.Context, step cluster.Step) error {
 	})
 }
 
-// source prefers a control plane that has completed the first step, and then one that was interrupted in it.
+// source picks the control plane that starts a round. It prefers one that has completed the first step, and then one that was interrupted in it.
 func (r *rotator) source() *cluster.Host {
 	if r.begins {
 		return r.Leader

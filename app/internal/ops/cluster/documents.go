@@ -25,7 +25,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// documents makes, from the one file, what each node's commands read.
+// documents builds the configuration documents for each node's commands from the cluster's one file.
 type documents struct {
 	*config.File
 	// version is the zero value if the file gives none, or a label.
@@ -49,7 +49,7 @@ func checkFile(ctx context.Context, file *config.File) (*documents, error) {
 		}
 	}
 	file.AsTemplates = true
-	// The defaults that are set here would look like the user's choice on the nodes.
+	// Default to parallel pulls. Otherwise the defaults that the check sets would look like the user's choice on the nodes.
 	for _, serial := range []**bool{&file.Init.NodeRegistration.ImagePullSerial, &file.Join.NodeRegistration.ImagePullSerial} {
 		*serial = cmp.Or(*serial, new(false))
 	}
@@ -60,7 +60,7 @@ func checkFile(ctx context.Context, file *config.File) (*documents, error) {
 	if err := configfile.Check(ctx, file, kinds...); err != nil {
 		return nil, err
 	}
-	d.version, _ = release.Parse(file.Cluster.KubernetesVersion) // The check has passed, so it is absent or a label.
+	d.version, _ = release.Parse(file.Cluster.KubernetesVersion) // After the check, an error means that the version is absent or a label.
 	return d, nil
 }
 
@@ -111,7 +111,7 @@ func (d *documents) forHost(h *cluster.Host) v1beta4.JoinConfiguration {
 	return join
 }
 
-// apiEndpoint leaves the address to the host, unless the file has chosen one.
+// apiEndpoint returns a control plane's local API endpoint. Its address is empty, for the host to detect, unless the file determines it.
 func (d *documents) apiEndpoint(h *cluster.Host) v1beta4.APIEndpoint {
 	address, _, _ := strings.Cut(h.NodeIP(), ",")
 	return v1beta4.APIEndpoint{AdvertiseAddress: address, BindPort: d.Init.LocalAPIEndpoint.BindPort}
@@ -123,13 +123,13 @@ func callWith[T any](document T, args ...string) remote.Call {
 	return remote.Call{Args: slices.Concat(args, []string{"--config", "-"}), Stdin: text}
 }
 
-// withShared adds to a call the documents of the whole cluster, at a version unless that is the zero value, and the files that they name.
+// withShared adds the cluster-wide documents, and the files that they name, to a call. A non-zero version overrides the file's kubernetesVersion.
 func (d *documents) withShared(call remote.Call, version release.Kubernetes) remote.Call {
 	call.Stdin, call.Files = slices.Concat(call.Stdin, d.shared(version, v1beta4.KindCluster, v1beta4.KindKubelet, v1beta4.KindKubeProxy, configv1.KindSettings)), d.attached
 	return call
 }
 
-// shared returns those of some kinds that the file has, to follow another document.
+// shared returns the file's documents of the given kinds as YAML. It starts with a separator, so that it can follow another document.
 func (d *documents) shared(version release.Kubernetes, kinds ...string) []byte {
 	file := *d.File
 	file.Cluster.KubernetesVersion = cmp.Or(version.String(), file.Cluster.KubernetesVersion)
@@ -162,7 +162,7 @@ func (d *documents) joinCall(h *cluster.Host, invitation *member.Invitation, fla
 	return callWith(join, append([]string{"join"}, flags...)...)
 }
 
-// applyCall brings a host to its own settings, and to what the cluster has stored.
+// applyCall returns the `kubeinit apply` call that applies a host's own settings and the cluster's stored configuration.
 func (d *documents) applyCall(h *cluster.Host, flags ...string) remote.Call {
 	// apply keeps the kubelet's flags unless it is given a list, so an empty one must not be left out.
 	type registration struct {

@@ -23,7 +23,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Status says how each host stands. It works with hosts or the cluster down.
+// Status reports the state of each host. It works even if hosts or the cluster are down.
 func Status(ctx context.Context, sys *node.System, options Options) (status *output.ClusterStatus, err error) {
 	err = withSession(ctx, sys, options, func(ctx context.Context, s *session) error {
 		members, err := s.inspect(ctx)
@@ -86,7 +86,8 @@ func (s *session) stateOf(h *cluster.Host) (output.HostState, error) {
 	return state, errors.New(strings.Join(notes, "; "))
 }
 
-// Doctor runs doctor on every node, and compares the hosts. With a profile it makes only that one's checks, and otherwise adds those of the file's.
+// Doctor runs doctor on every node, and compares the hosts. If profile is set, the nodes run only that profile's checks.
+// Otherwise they run the usual checks, plus those of the file's profile.
 func Doctor(ctx context.Context, sys *node.System, options Options, profile string) (*output.ClusterDoctorReport, error) {
 	if err := doctorops.CheckProfile(profile); err != nil {
 		return nil, err
@@ -126,7 +127,7 @@ func (s *session) examine(ctx context.Context, h *cluster.Host, profile string) 
 	return report, err
 }
 
-// compareHosts makes the checks that no node can. silent has the errors of the nodes that made no report.
+// compareHosts runs the checks that span several hosts. silent holds the errors of the nodes that returned no report.
 func (s *session) compareHosts(ctx context.Context, silent error) (results []output.Check) {
 	known := func(name string, err error) preflight.Check {
 		return preflight.Check{Name: name, Run: func(context.Context) error { return err }}
@@ -176,7 +177,7 @@ func Kubeconfig(ctx context.Context, sys *node.System, options Options, user Use
 	return document.Content, err
 }
 
-// findLeader is for a command that needs only one control plane.
+// findLeader surveys the control planes and chooses the Leader, for a command that needs only one control plane.
 func (s *session) findLeader(ctx context.Context) error {
 	if err := s.survey(ctx, s.controlPlanes()); err != nil {
 		return err

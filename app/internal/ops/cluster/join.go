@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 )
 
-// join invites each worker on its own. The control planes share one invitation, since each upload of the CAs replaces the last.
+// join joins a step's hosts. Each worker gets its own invitation. The control planes share one, since each upload of the CAs replaces the last.
 func (s *session) join(ctx context.Context, step cluster.Step) error {
 	invite := func(h *cluster.Host) (*member.Invitation, error) {
 		invitation := &member.Invitation{}
@@ -36,7 +36,7 @@ func (s *session) join(ctx context.Context, step cluster.Step) error {
 	})
 }
 
-// initAndJoin has the joining hosts pull their images while the first control plane starts, and join while its addons do.
+// initAndJoin overlaps init and join: the other hosts pull images while the first control plane starts, and join while its addons start.
 func (s *session) initAndJoin(ctx context.Context, init, join cluster.Step, run func(cluster.Step) error) error {
 	pulls := map[*cluster.Host]remote.Call{}
 	for _, h := range join.Hosts {

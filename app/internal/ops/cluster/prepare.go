@@ -23,10 +23,10 @@ import (
 // uploadedBundle is where a host finds the bundle.
 const uploadedBundle = prepare.DownloadsDir + "/bundle.tar"
 
-// preparesAll reports whether the user has put every host's kubelet and runtime in kubeinit's hands.
+// preparesAll reports whether the user has asked kubeinit to manage every host's kubelet and runtime, with Settings.Prepare or a bundle.
 func (s *session) preparesAll() bool { return s.File.Settings.Prepare != nil || len(s.bundles) > 0 }
 
-// findPreparations asks the hosts what they lack for a version. With the zero value, a new cluster gets the one that init would choose.
+// findPreparations asks the hosts what they lack for a version, and sets their Preparation. The zero version means the one that init would choose.
 func (s *session) findPreparations(ctx context.Context, version release.Kubernetes) (err error) {
 	hosts := cluster.Select(s.Hosts, (*cluster.Host).IsReached)
 	for _, h := range hosts {
@@ -112,7 +112,7 @@ func (s *session) callPrepare(ctx context.Context, h *cluster.Host, version rele
 	return s.peers[h].Call(ctx, result, remote.Call{Args: remoteArgs("prepare"), Stdin: text, Quiet: request.DryRun})
 }
 
-// imageRepositoryOf returns the one that a control plane's API server is from, or "".
+// imageRepositoryOf returns the repository of a control plane's API server image, or "".
 func imageRepositoryOf(h *cluster.Host) string {
 	if i := slices.IndexFunc(h.Status.Components, func(c output.Component) bool { return c.Name == kubeinit.APIServer }); i >= 0 {
 		return path.Dir(h.Status.Components[i].Image)
@@ -120,11 +120,11 @@ func imageRepositoryOf(h *cluster.Host) string {
 	return ""
 }
 
-// prepareOn carries out a host's Preparation: first all but what is postponed, and after a drain the rest.
+// prepareOn carries out a host's Preparation. A Prepare step does all that needs no drain, and a later step does the postponed rest.
 func (s *session) prepareOn(ctx context.Context, step cluster.Step, h *cluster.Host) error {
 	first := step.Action == cluster.Prepare
 	if first && h.Preparation.NeedsBundle {
-		// It is in the host's downloads, which the next run clears if this fails to.
+		// If this removal fails, the next run clears the host's downloads directory, which holds the bundle.
 		defer func() { _ = s.peers[h].Remove(ctx, uploadedBundle) }()
 		if err := s.uploadBundle(ctx, h); err != nil {
 			return fmt.Errorf("upload the bundle: %w", err)

@@ -13,7 +13,7 @@ import (
 // settleTimeout outlasts an API server's restart, and the entry that a stopped one leaves in the kubernetes Service.
 const settleTimeout = 45 * time.Second
 
-// repeatWhile repeats a node's command while it fails in a way that soon passes. The command itself may take any time.
+// repeatWhile retries run, for up to settleTimeout, while passes reports its error as transient. The timeout does not interrupt run itself.
 func repeatWhile(ctx context.Context, what string, passes func(error) bool, run func() error) error {
 	return await.Until(ctx, what, settleTimeout, func(context.Context) error {
 		err := run()
@@ -28,7 +28,7 @@ func hasReason(err error, reasons ...output.Reason) bool {
 	return slices.Contains(reasons, failure.Flatten(err).Reason)
 }
 
-// isPassing reports whether a dry run, which asks the API only once, may have met a restart.
+// isPassing reports whether an error may be transient: a dry run asks the API only once, and may have hit an API server's restart.
 func isPassing(err error) bool {
 	return hasReason(err, output.ReasonClusterUnreachable, output.ReasonTimeout)
 }

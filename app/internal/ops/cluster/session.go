@@ -47,7 +47,7 @@ type Options struct {
 
 	// The rest are for the commands that change something.
 	IgnoredChecks []string
-	// Bundles win over those of the Settings. Only the commands that set MayPrepare open either.
+	// Bundles override those of the Settings. Bundles are opened only by the commands that set MayPrepare.
 	Bundles    []string
 	MayPrepare bool
 	DryRun     bool
@@ -79,7 +79,7 @@ type session struct {
 	leftovers []error
 }
 
-// peer is a host's connection, and how the run stands with it.
+// peer is the connection to a host, with the run's progress on that host.
 type peer struct {
 	// Host is nil until the login has succeeded.
 	*remote.Host
@@ -88,7 +88,7 @@ type peer struct {
 	failure          error
 }
 
-// withSession calls work, and gives its error the state of each host.
+// withSession calls work with a new session. If work fails after it has begun on the hosts, the error includes the state of each host.
 func withSession(ctx context.Context, sys *node.System, options Options, work func(context.Context, *session) error) (err error) {
 	if runtime.GOOS == "windows" {
 		return failure.Usage("the cluster commands need Linux or macOS, since Windows' ssh cannot share a connection; WSL will do")
@@ -144,7 +144,7 @@ func (s *session) whileHolding(ctx context.Context, work func(context.Context) e
 	}
 	ctx, lost := context.WithCancelCause(ctx)
 	defer lost(nil)
-	// In one order, so that of two operators one gets them all.
+	// Lock the hosts in a fixed order, so that one of two competing operators gets all the locks.
 	hosts := slices.SortedStableFunc(slices.Values(s.controlPlanes()), func(a, b *cluster.Host) int { return strings.Compare(a.Spec.Address, b.Spec.Address) })
 	s.sideBySide(hosts, func(h *cluster.Host) { h.Problem = s.logIn(ctx, h) })
 	for _, h := range hosts {
@@ -176,7 +176,7 @@ func UserName() string {
 
 func remoteArgs(args ...string) []string { return append([]string{"cluster", "remote"}, args...) }
 
-// sideBySide calls work for each host, as many at once as there may be connections.
+// sideBySide calls work for each host in parallel, at most MaxConnections at a time.
 func (s *session) sideBySide(hosts []*cluster.Host, work func(*cluster.Host)) {
 	var group errgroup.Group
 	group.SetLimit(s.MaxConnections)
@@ -197,7 +197,7 @@ func (s *session) logIn(ctx context.Context, h *cluster.Host) error {
 	}
 	opened, err := s.dialer.Open(ctx, ssh.Target{
 		Address: h.Spec.Address, User: login.User, Port: int(login.Port), IdentityFile: login.IdentityFile, ProxyJump: login.ProxyJump,
-		// An unlisted Node has given its own address, and must not lead the sudo password to a stranger.
+		// Never accept a new host key for an unlisted Node. The Node supplied its own address, which could send the sudo password to a stranger.
 		AcceptNewKey: s.AcceptNewHostKeys && slices.Contains(s.Hosts, h),
 	})
 	if err == nil {
@@ -206,7 +206,7 @@ func (s *session) logIn(ctx context.Context, h *cluster.Host) error {
 	return err
 }
 
-// survey asks hosts what they are. One that does not say gets a Problem.
+// survey logs in to hosts and reads their status. It sets Problem on each host that does not answer.
 func (s *session) survey(ctx context.Context, hosts []*cluster.Host) error {
 	s.sideBySide(hosts, func(h *cluster.Host) {
 		if h.Status, h.Problem = nil, s.logIn(ctx, h); h.Problem == nil {
@@ -242,7 +242,7 @@ func (s *session) list(ctx context.Context) error {
 		return failure.WithFix(failure.Because(output.ReasonClusterUnreachable, fmt.Errorf("%s cannot read the cluster: %w", s.Leader.Name(), err)),
 			"`kubeinit cluster doctor` says what is wrong. If etcd has lost its quorum for good, use `kubeinit cluster restore`.")
 	}
-	// The cluster may have come up since.
+	// The cluster may have come up since the leader's status was read.
 	if about := s.Leader.Status.Cluster; about == nil || about.KubernetesVersion == "" {
 		if err := s.readStatus(ctx, s.Leader); err != nil {
 			return err
@@ -270,14 +270,14 @@ func (s *session) list(ctx context.Context) error {
 	return nil
 }
 
-// surveyUnlisted reaches the hosts of the Nodes that are to be removed. Only one that says it is that Node, or none, counts as reached.
+// surveyUnlisted surveys the hosts of the Nodes that are to be removed. A host counts as reached only if it is that Node, or is not a node at all.
 func (s *session) surveyUnlisted(ctx context.Context) error {
 	listed := map[string]bool{}
 	for _, h := range s.Hosts {
 		listed[h.Spec.Address] = true
 	}
 	for _, h := range s.Unlisted {
-		// A kubelet can write what its Node says.
+		// Validate the address and login, since a kubelet can write them on its own Node.
 		entry := &configv1.Hosts{Hosts: []configv1.Host{{Address: h.Spec.Address, Role: configv1.RoleControlPlane, SSH: h.Spec.SSH}}}
 		if entry.SetDefaults(); len(validation.Hosts(entry)) > 0 {
 			h.Problem = errors.New("its Node has no address to log in to")
@@ -295,7 +295,7 @@ func (s *session) surveyUnlisted(ctx context.Context) error {
 	return err
 }
 
-// requireCluster fails unless a control plane has answered as one.
+// requireCluster fails unless some host has answered as a control plane of a cluster.
 func (s *session) requireCluster() error {
 	if s.Leader != nil {
 		return nil

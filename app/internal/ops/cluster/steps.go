@@ -67,12 +67,12 @@ func describe(step cluster.Step, h *cluster.Host) string {
 
 func phaseOf(action cluster.Action, h *cluster.Host) string { return string(action) + "/" + h.Name() }
 
-// entryOf stands for a step on a host, where nothing more exact is known.
+// entryOf returns a general journal entry for a step on a host, for when its exact changes are not known.
 func entryOf(step cluster.Step, h *cluster.Host) journal.Entry {
 	return journal.Entry{Phase: phaseOf(step.Action, h), Action: journal.Do, What: describe(step, h)}
 }
 
-// relabel turns the changes of a node's command into the cluster's.
+// relabel converts the changes from a node's command into journal entries that name the action and the host.
 func relabel(action cluster.Action, h *cluster.Host, changes []output.Change) (entries []journal.Entry) {
 	for _, c := range changes {
 		entries = append(entries, journal.Entry{Phase: phaseOf(action, h), Action: journal.Action(c.Action), What: c.What + " (" + h.Name() + ")", Reason: c.Reason, Diff: c.Diff})
@@ -82,7 +82,7 @@ func relabel(action cluster.Action, h *cluster.Host, changes []output.Change) (e
 
 func (s *session) record(ctx context.Context, h *cluster.Host, entries ...journal.Entry) {
 	for _, entry := range entries {
-		// The host's own lines have shown it.
+		// Record quietly, since the host's relayed progress has already shown the change.
 		journal.Record(s.op.Quiet(ctx), entry)
 		s.peers[h].changed = true
 	}
@@ -123,7 +123,7 @@ func (s *session) execute(ctx context.Context, review plan.Plan, steps []cluster
 			case step.Action == cluster.Configure && len(h.Drift) > 0 && !shown[h]:
 				review.Entries, shown[h] = append(review.Entries, relabel(step.Action, h, h.Drift)...), true
 			case step.Action == cluster.Configure && h == step.Hosts[0] && !shown[h] && slices.ContainsFunc(step.Hosts, func(h *cluster.Host) bool { return len(h.Drift) > 0 }):
-				// It only confirms that the cluster has stored the file.
+				// Show no entry: on this host the step only confirms that the cluster has stored the file.
 			default:
 				review.Entries = append(review.Entries, entryOf(step, h))
 			}
@@ -139,7 +139,7 @@ func (s *session) execute(ctx context.Context, review plan.Plan, steps []cluster
 	return &output.ClusterResult{Operation: s.op.Result("ClusterResult"), LostEdits: append([]output.LostEdit{}, review.LostEdits...), Hosts: s.progress()}, nil
 }
 
-// changeCluster is withSession for a command that changes the cluster. It holds the lock, and has surveyed every host.
+// changeCluster is withSession for a command that changes the cluster. It takes the cluster's lock and surveys every host before it calls work.
 func changeCluster(ctx context.Context, sys *node.System, options Options, work func(context.Context, *session) (*output.ClusterResult, error)) (result *output.ClusterResult, err error) {
 	err = withSession(ctx, sys, options, func(ctx context.Context, s *session) error {
 		return s.whileHolding(ctx, func(ctx context.Context) (err error) {
@@ -152,7 +152,7 @@ func changeCluster(ctx context.Context, sys *node.System, options Options, work 
 	return result, err
 }
 
-// each does work on hosts side by side, with a line of progress for each. After a failure it begins no more, and lets the rest finish.
+// each runs work on a step's hosts in parallel, with a line of progress for each. After a failure it starts no more, and lets those running finish.
 func (s *session) each(ctx context.Context, step cluster.Step, work func(*cluster.Host) error) error {
 	var failed atomic.Bool
 	s.sideBySide(step.Hosts, func(h *cluster.Host) {
@@ -168,7 +168,7 @@ func (s *session) each(ctx context.Context, step cluster.Step, work func(*cluste
 		}
 		event.Emit(ctx, event.Event{Kind: outcome, Phase: name})
 	})
-	// The table has the failures of the others.
+	// Return only the first failure. The table of hosts shows the others.
 	if i := slices.IndexFunc(step.Hosts, func(h *cluster.Host) bool { return s.peers[h].failure != nil }); i >= 0 && ctx.Err() == nil {
 		h := step.Hosts[i]
 		return failure.InPhase(phaseOf(step.Action, h), fmt.Errorf("%s: %w", h.Name(), s.peers[h].failure))
@@ -176,7 +176,7 @@ func (s *session) each(ctx context.Context, step cluster.Step, work func(*cluste
 	return context.Cause(ctx)
 }
 
-// inTurn is each, for control planes one at a time and then workers in batches.
+// inTurn is like each, but runs on the control planes one at a time, and then on the workers in batches.
 func (s *session) inTurn(ctx context.Context, step cluster.Step, work func(*cluster.Host) error) error {
 	for _, step.Hosts = range cluster.Batches(step.Hosts, s.batchSize) {
 		if err := s.each(ctx, step, work); err != nil {
@@ -186,7 +186,7 @@ func (s *session) inTurn(ctx context.Context, step cluster.Step, work func(*clus
 	return nil
 }
 
-// runSteps carries out steps in order. Installing and preparing are the same in every command, and do does the rest.
+// runSteps carries out steps in order. It handles Install and Prepare itself, and calls do for every other action.
 func (s *session) runSteps(ctx context.Context, steps []cluster.Step, do func(context.Context, cluster.Step) error) error {
 	s.expect(steps)
 	run := func(step cluster.Step) error {
@@ -224,7 +224,7 @@ func (s *session) runSteps(ctx context.Context, steps []cluster.Step, do func(co
 	return nil
 }
 
-// expect notes the work that the hosts have before them.
+// expect sets each host's count of remaining steps.
 func (s *session) expect(steps []cluster.Step) {
 	for _, p := range s.peers {
 		p.stepsLeft = 0
@@ -256,7 +256,7 @@ func (s *session) hasBegun() bool {
 	return len(s.leftovers) > 0
 }
 
-// passOverUnreached lets a run go on without the hosts that do not answer, and has it fail at its end.
+// passOverUnreached records the unreachable hosts as a deferred error, so that the run fails only at its end.
 func (s *session) passOverUnreached() {
 	if err := cluster.CheckReached(s.Hosts, "The other hosts are done. Bring these back, or take them out of the file, and re-run the same command."); err != nil && !s.DryRun {
 		s.leftovers = append(s.leftovers, failure.Because(output.ReasonHostUnreachable, err))
@@ -273,7 +273,7 @@ func memberOf(h *cluster.Host, state output.HostState, problem error) output.Clu
 
 var errUnlisted = errors.New("the file does not list it; `cluster apply --prune` removes it")
 
-// progress says how the run stands with each host.
+// progress returns the state in which the run has left each host so far.
 func (s *session) progress() (members []output.ClusterMember) {
 	for i, h := range slices.Concat(s.Hosts, s.Unlisted) {
 		state, problem, unlisted := output.HostUnchanged, error(nil), i >= len(s.Hosts)

@@ -22,10 +22,10 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Pull pulls a control plane's images side by side, whether or not the host has them.
+// Pull pulls a control plane's images in parallel, whether or not the host already has them.
 func Pull(ctx context.Context, sys *node.System, file *config.File) (*output.ImagePullResult, error) {
 	ctx, op := plan.Begin(ctx, sys, false)
-	// Before the defaults are set, this is only what the file says.
+	// Read this before the defaults are set, so that pulls are serial only if the file says so.
 	serial := ptr.Deref(file.Init.NodeRegistration.ImagePullSerial, false)
 	cfg, err := file.ClusterRuntime(ctx, sys.Host)
 	if err != nil {
@@ -40,7 +40,7 @@ func Pull(ctx context.Context, sys *node.System, file *config.File) (*output.Ima
 	}
 	// The lines of the result keep the order of the list, whichever pull ends first.
 	var pulls []workflow.Phase[struct{}]
-	// One failure does not stop the pulls beside it, so the same images are named each time.
+	// One failure does not stop the other parallel pulls, so every run reports the same failed images.
 	failures := make([]error, len(cfg.Images()))
 	for i, image := range cfg.Images() {
 		pulls = append(pulls, workflow.Phase[struct{}]{Name: strings.ReplaceAll(path.Base(image), ":", " "), Short: image, Run: func(ctx context.Context, _ struct{}) error {

@@ -60,7 +60,7 @@ type Invitation struct {
 	CertificateKey v1beta4.Secret                  `json:"certificateKey"`
 }
 
-// Invite makes a token for one host, in place of any that an earlier run has made for it. A worker's is bound to its name.
+// Invite creates a join token for one host, replacing any that an earlier run created for it. A worker's token is bound to its node name.
 func Invite(ctx context.Context, sys *node.System, name string, controlPlane bool) (*Invitation, error) {
 	admin, spec := connect(sys), TokenFor(name)
 	if err := revoke(ctx, admin, map[string]bool{spec.Description: true}); err != nil {

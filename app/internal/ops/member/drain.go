@@ -34,7 +34,7 @@ type drainer struct {
 	admin *kube.Cluster
 	api   *corev1client.CoreV1Client
 	name  string
-	// evictions has the pods that were there at the start. One that comes later tolerates the cordon, and would only come again.
+	// evictions has the pods that were on the Node at the start. A pod that arrives later tolerates the cordon, and would return if evicted.
 	evictions map[types.UID]*eviction
 }
 
@@ -85,7 +85,7 @@ func coreClient(sys *node.System) (*corev1client.CoreV1Client, error) {
 	return corev1client.NewForConfig(config)
 }
 
-// pods returns those that a drain must move.
+// pods returns the pods that a drain must evict.
 func (d *drainer) pods(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := kube.List[corev1.Pod](ctx, d.admin, "", metav1.ListOptions{FieldSelector: "spec.nodeName=" + d.name})
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
@@ -155,14 +155,14 @@ func (d *drainer) evict(ctx context.Context, pod *corev1.Pod) error {
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	}
 	err := d.api.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").Body(request).MaxRetries(0).Do(ctx).Error()
-	// Only the cause names the budget.
+	// Only the error's status cause names the PodDisruptionBudget.
 	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
 		return errors.New(strings.Replace(cause.Message, "The disruption budget", "the PodDisruptionBudget", 1))
 	}
 	return err
 }
 
-// Uncordon undoes the cordon of Drain, and no other.
+// Uncordon uncordons a Node, but only if Drain cordoned it.
 func Uncordon(ctx context.Context, sys *node.System, name string) error {
 	object := nodeNamed(name)
 	return connect(sys).Edit(ctx, object, func() error {

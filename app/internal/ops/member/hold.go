@@ -24,7 +24,8 @@ type Lock struct {
 	Expiry time.Duration
 }
 
-// Hold takes the lock, calls held, and keeps it while lines arrive. It waits for a holder that has fallen silent, and refuses one that has not.
+// Hold takes the lock, calls held, and keeps the lock while lines arrive on heartbeats.
+// If another holder is still sending heartbeats, Hold fails. If that holder has gone silent, Hold waits for its lock to expire.
 func (l Lock) Hold(ctx context.Context, holder string, heartbeats io.Reader, held func() error) error {
 	lock := flock.New(l.Path)
 	var first []byte

@@ -26,8 +26,8 @@ func RestartKubelet(ctx context.Context, sys *node.System) error {
 	return ReplaceKubelet(ctx, sys, nil)
 }
 
-// ReplaceKubelet is RestartKubelet for a caller that holds the lock. If install is not nil it replaces the binary first,
-// and the earlier one comes back unless the new one becomes Ready.
+// ReplaceKubelet is RestartKubelet for a caller that holds the host's lock.
+// If install is not nil, it is called first to replace the binary, and the previous binary is restored unless the new kubelet becomes Ready.
 func ReplaceKubelet(ctx context.Context, sys *node.System, install func(context.Context) error) error {
 	n, err := sys.Open(ctx, node.OpenOptions{})
 	if err != nil {
@@ -58,8 +58,8 @@ func ReplaceKubelet(ctx context.Context, sys *node.System, install func(context.
 	})
 }
 
-// checkStaticPods fails until the very pods that the kubelet wants are Ready. A kubelet of another minor
-// gives them other UIDs, and so recreates them a few seconds after its start.
+// checkStaticPods fails until the kubelet's current versions of the static pods are Ready.
+// A kubelet of another minor version gives them new UIDs, and so recreates them a few seconds after it starts.
 func checkStaticPods(ctx context.Context, sys *node.System, n *node.Node) error {
 	api, err := coreClient(sys)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package member holds what the cluster commands ask of a node, beyond the commands that a person would run there.
-// Both ends are of one release, so its documents carry no promise.
+// Package member implements the internal commands that the cluster commands run on a node, beyond those that a person would run there.
+// Both ends run the same release, so its documents have no compatibility guarantee.
 package member
 
 import (
@@ -27,12 +27,13 @@ import (
 // asAdmin reaches the cluster from a control plane.
 var asAdmin = node.Access{Path: kubeinit.AdminKubeconfig, Balanced: true}
 
-// connect returns the cluster, with the patience that an API server's restart needs.
+// connect returns an administrator's client, with a timeout long enough to outlast an API server's restart.
 func connect(sys *node.System) *kube.Cluster {
 	return sys.Real(node.DefaultTimeouts().KubernetesAPICall.Duration).Cluster(asAdmin)
 }
 
-// Facts is node status. With settle, it first finishes or rolls back what an interrupted run has left, and fails while another run is under way.
+// Facts returns this host's node status.
+// With settle, it first finishes or rolls back what an interrupted run has left, and fails if another run holds the host's lock.
 func Facts(ctx context.Context, sys *node.System, criSocket string, settle bool) (*output.NodeStatus, error) {
 	if settle {
 		unlock, err := sys.Lock(ctx)
@@ -45,16 +46,16 @@ func Facts(ctx context.Context, sys *node.System, criSocket string, settle bool)
 		}
 		sys.Settle(ctx)
 	}
-	// What is absent is the workstation's to judge.
+	// Suppress warnings: the workstation decides whether anything that is missing matters.
 	facts, err := status.Read(event.Silent(ctx), sys, criSocket)
-	// A host that has got no further than a cluster's keys is no node to node status, yet must not be taken for a clean one.
+	// node status does not count a host that has only a cluster's keys as a node, but such a host must not be mistaken for a clean one.
 	if record, _ := nodestate.ReadRecord(sys.Host); facts.Role == output.RoleNone && sys.Host.Exists(v1beta4.DefaultCertificatesDir+"/ca.key") {
 		facts.UnfinishedOperation = record.Unfinished
 	}
 	return facts, err
 }
 
-// removeStrays deletes the secrets that a workstation has left when it was killed. Recent files may be those of another operator's diff.
+// removeStrays deletes the secrets that a killed run on a workstation has left. It keeps recent files, which another operator's diff may be using.
 func removeStrays(ctx context.Context, h *host.Host) error {
 	const inUseFor = 10 * time.Minute
 	calls, err := h.List(remote.CallsDir)
@@ -71,7 +72,7 @@ func removeStrays(ctx context.Context, h *host.Host) error {
 type Listing struct {
 	output.Header
 	Nodes []corev1.Node `json:"nodes"`
-	// TightBudgets names the PodDisruptionBudgets that have pods, and let none of them go.
+	// TightBudgets names the PodDisruptionBudgets that cover pods and currently allow no disruption.
 	TightBudgets []string `json:"tightBudgets"`
 }
 

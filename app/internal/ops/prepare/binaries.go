@@ -24,7 +24,7 @@ func (p *part) download() string { return path.Join(cacheDir, p.Key()) }
 
 func (p *part) staging() string { return path.Join(path.Dir(p.download()), "unpacked") }
 
-// download ends with every binary that is due checked and unpacked, and none installed.
+// download fetches, verifies and unpacks every part that is due. It installs nothing.
 func (r *run) download(ctx context.Context) error {
 	if !r.needsBundle && !slices.ContainsFunc(r.parts(), func(p *part) bool { return p.due }) {
 		return nil
@@ -77,7 +77,7 @@ func (r *run) fetchFromBundle(ctx context.Context) error {
 	return r.act(ctx, "check and unpack the bundle", func() error { return r.Bundle.Extract(ctx, r.host.Files, cacheDir, wanted...) })
 }
 
-// install puts a part's main binary in place last, so that a part which is half there counts as due.
+// install copies a part's binaries into place if it is due. The main binary goes last, so that a half-installed part is still due on the next run.
 func (r *run) install(ctx context.Context, p *part) error {
 	if !p.due {
 		return nil
@@ -95,7 +95,7 @@ func (r *run) install(ctx context.Context, p *part) error {
 	})
 }
 
-// installTools installs what nothing keeps running, and so needs no drain.
+// installTools installs runc, the CNI plugins, crictl and kubectl. None of them is a daemon, so no drain is needed.
 func (r *run) installTools(ctx context.Context) error {
 	if r.crictl.due && !r.otherRuntime {
 		if err := r.write(ctx, ownFile("/etc/crictl.yaml", "runtime-endpoint: unix:///run/containerd/containerd.sock\n")); err != nil {
@@ -128,7 +128,7 @@ func (r *run) removeDownloads(ctx context.Context) error {
 
 var proxyVariable = regexp.MustCompile(`(?im)^\s*(?:export\s+)?((?:https?|no)_proxy)=["']?([^"'\r\n]*)`)
 
-// useHostsProxy gives this process the proxy variables of a login, which sudo may have dropped.
+// useHostsProxy sets this process's proxy variables from /etc/environment, since sudo may have dropped them.
 func useHostsProxy(h *host.Host) {
 	environment, _ := h.Read("/etc/environment")
 	for _, variable := range proxyVariable.FindAllStringSubmatch(string(environment), -1) {

@@ -23,7 +23,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// checks refuse what cannot work. The rest are advice, which names what a run cannot fix.
+// checks returns the preflight checks. Some refuse what cannot work, and the rest only warn of problems that a run cannot fix.
 func (r *run) checks() []preflight.Check {
 	checks := []preflight.Check{{Name: "SystemVerification", Run: r.checkSystem}}
 	if !r.DryRun {
@@ -111,7 +111,7 @@ func (r *run) checkPackages(context.Context) error {
 	return errors.Join(advice...)
 }
 
-// checkRuntime is for a runtime or a configuration that is not kubeinit's.
+// checkRuntime reports problems with a container runtime, or a containerd configuration, that kubeinit does not manage.
 func (r *run) checkRuntime(ctx context.Context) error {
 	foreignConfig := r.host.Exists(containerdConfig) && !isOwn(r.host, containerdConfig)
 	if r.keepsRuntime() && !r.containerd.present && foreignConfig {
@@ -155,7 +155,7 @@ func (r *run) checkMirrors(context.Context) error {
 }
 
 func (r *run) checkPrograms(context.Context) error {
-	// These are the packages of Debian and of the RHEL family.
+	// Each entry is a binary, its package on Debian, and its package in the RHEL family.
 	needed := [][3]string{{"iptables", "iptables", "iptables-nft"}, {"mount", "mount", "util-linux"}}
 	if version, _ := release.Parse(r.KubernetesVersion); version.NeedsConntrackProgram() {
 		needed = append(needed, [3]string{"conntrack", "conntrack", "conntrack-tools"})

@@ -21,7 +21,7 @@ const (
 	containerdUnit   = "containerd"
 	containerdConfig = "/etc/containerd/config.toml"
 	mirrorsDir       = "/etc/containerd/certs.d"
-	// restartMark exists from before a change to containerd until it has been restarted. A reboot does both.
+	// restartMark is created before containerd is changed, and removed once it has restarted. A reboot both restarts containerd and clears the mark.
 	restartMark       = "/run/kubeinit-restart-containerd"
 	containerdTimeout = time.Minute
 )
@@ -46,7 +46,7 @@ TasksMax=infinity
 WantedBy=multi-user.target
 `
 
-// Each names one config_path: the list that containerd 2.2 has by default makes it ignore the mirrors.
+// Each format sets a single config_path, because the default list in containerd 2.2 makes it ignore the mirrors.
 const (
 	containerd1Format = `version = 2
 
@@ -94,7 +94,7 @@ func configuredSandbox(h *host.Host) string {
 
 func unitPath(name string) string { return "/etc/systemd/system/" + name + ".service" }
 
-// unitFiles returns a unit's file, unless that is right or the host has one from elsewhere.
+// unitFiles returns the unit file to write. It returns nil if the file is up to date, or if the host has a unit that kubeinit did not write.
 func (r *run) unitFiles(name string, unit host.Unit, content string) []host.File {
 	if file := ownFile(unitPath(name), content); (unit.Missing || isOwn(r.host, file.Path)) && r.differs(file) {
 		return []host.File{file}
@@ -102,7 +102,7 @@ func (r *run) unitFiles(name string, unit host.Unit, content string) []host.File
 	return nil
 }
 
-// containerdConfigs is unitFiles for the configuration, in the form that the binary reads.
+// containerdConfigs returns the configuration file to write, in the format of containerd's version, or nil if there is nothing to write.
 func (r *run) containerdConfigs(ctx context.Context) []host.File {
 	version := r.containerd.Version
 	if !r.containerd.due || !r.planning && !r.Postpone {
@@ -177,7 +177,7 @@ func (r *run) startContainerd(ctx context.Context) error {
 
 func mirrorPath(registry string) string { return mirrorsDir + "/" + registry + "/hosts.toml" }
 
-// writeMirrors needs no restart, since containerd reads these files at each pull.
+// writeMirrors writes each registry's hosts.toml. No restart is needed, since containerd reads these files at each pull.
 func (r *run) writeMirrors(ctx context.Context) error {
 	mirrors := r.Settings.RegistryMirrors
 	for _, registry := range slices.Sorted(maps.Keys(mirrors)) {

@@ -28,10 +28,10 @@ type Goal struct {
 	// CRISocket is empty unless the configuration names one.
 	CRISocket string
 	Settings  configv1.Prepare
-	// AllMirrors means that Settings lists every registry mirror, so that any other of kubeinit's is removed.
+	// AllMirrors means that Settings lists every registry mirror, so any other mirror that kubeinit has configured is removed.
 	AllMirrors     bool
 	IPv6, KeepSwap bool
-	// Bundle, if not nil, takes the place of the network. A dry run reads only what it has here.
+	// Bundle, if not nil, is used in place of the network. A dry run reads only its manifest, not its file.
 	Bundle *bundle.Bundle
 }
 
@@ -58,7 +58,7 @@ type Options struct {
 	Reviewer         plan.Reviewer
 }
 
-// Node prepares this host for a file. What the file leaves open comes from a bundle, from the node's cluster, or from what the host has.
+// Node prepares this host for a configuration file. Values that the file does not set come from a bundle, from the node's cluster, or from the host.
 func Node(ctx context.Context, sys *node.System, options Options) (*output.PrepareResult, error) {
 	file := options.File
 	bundles, err := bundle.OpenSet(ctx, sys.Host.Files, options.Bundles, file)
@@ -92,7 +92,7 @@ func Node(ctx context.Context, sys *node.System, options Options) (*output.Prepa
 	return &output.PrepareResult{Operation: done.Operation, KubernetesVersion: goal.KubernetesVersion}, nil
 }
 
-// takeClustersValues does nothing on a host that is not a node.
+// takeClustersValues fills in the file's unset Kubernetes version, image repository and networking from the cluster, if this host is a node.
 func takeClustersValues(ctx context.Context, sys *node.System, file *config.File) {
 	if !isNode(sys.Host) {
 		return

@@ -38,7 +38,7 @@ func (r *run) configureKernel(ctx context.Context) error {
 	return r.setSysctls(ctx, "/etc/sysctl.d/99-zz-kubeinit-ipv6.conf", "net.ipv6.conf.all.forwarding")
 }
 
-// setSysctls turns some on, now and at each boot.
+// setSysctls sets the named sysctls to 1, now and at each boot.
 func (r *run) setSysctls(ctx context.Context, path string, names ...string) error {
 	if err := r.write(ctx, ownFile(path, strings.Join(names, " = 1\n")+" = 1\n")); err != nil {
 		return err
@@ -58,7 +58,7 @@ func (r *run) setSysctls(ctx context.Context, path string, names ...string) erro
 	})
 }
 
-// disableSwap leaves a running node alone, whose kubelet has shown that it can live with what is there.
+// disableSwap turns swap off, now and at each boot. It skips a running node, whose kubelet already works with the current setting.
 func (r *run) disableSwap(ctx context.Context) error {
 	if r.KeepSwap || r.isNode {
 		return nil
@@ -79,7 +79,7 @@ func (r *run) disableSwap(ctx context.Context) error {
 		}
 	}
 	if edited != string(table) {
-		// Its other lines may hold passwords.
+		// The file is marked Secret because its other lines may contain passwords.
 		if err := r.host.EnsureFile(ctx, host.File{Path: fstab, Data: []byte(edited), Mode: 0o644, Secret: true, Summary: swapLines}); err != nil {
 			return err
 		}

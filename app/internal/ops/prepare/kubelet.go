@@ -8,8 +8,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/kubelet"
 )
 
-// The kubelet has no argument here, so that init and join give it their drop-in. They enable the unit too:
-// with no configuration, a kubelet would run on its own and hold its port.
+// The unit gives the kubelet no arguments, so that init and join add their drop-in.
+// They also enable the unit: started with no configuration, a kubelet would run standalone and hold its port.
 const kubeletUnitFormat = `[Unit]
 Description=kubelet: The Kubernetes Node Agent
 Wants=network-online.target
@@ -44,7 +44,7 @@ func (r *run) ensureKubelet(ctx context.Context) error {
 		return install(ctx)
 	case r.postpones(r.kubelet.change()):
 		return nil
-	// With no kubelet that runs there is nothing to go back to, and the cluster may be down until there is one.
+	// Without a working kubelet there is nothing to roll back to, and the cluster may be down until one is installed.
 	case r.planning || r.kubelet.found == "":
 		if err := install(ctx); err != nil {
 			return err

@@ -16,14 +16,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// Request is a goal, with how to reach it.
+// Request is a Goal, with options for how to reach it.
 type Request struct {
 	Goal
 	DryRun        bool
 	IgnoredChecks []string
 	// OnlyOwn installs what is missing, and keeps up to date only what kubeinit has installed.
 	OnlyOwn bool
-	// Postpone downloads what would restart a running node's kubelet or runtime, and does not install it.
+	// Postpone downloads, but does not install, anything that would restart a running node's kubelet or runtime.
 	Postpone bool
 	// FromWorkstation means that a cluster command has shown the advice, and has drained the node if that is needed.
 	FromWorkstation bool
@@ -45,7 +45,8 @@ type run struct {
 	unpacked map[*part][]string
 }
 
-// phases install the kubelet last, so a host that has one has all the rest. Nothing changes until every download has been checked.
+// phases returns the phases of node prepare. Nothing changes until every download has been verified.
+// The kubelet is installed last, so a host that has it has everything else.
 func phases() []workflow.Phase[*run] {
 	return []workflow.Phase[*run]{
 		{Name: "download", Short: "Download and check the binaries", Run: plan.Step((*run).download)},
@@ -108,7 +109,7 @@ func (r *run) postpones(what string) bool {
 	return r.Postpone && r.isNode
 }
 
-// act makes a change that the host has no verb for.
+// act makes and reports a change for which host.Host has no method. While planning it only reports the change.
 func (r *run) act(ctx context.Context, what string, change func() error) error {
 	if !r.planning {
 		if err := change(); err != nil {
@@ -129,12 +130,12 @@ func isOwn(h *host.Host, path string) bool {
 	return strings.HasPrefix(string(data), ownMark)
 }
 
-// ownFile is a file that later runs keep as it is here.
+// ownFile returns a file that starts with ownMark, so that later runs keep it up to date.
 func ownFile(path, content string) host.File {
 	return host.File{Path: path, Data: []byte(ownMark + content), Mode: 0o644}
 }
 
-// differs reports whether writing a file would change anything. One that the user has taken over is never written.
+// differs reports whether a file needs to be written. An existing file without ownMark belongs to the user, and is never written.
 func (r *run) differs(file host.File) bool {
 	data, _ := r.host.Read(file.Path)
 	return data == nil || isOwn(r.host, file.Path) && string(data) != string(file.Data)
@@ -147,7 +148,7 @@ func (r *run) write(ctx context.Context, file host.File) error {
 	return r.host.EnsureFile(ctx, file)
 }
 
-// reloadUnits is needed for a new unit file, where systemd has earlier looked for that in vain.
+// reloadUnits runs daemon-reload. systemd needs it to see a new unit file if it has already looked for that unit and not found it.
 func (r *run) reloadUnits(ctx context.Context) error {
 	return r.command(event.Quiet(ctx), "reload the units", "systemctl", "daemon-reload")
 }

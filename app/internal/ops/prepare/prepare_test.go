@@ -48,7 +48,7 @@ func publish(address string) []byte {
 type bareHost struct {
 	*fake.Host
 	request Request
-	// answers has what a command prints, by its start.
+	// answers maps the start of a command line to the command's output.
 	answers  map[string]string
 	commands []string
 	warnings string
@@ -115,7 +115,7 @@ func (h *bareHost) prepare(t *testing.T) string {
 	return strings.Trim(fmt.Sprint(done.Changes), "[]")
 }
 
-// installed returns the files that last, without the mirror's address.
+// installed returns the content of each file on the disk, by path.
 func (h *bareHost) installed() map[string]string {
 	files := map[string]string{}
 	for name := range h.Disk.Snapshot() {
@@ -229,7 +229,7 @@ users: [{name: a, user: {client-certificate: /client.pem}}]`)
 	expect.Equal(t, again.Postponed, []string{"restart containerd with its new configuration", "install kubelet 1.35.0 in /usr/local/bin, in place of 1.34.3"})
 	expect.Equal(t, h.Disk.Text("/usr/local/bin/kubelet"), "1.34.3")
 
-	// One that has been lost comes back with no cluster to ask.
+	// A kubelet binary that has been lost is reinstalled without asking the cluster.
 	expect.NoError(t, h.Disk.RemoveAll("/usr/local/bin/kubelet"))
 	h.request.Postpone = false
 	expect.Contains(t, h.prepare(t), "install kubelet 1.35.0", "restart kubelet")

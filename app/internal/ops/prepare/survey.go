@@ -19,23 +19,23 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// part is a download, with what the host has of it.
+// part is an artifact.Part, with its state on this host.
 type part struct {
 	artifact.Part
 	// path is where its main binary is, or is to be.
 	path    string
 	present bool
-	// found is the version that is there, where that matters and can be told.
+	// found is the installed version. It is empty if the version does not matter or cannot be determined.
 	found string
-	// owner, if set, is why a binary of another version stays. due means that it is to be installed.
+	// owner, if set, owns the installed binary, which is then kept even if its version differs. due means that the part must be installed.
 	owner *owner
 	due   bool
 }
 
-// owner is a package, or another program that a link leads to. command, if known, installs the wanted version.
+// owner is a package, or another binary that a symlink points to. command, if known, installs the wanted version.
 type owner struct{ name, command string }
 
-// survey is what a host had before the run. Both passes decide from it, and neither writes to it.
+// survey is the state of a host before the run. The planning pass and the real pass both decide from it, and neither changes it.
 type survey struct {
 	isNode                                          bool
 	kubelet, kubectl, containerd, runc, cni, crictl *part
@@ -116,7 +116,7 @@ func (s *survey) lookInBundle(ctx context.Context, h *host.Host, goal Goal) erro
 	return nil
 }
 
-// examine looks at the binary at a path, or with "" at the part's own place.
+// examine inspects a part's binary at the path at, or at its default path if at is "", and decides whether the part is due.
 func examine(ctx context.Context, h *host.Host, wanted artifact.Part, at string) *part {
 	p := &part{Part: wanted, path: cmp.Or(at, wanted.Dir+"/"+wanted.Main)}
 	if p.present = h.Exists(p.path); !p.present || !p.Chosen {
@@ -140,7 +140,7 @@ func (p *part) version(ctx context.Context, h *host.Host) string {
 func (p *part) findOwner(ctx context.Context, h *host.Host) *owner {
 	resolved, err := h.Files.Resolve(p.path)
 	if err == nil && path.Base(resolved) != p.Main {
-		// As with k3s's kubectl. Writing through the link would replace that other program.
+		// The path is a symlink to another binary, as with k3s's kubectl. Writing through the link would replace that binary.
 		return &owner{name: "the program " + resolved}
 	}
 	// dpkg knows a file only by the path in its package, which may be /bin where that is a link to /usr/bin.
@@ -154,7 +154,7 @@ func (p *part) findOwner(ctx context.Context, h *host.Host) *owner {
 		return &owner{"the package " + printed, fmt.Sprintf("dnf install %s-%s", printed, p.Version)}
 	}
 	if h.FindBinary("dpkg-query")+h.FindBinary("rpm") == "" && !strings.HasPrefix(p.path, "/usr/local/") && !strings.HasPrefix(p.path, "/opt/") {
-		// Other package managers cannot be asked, and this is their place.
+		// Other package managers cannot be queried, so assume that one of them owns a file outside /usr/local and /opt.
 		return &owner{name: "the distribution"}
 	}
 	return nil

@@ -101,7 +101,8 @@ func (r *readdressRun) moveFiles(ctx context.Context) error {
 }
 
 func (r *readdressRun) moveMember(ctx context.Context) error {
-	// A member that has fallen far behind becomes ready only once the leader can reach it. Where no other answers, it is told itself.
+	// Tell the other members the new address first: a member that is far behind becomes ready only once the leader can reach it.
+	// If none answers, the member itself is told below.
 	if local, _ := etcd.ReadLocal(r.Host); local != nil && !r.DryRun {
 		asked, cancel := context.WithTimeout(event.Silent(ctx), node.QuickTimeout)
 		others, _ := etcd.Endpoints(asked, r.Cluster(node.Access{Path: kubeinit.AdminKubeconfig}))
@@ -122,11 +123,11 @@ func (r *readdressRun) moveMember(ctx context.Context) error {
 	return nil
 }
 
-// moveCluster asks this node's own API server: a load balancer may not know the new address yet.
+// moveCluster rewrites the cluster's ConfigMaps. It uses this node's own API server, since a load balancer may not know the new address yet.
 func (r *readdressRun) moveCluster(ctx context.Context) error {
 	own := r.move.To
 	if r.DryRun {
-		// Until the move is made, that is where the API server is.
+		// In a dry run the API server is still at its old address.
 		own = r.move.From
 	}
 	admin := r.Cluster(node.Access{Path: kubeinit.AdminKubeconfig, Server: netip.AddrPortFrom(own, uint16(r.Config.LocalAPIEndpoint.BindPort)).String()})
@@ -137,7 +138,7 @@ func (r *readdressRun) moveCluster(ctx context.Context) error {
 		if _, err := move.Cluster(ctx, admin, r.Config, r.Host.Machine.Now()); err != nil {
 			return err
 		}
-		// An interrupted run may have moved these, and not yet the stored endpoint by which Cluster finds them.
+		// An interrupted run may have repointed kube-proxy and cluster-info, but not yet the stored endpoint by which Move.Cluster finds them.
 		if move.FromEndpoint != move.ToEndpoint {
 			if err := addons.RepointKubeProxy(ctx, admin, move.FromEndpoint, move.ToEndpoint, r.Host.Machine.Now()); err != nil {
 				return err

@@ -77,12 +77,12 @@ type readdressRun struct {
 	Config      *kubeinit.ClusterRuntimeConfig
 	move        readdress.Move
 	previousDir string
-	// abandoned are moves to the same target as move, from where interrupted runs were going. Some files may be there already.
+	// abandoned are moves from the targets of interrupted runs to the target of move. Some files may already have those earlier targets.
 	abandoned []readdress.Move
 	resuming  bool
 }
 
-// moves ends with the move from where the node began.
+// moves returns the abandoned moves, followed by the move from the node's original address.
 func (r *readdressRun) moves() []readdress.Move { return append(slices.Clone(r.abandoned), r.move) }
 
 func open(ctx context.Context, sys *node.System, address, endpoint string) (*readdressRun, error) {
@@ -114,7 +114,7 @@ func open(ctx context.Context, sys *node.System, address, endpoint string) (*rea
 		return nil, fmt.Errorf("%s is missing or damaged, so the cluster's endpoint is not known", node.OwnKubeconfig(cfg))
 	}
 	if nodeIPs, _ := cfg.NodeIPs(); !cfg.IsControlPlane() {
-		// A worker without --node-ip follows its host by itself.
+		// A worker without --node-ip picks up its host's new address by itself.
 		from = to
 		if i := slices.IndexFunc(nodeIPs, func(a netip.Addr) bool { return !to.IsValid() || a.Is4() == to.Is4() }); i >= 0 && !nodeIPs[i].IsUnspecified() {
 			from = nodeIPs[i]
@@ -131,7 +131,7 @@ func open(ctx context.Context, sys *node.System, address, endpoint string) (*rea
 	return r, r.checkEndpoint(ctx)
 }
 
-// resume goes on with an interrupted move, or turns it to another target if the host has moved again or another is given.
+// resume continues an interrupted move. It changes the target if the host has moved again, or if another target is given.
 func (r *readdressRun) resume(earlier nodestate.Recovery, to netip.Addr, endpoint string) error {
 	from, fromErr := netip.ParseAddr(earlier.FormerAddress)
 	target, targetErr := netip.ParseAddr(earlier.Address)
@@ -161,7 +161,7 @@ func (r *readdressRun) resume(earlier nodestate.Recovery, to netip.Addr, endpoin
 	return nil
 }
 
-// newAddress returns the given address once it is checked, or else the present one if the host still has it, or else the host's own.
+// newAddress returns the address to move to: given, once checked, or else from if the host still has it, or else the host's default address.
 func newAddress(h *host.Host, from, given netip.Addr) (to netip.Addr, err error) {
 	if to = given; !given.IsValid() {
 		if !from.IsValid() || h.Machine.OwnsAddress(from) {
@@ -184,7 +184,7 @@ func newAddress(h *host.Host, from, given netip.Addr) (to netip.Addr, err error)
 	return to, nil
 }
 
-// checkEndpoint refuses a mistyped endpoint while that can be told: when this node is not what has moved.
+// checkEndpoint refuses a new endpoint that does not answer, as it is probably mistyped. That cannot be checked if this control plane itself has moved.
 func (r *readdressRun) checkEndpoint(ctx context.Context) error {
 	if m := r.move; m.FromEndpoint == m.ToEndpoint || m.From != m.To && r.Config.IsControlPlane() {
 		return nil

@@ -15,12 +15,12 @@ import (
 
 // changeAgent installs, changes or removes the agent.
 func (r *applyRun) changeAgent(ctx context.Context) error {
-	installed, _ := agent.ReadConfig(r.Host) // A damaged one is replaced.
+	installed, _ := agent.ReadConfig(r.Host) // A damaged file is replaced.
 	provided := r.Config.ProvidedAgent()
 	closes := installed.Listens() && !provided.LocalLoadBalancer
 	drops := closes || installed.Approves && !provided.KubeletServingCerts || !sets.New(r.Config.VirtualIPs()...).HasAll(installed.VirtualIPs()...)
 	told := r.retiring || sets.New(r.Pending...).HasAny(marknode.PendingAgent, marknode.PendingVirtualIP)
-	// The stored Settings may have been lost, and the cluster may depend on what they had.
+	// Remove no feature unless told to: the stored Settings may have been lost, and the cluster may still depend on it.
 	if drops && (!told || closes && kubeconfig.Endpoint(r.Host, kubeinit.KubeletKubeconfig) == kubeinit.LocalProxyEndpoint) {
 		event.Warn(ctx, "this node's agent does more than the stored Settings ask, and is left as it is; apply Settings that turn its features on, and then off if they are not wanted")
 		return nil

@@ -21,7 +21,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// checks refuse what cannot be applied safely.
+// checks returns the preflight checks that refuse a change which cannot be applied safely.
 func (r *applyRun) checks(ctx context.Context, sys *node.System) ([]preflight.Check, error) {
 	checks, err := r.manifestChecks(ctx, sys)
 	if err != nil {
@@ -56,7 +56,7 @@ func (r *applyRun) checks(ctx context.Context, sys *node.System) ([]preflight.Ch
 	return checks, nil
 }
 
-// manifestChecks are made as if the files that the run writes were there.
+// manifestChecks returns the node's ManifestChecks. On a control plane they run in a dry run that already has the files which this run would write.
 func (r *applyRun) manifestChecks(ctx context.Context, sys *node.System) ([]preflight.Check, error) {
 	if !r.IsControlPlane() {
 		return r.ManifestChecks(ctx, true)
@@ -69,7 +69,7 @@ func (r *applyRun) manifestChecks(ctx context.Context, sys *node.System) ([]pref
 		problems = append(problems, r.files.Write(silent, written.Host, r.Config, component))
 	}
 	checks, err := written.ManifestChecks(ctx, true)
-	// etcd has been seen to hold nothing encrypted by the time that the keys' state has no key.
+	// By the time the encryption state lists no key, etcd has been verified to hold nothing encrypted.
 	if r.keys.Goal != "" && !r.keys.NeedsFile() {
 		checks = slices.DeleteFunc(checks, func(check preflight.Check) bool { return check.Name == "Encryption" })
 	}
@@ -91,7 +91,7 @@ func (r *applyRun) checkNewEndpoint(ctx context.Context) error {
 	return nil
 }
 
-// removedNames returns the names that are to leave a certificate: those that this run takes out of the
+// removedNames returns the SANs to remove from a certificate: those that this run takes out of the
 // configuration, and those that a run on another control plane has taken out.
 func (r *applyRun) removedNames(cert certs.Cert) []string {
 	if !cert.Needed(r.Config) {
@@ -106,7 +106,7 @@ func (r *applyRun) removedNames(cert certs.Cert) []string {
 	return cert.Unneeded(r.Config, removed)
 }
 
-// checkRemovedNames refuses to take a name from the API server by which this node reaches it.
+// checkRemovedNames refuses to remove a SAN from the API server's certificate if one of this node's kubeconfigs uses that name.
 func (r *applyRun) checkRemovedNames(context.Context) error {
 	for _, cert := range certs.Table() {
 		for _, path := range kubeconfig.Paths() {

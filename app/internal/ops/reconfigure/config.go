@@ -24,7 +24,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// adopt makes a file's documents the ones to reach. A document that it lacks stays as it is stored.
+// adopt sets Config, the desired configuration, from a file's documents. A document that the file lacks keeps its stored value.
 // It returns the patches that the file names for this node, or nil.
 func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
 	r.Config = new(*r.Stored)
@@ -39,7 +39,7 @@ func (r *applyRun) adopt(ctx context.Context, file *config.File) (*v1beta4.Patch
 	if !file.Has(v1beta4.KindKubeProxy) {
 		file.KubeProxy = r.Stored.KubeProxy
 	}
-	// A label such as stable-1 said where the cluster began.
+	// A label such as stable-1 only chose the cluster's initial version, so use the stored version.
 	if version := &file.Cluster.KubernetesVersion; *version == "" || release.IsLabel(strings.TrimPrefix(*version, "release/")) {
 		*version = r.Stored.Cluster.KubernetesVersion
 	}
@@ -86,7 +86,7 @@ func (r *applyRun) planRepair(ctx context.Context, file *config.File) error {
 	return nil
 }
 
-// adoptNode takes the file's node settings only where they are this node's: one file often serves all.
+// adoptNode takes the file's node settings only if they are meant for this node, since one file is often used on all nodes.
 func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.Patches, error) {
 	state, err := nodestate.Classify(r.Host)
 	if err != nil {
@@ -135,13 +135,13 @@ func (r *applyRun) adoptNode(ctx context.Context, file *config.File) (*v1beta4.P
 	return nil, nil
 }
 
-// checkRegistration passes over the rest of a document, which only a first run uses.
+// checkRegistration validates only a document's nodeRegistration. The rest of it is used only by init or join.
 func checkRegistration(file *config.File, kind string) error {
 	_, err := file.Check(false, kind)
 	return configfile.KeepErrors(err, func(f config.Fault) bool { return strings.HasPrefix(f.Field, "nodeRegistration") })
 }
 
-// withIdentity adds to the kubelet's new flags those present ones that say which node it is, and that a file need not repeat.
+// withIdentity returns the kubelet's new flags, plus the current flags that identify the node, which a file need not repeat.
 func withIdentity(given, present []v1beta4.Arg) []v1beta4.Arg {
 	args := slices.Clone(given)
 	for _, name := range []string{kubeinit.NodeIPFlag, "hostname-override", "register-with-taints", "pod-infra-container-image"} {

@@ -25,7 +25,7 @@ func (r *applyRun) followsMove() bool {
 	return r.movesClients() || slices.Contains(r.Pending, marknode.PendingEndpoint)
 }
 
-// adoptEndpoint leaves a kubeconfig that has been pointed elsewhere by hand.
+// adoptEndpoint points cluster-info and the administrators' kubeconfigs at the new endpoint. It skips a kubeconfig that was pointed elsewhere by hand.
 func (r *applyRun) adoptEndpoint(ctx context.Context) error {
 	to := r.Config.Endpoint()
 	if err := r.AwaitEndpoint(ctx, r.KubeconfigPath, to, r.Config.Node.Name); err != nil {
@@ -68,7 +68,7 @@ func (r *applyRun) checkNotMoving(ctx context.Context) error {
 	return err
 }
 
-// checkFormerAddress fails while the endpoint's name stands for a virtual IP that is to be retired.
+// checkFormerAddress fails while the endpoint's name resolves to a virtual IP that is to be retired.
 func (r *applyRun) checkFormerAddress(ctx context.Context) error {
 	address, name := r.Config.Rollout.Former.VirtualIP, kubeinit.EndpointHost(r.Config.Cluster.ControlPlaneEndpoint)
 	if address == "" || name == "" {
@@ -80,7 +80,7 @@ func (r *applyRun) checkFormerAddress(ctx context.Context) error {
 	return nil
 }
 
-// kubeletEndpoint returns where a kubelet that reaches the API at from is to reach it.
+// kubeletEndpoint returns the endpoint that the kubelet should use, given the one that it uses now.
 func (r *applyRun) kubeletEndpoint(from string) string {
 	switch {
 	case r.IsControlPlane() && from == r.Config.LocalEndpoint():

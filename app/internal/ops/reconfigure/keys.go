@@ -39,7 +39,7 @@ func (r *applyRun) keyNode() encryption.Node {
 	return encryption.Node{Host: r.Host, Config: r.Config, Cluster: r.Admin, Dial: r.DialEtcd, PreviousFilesDir: node.PreviousFilesDir(r.Host, "encryption"), DryRun: r.DryRun}
 }
 
-// changeKeys stores the step before this node follows it, so that no node ever has a key that the others cannot get.
+// changeKeys stores the next encryption step before it writes this node's key file, so that no node ever has a key that the others cannot get.
 func (r *applyRun) changeKeys(ctx context.Context) error {
 	if err := r.keyNode().Store(ctx, &r.keys); err != nil {
 		return err

@@ -34,7 +34,7 @@ type applyRun struct {
 	node.Node
 	// These say which documents the file has for the cluster to store.
 	storesCluster, storesKubelet, storesSettings bool
-	// hasStored is set once they are.
+	// hasStored is set once those documents have been stored.
 	hasStored bool
 	// agentEverywhere means that every other node has followed the cluster's options for the agent.
 	agentEverywhere bool
@@ -43,7 +43,7 @@ type applyRun struct {
 	files  flagfiles.Content
 	bundle *addons.Bundle
 	keys   encryption.State
-	// onlyKeys marks a run that changes nothing else.
+	// onlyKeys marks a run that changes only the encryption keys.
 	onlyKeys bool
 	// advancing marks a round after the first, and retiring one that takes away what is no longer used.
 	advancing, retiring bool
@@ -109,7 +109,8 @@ func (r *applyRun) pruneFiles(ctx context.Context) error {
 	return hardening.PruneFiles(ctx, r.Host, r.Config)
 }
 
-// changeTimers removes one only when a file or a mark says that the Settings have changed. They may otherwise have been lost.
+// changeTimers installs the Settings' timers. It removes timers only if the file or a pending mark shows that
+// the Settings have changed, since the stored Settings may otherwise just have been lost.
 func (r *applyRun) changeTimers(ctx context.Context) error {
 	if err := schedule.Ensure(ctx, r.Host, r.Config); err != nil || r.bundle == nil && len(r.Pending) == 0 {
 		return err
@@ -124,7 +125,7 @@ func (r *applyRun) applyBundle(ctx context.Context) error {
 	return r.bundle.Prune(ctx, r.Admin, r.Stored.Rollout.AddonObjects)
 }
 
-// pullImages pulls only those that no manifest names yet.
+// pullImages pulls only the images that the current manifests do not use yet.
 func (r *applyRun) pullImages(ctx context.Context) error {
 	dryRun := r.Host.Plan()
 	var images []string
@@ -139,7 +140,7 @@ func (r *applyRun) pullImages(ctx context.Context) error {
 	return preflight.Run(ctx, r.Ignored, preflight.Images(r.Host, r.Config.Node, images))
 }
 
-// ensureCertificates leaves out the CAs, which a running cluster never needs made.
+// ensureCertificates brings the leaf certificates up to date. It skips the CAs, which are never created on a running cluster.
 func (r *applyRun) ensureCertificates(ctx context.Context) error {
 	for _, cert := range certs.Table() {
 		if cert.Issuer == "" {
@@ -199,8 +200,8 @@ func (r *applyRun) changeAddons(ctx context.Context) error {
 	return nil
 }
 
-// store marks the other nodes twice. Before, because afterwards nothing says that the configuration has
-// changed; and after, because a node that was applying the earlier one may have cleared its marks meanwhile.
+// store saves the configuration in the cluster, and marks the other nodes as pending twice: before, because afterwards nothing shows that the
+// configuration has changed, and after, because a node that was applying the earlier one may have cleared its marks meanwhile.
 func (r *applyRun) store(ctx context.Context) error {
 	if r.IsControlPlane() {
 		mark := func(ctx context.Context) error {
@@ -213,7 +214,8 @@ func (r *applyRun) store(ctx context.Context) error {
 	return plan.InOrder(ctx, r.RecordPatches, r.clearPending)
 }
 
-// storeDocuments stores new Settings before what derives from them, and a later stage after, so that a run which is cut short can work out the rest.
+// storeDocuments stores the changed documents in an order that lets an interrupted run work out the rest.
+// New Settings go before the documents derived from them, and the Settings of a later stage go after.
 func (r *applyRun) storeDocuments(ctx context.Context) error {
 	settings := func(ctx context.Context) error {
 		if !r.storesSettings {
@@ -243,7 +245,7 @@ func (r *applyRun) storeDocuments(ctx context.Context) error {
 	return err
 }
 
-// clearPending removes the marks that this run began with, unless they stand for a later configuration by now.
+// clearPending removes the pending marks that this run began with, unless the stored configuration has changed again since.
 func (r *applyRun) clearPending(ctx context.Context) error {
 	if err := r.CheckRevision(ctx); err != nil || len(r.Pending) == 0 {
 		return err
@@ -257,7 +259,7 @@ func (r *applyRun) clearPending(ctx context.Context) error {
 	return nil
 }
 
-// pendingNodes is empty on a worker, which cannot see the others.
+// pendingNodes names the nodes that have yet to apply the change. It is empty on a worker, which cannot see the other nodes.
 func (r *applyRun) pendingNodes(ctx context.Context) ([]string, error) {
 	if !r.IsControlPlane() {
 		return []string{}, nil

@@ -21,10 +21,10 @@ import (
 
 // Options are those of Diff and Apply.
 type Options struct {
-	// File holds the documents to reach. What it lacks stays as it is stored.
+	// File holds the desired documents. Any document that it lacks keeps its stored value.
 	File       *config.File
 	Kubeconfig string
-	// Patches, if not nil, wins over the file's and over those that this node was last given.
+	// Patches, if not nil, overrides the file's patches and those that this node was last given.
 	Patches *v1beta4.Patches
 	// The rest are for Apply alone.
 	IgnoredChecks []string
@@ -122,7 +122,7 @@ func (r *applyRun) remainder(ctx context.Context) (remainder, error) {
 	return remainder{nodes, r.unfinished()}, err
 }
 
-// plan makes the checks, and returns the plan and what it would leave to do.
+// plan runs the preflight checks, and returns the plan and what would remain to be done after it.
 func (r *applyRun) plan(ctx context.Context, sys *node.System) (p plan.Plan, left remainder, err error) {
 	if !r.onlyKeys {
 		checks, err := r.checks(ctx, sys)
@@ -154,7 +154,7 @@ func (r *applyRun) plan(ctx context.Context, sys *node.System) (p plan.Plan, lef
 	return p, left, err
 }
 
-// planPodSecurity ends the plan that turns Pod Security on with the workloads that it would refuse.
+// planPodSecurity adds an entry to a plan that turns Pod Security on. The entry lists the workloads that would be refused.
 func (r *applyRun) planPodSecurity(ctx context.Context, p *plan.Plan) error {
 	if !r.IsControlPlane() || hardening.EnforcesPodSecurity(r.Stored) || !hardening.EnforcesPodSecurity(r.Config) {
 		return nil

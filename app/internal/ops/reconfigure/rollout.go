@@ -96,7 +96,7 @@ func (r *applyRun) planMove(fromFile bool) error {
 	return nil
 }
 
-// stageClients has nodes leave the load balancer only once the endpoint is where it is to be, and tells them where to go.
+// stageClients plans how nodes leave the local load balancer: only once the endpoint has finished moving, and for the endpoint in Rollout.Server.
 func (r *applyRun) stageClients() {
 	was, is := r.Stored, r.Config
 	rollout := is.Rollout
@@ -114,7 +114,7 @@ func (r *applyRun) stageClients() {
 	}
 }
 
-// rounds runs the phases, and again for each further stage that no other node holds up.
+// rounds runs the phases, and runs them again for each further stage that is not waiting for another node.
 func (r *applyRun) rounds(ctx context.Context, run func(context.Context, []applyPhase) error) error {
 	for {
 		if err := run(ctx, r.phases()); err != nil {
@@ -196,7 +196,8 @@ func (r *applyRun) advanceRollout(ctx context.Context) (advanced bool, err error
 	return true, nil
 }
 
-// checkUnused goes before anything is retired. The Nodes' marks say that the kubelets have moved, and this that kube-proxy has.
+// checkUnused verifies that what is about to be retired is no longer used.
+// The Nodes' marks show that the kubelets have moved, and this function waits until kube-proxy has too.
 func (r *applyRun) checkUnused(ctx context.Context) error {
 	if err := r.checkRemovedNames(ctx); err != nil || r.Stored.Rollout.Server == "" {
 		return err

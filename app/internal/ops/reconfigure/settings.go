@@ -22,7 +22,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// adoptSettings makes the file's Settings the ones to reach, or else the stored ones with any flags laid over them.
+// adoptSettings sets the desired Settings: the file's, or else the stored ones overridden by any flags.
 func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err error) {
 	if r.IsControlPlane() {
 		if r.keys, err = encryption.Load(ctx, r.Admin, r.Stored); err != nil {
@@ -59,7 +59,7 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 	return r.derive(ctx)
 }
 
-// adoptProfile takes the profile's defaults out of the stored documents that the file does not replace, and lays them again if it is on.
+// adoptProfile removes the profile's defaults from the stored documents that the file does not replace, and adds them again if the profile is on.
 func (r *applyRun) adoptProfile(file *config.File) {
 	if !file.Has(v1beta4.KindCluster) {
 		cis.LiftFromCluster(r.Config)
@@ -72,7 +72,8 @@ func (r *applyRun) adoptProfile(file *config.File) {
 	}
 }
 
-// forgetProfile comes after the documents are stored, so that a run which is cut short still knows what to take out of them.
+// forgetProfile clears the record of the profile's defaults once the profile is off.
+// It runs after the documents are stored, so that an interrupted run still knows what to remove from them.
 func (r *applyRun) forgetProfile(ctx context.Context) error {
 	if cis.IsOn(r.Config) || len(r.Config.Rollout.ProfileDefaults) == 0 {
 		return nil
@@ -107,7 +108,7 @@ func droppedSettings(was, is configv1.Settings) (dropped []string) {
 	return dropped
 }
 
-// completeSettings gives a file without Settings the stored ones, but for the fields that flags have set.
+// completeSettings gives the stored Settings to a file that has none, except for the fields that flags have set.
 func (r *applyRun) completeSettings(ctx context.Context, file *config.File) error {
 	if file.Has(configv1.KindSettings) {
 		return nil
@@ -134,11 +135,11 @@ func (r *applyRun) completeSettings(ctx context.Context, file *config.File) erro
 		settings.Profile = file.Settings.Profile
 	}
 	file.Settings = settings
-	// They must still fit the ClusterConfiguration. Stored files have no content to check.
+	// The Settings must still be valid for the ClusterConfiguration. Stored files have no content to check.
 	known, _ := file.Check(false)
 	warnings, err := file.Check(false, configv1.KindSettings)
 	for _, warning := range warnings {
-		// What wins over the profile is worth saying only when one of the two changes.
+		// Warn of a value that overrides the profile only when the profile or the configuration changes.
 		if !slices.Contains(known, warning) && (newProfile || r.storesCluster || r.storesKubelet) {
 			event.Warn(ctx, "%s", warning)
 		}
@@ -201,7 +202,7 @@ func (r *applyRun) derive(ctx context.Context) error {
 	if err := r.stageAgent(ctx); err != nil {
 		return err
 	}
-	// Which names were added is not worth a change by itself.
+	// A difference in AddedNames alone is no reason to store the Settings.
 	compared := *cfg
 	compared.Rollout.AddedNames = r.Stored.Rollout.AddedNames
 	r.storesSettings = r.storesSettings || !uploadconfig.SameSettings(r.Stored, &compared)
@@ -210,8 +211,8 @@ func (r *applyRun) derive(ctx context.Context) error {
 	return nil
 }
 
-// stageAgent turns the agent's options on in two stages. What would cut off a node that lacks the agent, or its
-// kubelet's certificate, waits until no other node has yet to follow the first.
+// stageAgent turns the agent's options on in two stages.
+// Settings that would cut off a node without the agent, or without its kubelet's certificate, wait until every other node has applied the first stage.
 func (r *applyRun) stageAgent(ctx context.Context) error {
 	if r.Config.Agent.Any() && r.IsControlPlane() {
 		nodes, err := r.Nodes(ctx)

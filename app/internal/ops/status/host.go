@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// readHost leaves empty what a machine does not have, such as the product UUID of a board without DMI.
+// readHost describes the machine. It leaves empty what the machine lacks, such as the product UUID of a board without DMI.
 func readHost(h *host.Host) output.Host {
 	text := func(paths ...string) string {
 		for _, path := range paths {

@@ -122,7 +122,7 @@ func readNode(ctx context.Context, sys *node.System, state nodestate.State, sock
 }
 
 func unfinishedOperation(h *host.Host, state nodestate.State) string {
-	record, _ := nodestate.ReadRecord(h) // Classify has reported a damaged one.
+	record, _ := nodestate.ReadRecord(h) // Classify has reported a damaged record.
 	switch {
 	case state.Command != "":
 		return state.Command

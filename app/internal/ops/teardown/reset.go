@@ -28,7 +28,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// brokenClusterTimeout is how long a reset asks after a cluster, which is often why it is being run.
+// brokenClusterTimeout is how long a reset waits for the cluster. It is short because a broken cluster is often the reason for the reset.
 const brokenClusterTimeout = 2 * time.Second
 
 // ResetOptions are the options of Reset.
@@ -108,7 +108,7 @@ func Reset(ctx context.Context, sys *node.System, options ResetOptions) (*output
 	return result, nil
 }
 
-// summary is empty where nobody is to be asked, which includes someone whom preflight will refuse.
+// summary returns the text of the confirmation prompt. It is empty if no prompt is needed, as for a user whom preflight will refuse anyway.
 func (r *resetRun) summary() string {
 	refused := !r.Host.Machine.Privileged() && !preflight.Root(r.Host).IgnoredBy(r.settings.IgnorePreflightErrors)
 	switch {
@@ -127,7 +127,7 @@ func (r *resetRun) checkHost(ctx context.Context) error {
 	return preflight.Run(ctx, r.settings.IgnorePreflightErrors, preflight.Root(r.Host))
 }
 
-// mark is best effort: a reset must work on a full disk, and with a damaged record.
+// mark records the host's unfinished command. It ignores errors, since a reset must work on a full disk and with a damaged record.
 func (r *resetRun) mark(ctx context.Context, command string) error {
 	_ = nodestate.UpdateRecord(ctx, r.Host, func(record *nodestate.Record) { record.Unfinished = command })
 	return nil

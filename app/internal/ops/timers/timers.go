@@ -55,7 +55,7 @@ func EnableBackups(ctx context.Context, sys *node.System, options BackupOptions)
 	return enable(ctx, sys, options.DryRun, schedule.Backup(dir, options.Calendar, options.Keep, options.Recipients))
 }
 
-// enable takes a job whose Command lacks the binary.
+// enable installs a job's timer, after putting this binary's path at the start of its Command.
 func enable(ctx context.Context, sys *node.System, dryRun bool, job timer.Job) (*output.TimerStatus, error) {
 	job, err := schedule.WithBinary(sys.Host, job)
 	if err != nil {

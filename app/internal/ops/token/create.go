@@ -35,11 +35,11 @@ type CreateOptions struct {
 	// JoinCommand asks for the join command, which starts with Binary.
 	JoinCommand bool
 	Binary      string
-	// WithKey makes it a control plane's, with the file's certificate key.
+	// WithKey asks for a control plane's join command, with the file's certificate key.
 	WithKey bool
 	// ControlPlane uploads this host's CA material, and implies JoinCommand and WithKey.
 	ControlPlane bool
-	// Node, if not nil, is the one worker that the token can become.
+	// Node, if not nil, binds the token to a node name, so that only that worker can join with it.
 	Node *string
 }
 
@@ -69,7 +69,7 @@ func Create(ctx context.Context, sys *node.System, options CreateOptions) (*outp
 		}
 		created = append(created, grant)
 	}
-	// The upload comes last, since it invalidates the earlier commands.
+	// The upload comes last, since it invalidates earlier control plane join commands.
 	if join.upload != nil {
 		if err := join.upload(ctx); err != nil {
 			return nil, err
@@ -79,7 +79,7 @@ func Create(ctx context.Context, sys *node.System, options CreateOptions) (*outp
 	result := &output.CreatedToken{
 		Operation: op.Result(first.Kind), Description: first.Description, Expires: first.Expires, Usages: first.Usages, Groups: first.Groups, Node: first.Node,
 	}
-	// A dry run gives no token: scripts would take it for one that works.
+	// A dry run returns no token, because scripts would mistake it for one that works.
 	if result.TypeMeta = first.TypeMeta; env.DryRun {
 		return result, nil
 	}
@@ -96,7 +96,7 @@ func Create(ctx context.Context, sys *node.System, options CreateOptions) (*outp
 	return result, nil
 }
 
-// checkBinding refuses terms that a bound token cannot have, and gives it its own default lifetime. It returns the name of the Node.
+// checkBinding refuses options that a token bound to a node cannot have, and sets such a token's default lifetime. It returns the Node's name.
 func (o CreateOptions) checkBinding() (name string, err error) {
 	if o.Node == nil {
 		return "", nil
@@ -120,7 +120,8 @@ func (o CreateOptions) checkBinding() (name string, err error) {
 	return name, nil
 }
 
-// createToken leaves no token behind that no node could join with. live is the real cluster even in a dry run, and boundTo may be empty.
+// createToken creates a token and signs cluster-info with it. If signing fails it deletes the token, since no node could join with it.
+// live is the real cluster even in a dry run, and boundTo may be empty.
 func createToken(ctx context.Context, env node.Environment, cluster, live *kube.Cluster, spec v1beta4.BootstrapToken, boundTo string) (token.Grant, error) {
 	grant, err := jointoken.NewGrant(spec, env.Host.Machine.Now())
 	if err != nil {
@@ -152,7 +153,7 @@ type joinOffer struct {
 	upload func(context.Context) error
 }
 
-// prepareJoin only reads.
+// prepareJoin gathers what the join command needs. It changes nothing: the caller runs the offer's upload.
 func prepareJoin(ctx context.Context, env node.Environment, cluster *kube.Cluster, o CreateOptions) (joinOffer, error) {
 	settings := o.File.Init
 	if usages := settings.BootstrapTokens[0].Usages; !slices.Contains(usages, token.UsageSigning) || !slices.Contains(usages, token.UsageAuthentication) {

@@ -25,7 +25,7 @@ type Options struct {
 
 func (o Options) access() node.Access { return node.Access{Path: o.Kubeconfig, Balanced: true} }
 
-// begin starts an operation whose result says what it did, so that only a dry run shows its changes as progress.
+// begin starts an operation. Only a dry run shows its changes as progress, since the result of a real run already says what it did.
 func (o Options) begin(ctx context.Context, sys *node.System) (context.Context, *plan.Operation, node.Environment) {
 	ctx, op := plan.Begin(ctx, sys, o.DryRun)
 	if !o.DryRun {
@@ -55,7 +55,7 @@ func describe(grant token.Grant) output.BootstrapToken {
 	return described
 }
 
-// Delete deletes tokens, given whole or by their IDs. It goes on past one that does not exist, and returns a result with an error too.
+// Delete deletes tokens, given whole or by their IDs. If one does not exist it continues, and returns both a result and an error.
 func Delete(ctx context.Context, sys *node.System, options Options, tokens []string) (*output.TokenDeleteResult, error) {
 	result := &output.TokenDeleteResult{IDs: []string{}}
 	ids := make([]string, len(tokens))

@@ -40,7 +40,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// upgradeRun is one run of upgrade apply, which is the first, or of upgrade node.
+// upgradeRun is one run of upgrade apply (first is true) or of upgrade node.
 type upgradeRun struct {
 	node.Node
 	first     bool
@@ -56,7 +56,7 @@ type upgradeRun struct {
 
 type upgradePhase = workflow.Phase[*upgradeRun]
 
-// upgradePhases is upgrade apply, or with first false upgrade node. They run one after another.
+// upgradePhases returns the phases of upgrade apply, or of upgrade node if first is false. They run one after another.
 func upgradePhases(first bool) []upgradePhase {
 	preflight := upgradePhase{Name: "preflight", Short: "Check the skew rules and the cluster, and pull the images", Run: plan.Step((*upgradeRun).pullImages), Flags: []string{"ignore-preflight-errors"}}
 	pods := []upgradePhase{
@@ -203,7 +203,7 @@ func (r *upgradeRun) previousDir() string {
 	return kubeinit.TmpDir + "/kubeinit-before-" + r.Config.Release().String()
 }
 
-// save makes a backup before a change of version. Only a run that resumes an interrupted one at once goes on with that run's backup.
+// save backs up the node before a change of version. A run that resumes an interrupted upgrade within an hour reuses that upgrade's backup.
 func (r *upgradeRun) save(ctx context.Context) error {
 	const resumeWithin = time.Hour
 	if err := r.Host.KeepCopies(r.previousDir(), kubeinit.ManifestsDir); err != nil {
@@ -238,7 +238,8 @@ func (r *upgradeRun) save(ctx context.Context) error {
 	return nodestate.SetUpgradeBackup(ctx, r.Host, options.Path)
 }
 
-// recordTarget lets node status tell of an upgrade that has stopped after its last static pod. A phase that is run alone is no whole upgrade.
+// recordTarget records the target version, so that node status can report an upgrade that stopped after its last static pod.
+// It does nothing for a phase that runs alone, which is not a full upgrade.
 func (r *upgradeRun) recordTarget(ctx context.Context, tag string) error {
 	if r.Selection.Only != "" || r.Record.UpgradeTarget == tag {
 		return nil
@@ -247,8 +248,8 @@ func (r *upgradeRun) recordTarget(ctx context.Context, tag string) error {
 	return nodestate.UpdateRecord(ctx, r.Host, func(record *nodestate.Record) { record.UpgradeTarget = tag })
 }
 
-// renewCertificates passes over those of the last day once the API server is upgraded: a run that
-// goes on from there would have to restart it again.
+// renewCertificates renews the leaf certificates.
+// Once the API server is upgraded it skips those issued in the last day, so that a resumed run need not restart the API server again.
 func (r *upgradeRun) renewCertificates(ctx context.Context) error {
 	if !ptr.Deref(r.settings.CertificateRenewal, true) {
 		return nil
@@ -270,7 +271,7 @@ func (r *upgradeRun) renewCertificates(ctx context.Context) error {
 	return nil
 }
 
-// renew takes the API server's kubelet client out of the administrators' group, where a new cluster would not have it there.
+// renew renews one certificate. It removes the API server's kubelet client from the administrators' group if a new cluster would not put it there.
 func (r *upgradeRun) renew(ctx context.Context, leaf renewal.Cert) error {
 	if leaf.Name == "apiserver-kubelet-client" && !r.Config.Release().KubeletClientIsAdmin() {
 		if err := jointoken.AllowKubeletAccess(ctx, r.Admin); err != nil {
@@ -281,8 +282,8 @@ func (r *upgradeRun) renew(ctx context.Context, leaf renewal.Cert) error {
 	return leaf.Renew(ctx, r.Host, r.Config, r.Config.KeyAlgorithm())
 }
 
-// awaitHeartbeat lets the next control plane's checks pass. A kubelet that uses its own API server can be silent
-// for long enough to be marked as lost: it holds the new etcd back until its request to delete the mirror pod times out.
+// awaitHeartbeat waits for the kubelet to report again, so that the next control plane's checks pass. A kubelet that uses its own API server can be
+// silent long enough to be marked as lost, because it delays the new etcd until its request to delete the mirror pod times out.
 func (r *upgradeRun) awaitHeartbeat(ctx context.Context) error {
 	return r.Host.Wait(ctx, "this Node to be Ready again", r.Timeouts.KubeletHealthCheck.Duration, func(ctx context.Context) error {
 		own := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Config.Node.Name}}
@@ -300,7 +301,8 @@ func (r *upgradeRun) replacePod(ctx context.Context, component string) error {
 	return r.Replacer().Pod(ctx, component, r.podChange(component))
 }
 
-// awaitPublished also waits for the API server's mirror pod, by which the last control plane knows that it is the last.
+// awaitPublished waits for a healthy control plane and for the API server's new mirror pod.
+// The mirror pods tell the last control plane that it is the last.
 func (r *upgradeRun) awaitPublished(ctx context.Context) error {
 	if err := r.AwaitHealthy(ctx); err != nil {
 		return err

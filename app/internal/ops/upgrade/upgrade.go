@@ -30,7 +30,7 @@ import (
 type Options struct {
 	// File holds the UpgradeConfiguration, with any flags laid over it.
 	File *config.File
-	// Version wins over the file's. It may be a label, such as stable-1.34.
+	// Version overrides the file's. It may be a label, such as stable-1.34.
 	Version    string
 	Kubeconfig string
 	// Only is the path of the one phase to run, or empty for all.
@@ -107,7 +107,7 @@ func (r *upgradeRun) run(ctx context.Context, sys *node.System, options Options,
 	err = op.Execute(ctx, options.Reviewer, review, func(ctx context.Context) error {
 		err := plan.Run(ctx, op, phases, r, r.Selection)
 		if ctx.Err() == nil {
-			// This attempt is over either way, so the next makes its own backup.
+			// Unless it was interrupted, this attempt is over, so the next one must take its own backup.
 			err = errors.Join(err, nodestate.SetUpgradeBackup(ctx, r.Host, ""))
 		}
 		if err == nil {
