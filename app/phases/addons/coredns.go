@@ -64,8 +64,8 @@ func corefile(cfg *kubeinit.ClusterRuntimeConfig) string {
 // EnsureCoreDNS installs CoreDNS. An existing installation keeps its Corefile, migrated if need be, its Service, and
 // whatever operators and autoscalers have changed in its Deployment, except for the image and what patches set.
 //
-// started is called before the Service is made, and may wait for the pods. kube-proxy rewrites its
-// rules at most once a second, and would spend one update on their endpoints before those are ready.
+// started is called before the Service is created, and may wait for the pods. kube-proxy rewrites its rules
+// at most once a second, so a Service whose pods are not ready yet would delay the update that matters.
 func EnsureCoreDNS(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, set patches.Set, started func(context.Context) error) error {
 	running, template := workload(CoreDNS)
 	installed, err := cluster.Get(ctx, running)
@@ -131,7 +131,7 @@ func CoreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, set patches.Set) ([]kube
 	return append(objects, dnsService(cfg)), err
 }
 
-// coreDNSObjects leaves out the Service. It puts the Corefile first, and the Deployment after all that its pods need.
+// coreDNSObjects returns all objects but the Service. The Corefile comes first, and the Deployment after everything that its pods need.
 func coreDNSObjects(cfg *kubeinit.ClusterRuntimeConfig, deployment *appsv1.Deployment, set patches.Set) ([]kube.Object, error) {
 	deployment, err := patches.Apply(set, patches.CoreDNSDeployment, deployment, appsv1.Deployment{})
 	if err != nil {

@@ -62,7 +62,7 @@ func coreDNSVersion(image string) string {
 	return cmp.Or(release.TagOf(image), image)
 }
 
-// migratedCorefile returns text itself if that needs no change, and with any error.
+// migratedCorefile returns the migrated Corefile. It returns text unchanged if no migration is needed, and on an error.
 func migratedCorefile(text, from, to string) (string, error) {
 	if migration.ValidUpMigration(from, to) != nil {
 		return text, errors.New("kubeinit knows no migration between these versions")

@@ -20,7 +20,7 @@ import (
 // patchedAnnotation lists the fields of a workload that patches have set, so that they are reset when their patch is removed.
 const patchedAnnotation = "kubeinit/patched-fields"
 
-// baseline returns the defaults with which the workload in the cluster was installed, as far as its pods tell.
+// baseline returns the defaults with which the workload in the cluster was installed, as far as its pod template shows them.
 type baseline func(live *corev1.PodSpec) kube.Object
 
 // ensureWorkload creates an addon's Deployment or DaemonSet, or updates it and keeps what operators have edited.
@@ -156,7 +156,7 @@ func changedFields(path string, from, to any) (paths []string) {
 	return paths
 }
 
-// parts is a mapping by ".field", or a list of named items by "[name]". Any other value has none, and is merged whole.
+// parts splits a mapping into its ".field" entries, or a list of named items into its "[name]" entries. Any other value has no parts, and is merged whole.
 type parts struct {
 	isList bool
 	keys   []string

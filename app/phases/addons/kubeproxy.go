@@ -52,7 +52,7 @@ func EnsureKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 	})
 }
 
-// UpdateKubeProxy is EnsureKubeProxy without the settings, whose kubeconfig operators may have pointed elsewhere.
+// UpdateKubeProxy is like EnsureKubeProxy, but leaves the ConfigMap alone, since operators may have pointed its kubeconfig elsewhere.
 // An existing DaemonSet keeps its proxy settings too.
 func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, environ []string, set patches.Set) error {
 	_, objects, err := kubeProxyObjects(cfg, environ, set)
@@ -63,7 +63,7 @@ func UpdateKubeProxy(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.C
 	return ensureKubeProxyObjects(ctx, cluster, plain, objects, func(*corev1.PodSpec) kube.Object { return plain })
 }
 
-// ensureKubeProxyObjects takes objects that end with the patched DaemonSet.
+// ensureKubeProxyObjects applies the objects, the last of which must be the patched DaemonSet.
 func ensureKubeProxyObjects(ctx context.Context, cluster *kube.Cluster, plain kube.Object, objects []kube.Object, installed baseline) error {
 	last := len(objects) - 1
 	if err := cluster.Ensure(ctx, objects[:last]...); err != nil {
@@ -72,7 +72,8 @@ func ensureKubeProxyObjects(ctx context.Context, cluster *kube.Cluster, plain ku
 	return ensureWorkload(ctx, cluster, plain, objects[last], installed)
 }
 
-// EnsureKubeProxySettings stores what kube-proxy's pods read as they start. repoint is given the host:port of the API in their kubeconfig, and returns the one to have there.
+// EnsureKubeProxySettings stores the ConfigMap that kube-proxy's pods read as they start.
+// repoint is given the API's host:port from their kubeconfig, and returns the one to store.
 func EnsureKubeProxySettings(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, repoint func(endpoint string) string) error {
 	configMap, _, err := kubeProxyObjects(cfg, nil, patches.Set{})
 	if err != nil {

@@ -35,14 +35,14 @@ const (
 // Bundle is the user's own manifests, in the order in which they are applied. The zero value is empty.
 type Bundle struct {
 	manifests []kube.Manifest
-	// defined says, for each kind that the bundle's CRDs define, whether it has a namespace.
+	// defined says, for each kind that the bundle's CRDs define, whether it is namespaced.
 	defined    map[schema.GroupVersionKind]bool
 	namespaces []string
 }
 
 func kindOf(m kube.Manifest) string { return m.GroupVersionKind().GroupKind().String() }
 
-// NewBundle orders manifests, and reports all that is wrong with them that needs no cluster to tell.
+// NewBundle sorts the manifests, and reports every error that can be found without a cluster.
 func NewBundle(manifests []kube.Manifest) (Bundle, error) {
 	b := Bundle{manifests: slices.Clone(manifests), defined: map[schema.GroupVersionKind]bool{}}
 	for _, m := range manifests {
@@ -57,7 +57,7 @@ func NewBundle(manifests []kube.Manifest) (Bundle, error) {
 	return b, b.checkEach(checkFields)
 }
 
-// Manifests returns what it holds, which is not to be changed.
+// Manifests returns the bundle's manifests. The caller must not change them.
 func (b Bundle) Manifests() []kube.Manifest { return b.manifests }
 
 // IsEmpty reports whether the bundle holds nothing.
@@ -78,7 +78,7 @@ func (b Bundle) define(definition map[string]any) {
 	}
 }
 
-// rank puts what others need first, and last what would call pods that may not run yet.
+// rank orders objects: those that others depend on come first, and those that would call pods which may not run yet come last.
 func (b Bundle) rank(m kube.Manifest) int {
 	_, custom := b.defined[m.GroupVersionKind()]
 	switch kind := kindOf(m); {
@@ -106,7 +106,7 @@ func (b Bundle) checkEach(check func(kube.Manifest) error) error {
 	return errors.Join(errs...)
 }
 
-// checkFields holds an object of a built-in kind to its type.
+// checkFields checks an object of a built-in kind against its Go type.
 func checkFields(m kube.Manifest) error {
 	switch {
 	case m.GetKind() == "Kustomization" && m.GetName() == "":
@@ -146,7 +146,7 @@ func (b Bundle) CheckForNewCluster(k release.Kubernetes) error {
 				return fmt.Errorf("%s needs Kubernetes 1.%d", m.GetAPIVersion(), minor)
 			}
 		}
-		// Tools stamp a namespace on such objects too, where it means nothing.
+		// Tools set a namespace on cluster-scoped objects too, where it is ignored.
 		clusterWide := extension || strings.HasPrefix(m.GetKind(), "Cluster")
 		if !clusterWide && !slices.Contains(namespaces, m.GetNamespace()) {
 			return errNoNamespace
@@ -203,7 +203,7 @@ func lacksAccount(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "error looking up service account")
 }
 
-// rehearse settles an object's namespace, and asks the API server whether it would take the object.
+// rehearse sets an object's namespace, and checks the object with a server-side dry run.
 func (b Bundle) rehearse(ctx context.Context, cluster *kube.Cluster, m kube.Manifest) error {
 	namespaced, defined := b.defined[m.GroupVersionKind()]
 	if !defined {
@@ -227,7 +227,7 @@ func (b Bundle) rehearse(ctx context.Context, cluster *kube.Cluster, m kube.Mani
 	} else {
 		m.SetNamespace("")
 	}
-	// The server's present schema, if it has one, is not the one that will hold.
+	// The bundle's own CRD will replace whatever schema the server has now.
 	if defined {
 		return nil
 	}

@@ -22,7 +22,7 @@ func (b Bundle) Names() (names []kubeinit.ObjectName) {
 	return names
 }
 
-// Prune deletes those of some former objects that the bundle no longer has. It leaves the kinds whose deletion would destroy
+// Prune deletes the objects that were applied earlier and are no longer in the bundle. It keeps the kinds whose deletion would destroy
 // data or other objects, and the cluster's own CoreDNS and kube-proxy, which a bundle may only have changed.
 func (b Bundle) Prune(ctx context.Context, cluster *kube.Cluster, former []kubeinit.ObjectName) error {
 	current := b.Names()

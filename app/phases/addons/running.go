@@ -22,7 +22,7 @@ func workload(addon string) (kube.Object, *corev1.PodTemplateSpec) {
 	return object, templateOf(object)
 }
 
-// templateOf takes a DaemonSet or a Deployment.
+// templateOf returns the pod template of a DaemonSet or a Deployment.
 func templateOf(object kube.Object) *corev1.PodTemplateSpec {
 	if daemonSet, is := object.(*appsv1.DaemonSet); is {
 		return &daemonSet.Spec.Template

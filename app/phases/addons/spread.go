@@ -16,15 +16,15 @@ import (
 
 // Placement is where the CoreDNS replicas are.
 type Placement struct {
-	// Nodes are those that have one.
+	// Nodes are the nodes that run a replica.
 	Nodes []string
-	// Movable is a replica that shares the only such node with another, while another node could run it.
+	// Movable is a replica that should move, because all replicas are on one node and another node could run it.
 	Movable *corev1.Pod
-	// Settled means that there is nothing to move, now or later: they are on several nodes, or there is at most one.
+	// Settled means that there is nothing to move, now or later: the replicas are on several nodes, or there is at most one.
 	Settled bool
 }
 
-// FindCoreDNS returns where its replicas are.
+// FindCoreDNS returns where the CoreDNS replicas run.
 func FindCoreDNS(ctx context.Context, cluster *kube.Cluster) (p Placement, err error) {
 	deployment := &appsv1.Deployment{ObjectMeta: kube.System(CoreDNS)}
 	if found, err := cluster.Get(ctx, deployment); !found || ptr.Deref(deployment.Spec.Replicas, 1) < 2 {
@@ -54,7 +54,7 @@ func FindCoreDNS(ctx context.Context, cluster *kube.Cluster) (p Placement, err e
 	return p, err
 }
 
-// admits goes by taints alone, which also mark a node that is cordoned or not ready.
+// admits reports whether a node can run the pod. It looks only at taints, which also mark a node that is cordoned or not ready.
 func admits(node *corev1.Node, pod *corev1.Pod) bool {
 	return !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(toleration corev1.Toleration) bool {

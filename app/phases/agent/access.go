@@ -17,15 +17,15 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-// approverUser is who the agent is on a control plane.
+// approverUser is the user name with which the agent authenticates on a control plane.
 const approverUser = "kubeinit:agent"
 
-// EnsureAccess lets nodes learn the API servers, and the approver do its job and nothing else.
+// EnsureAccess creates the RBAC objects that let nodes list the API servers, and let the approver do its job and nothing else.
 func EnsureAccess(ctx context.Context, cluster *kube.Cluster, options kubeinit.AgentOptions) error {
 	return GrantAccess(ctx, cluster, &kubeinit.ClusterRuntimeConfig{Agent: options})
 }
 
-// GrantAccess is EnsureAccess for all that a configuration has the agent do.
+// GrantAccess is like EnsureAccess, for every feature of the agent that a configuration turns on.
 func GrantAccess(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
 	needed, _ := access(cfg)
 	return cluster.Ensure(ctx, needed...)
@@ -74,7 +74,8 @@ func approverAccess() []kube.Object {
 	return append(objects, rbac.AllowGet(approverUser, "configmaps", kube.System(clusterConfigMap), rbac.User(approverUser))...)
 }
 
-// electionAccess also gives the election the priority of the control plane's own, so that a busy API server does not lose the address.
+// electionAccess returns the RBAC objects for the virtual IP's election. It also gives the election the same API priority
+// as the control plane's own elections, so that a busy API server does not lose the address.
 func electionAccess(addresses []string) []kube.Object {
 	var leases []string
 	for _, address := range addresses {

@@ -28,10 +28,10 @@ import (
 const (
 	clusterConfigMap = "kubeadm-config"
 	nodePrefix       = "system:node:"
-	// registrationGrace is how long a request may be ahead of its Node.
+	// registrationGrace is how long a certificate request may wait for its Node to be registered.
 	registrationGrace = time.Minute
 	pageSize          = 100
-	// vouchPrefix begins the labels by which an administrator says that an address is a Node's. Kubelets cannot set them.
+	// vouchPrefix is the prefix of the labels with which an administrator confirms that an address belongs to a Node. Kubelets cannot set them.
 	vouchPrefix = "address." + corev1.LabelNamespaceNodeRestriction + "/"
 )
 

@@ -1,5 +1,6 @@
 // Package agent installs `kubeinit agent`, and implements it: a load balancer for one node, and
-// on control planes the approver of kubelets' serving certificates and the holder of the virtual IP. docs/agent.md describes its files.
+// on control planes the approver of kubelets' serving certificates and the holder of the virtual IP.
+// docs/reference/stored-formats.md describes its files.
 package agent
 
 import (
@@ -32,7 +33,7 @@ const (
 	approverPath = configDir + "/approver.pem"
 	stateDir     = "/var/lib/kubeinit/agent"
 	serversPath  = stateDir + "/servers.json"
-	// foundingPath exists while init has yet to make the cluster in which an election could be held.
+	// foundingPath exists until init has created the cluster. Until then no election can be held.
 	foundingPath = configDir + "/founding"
 	// yieldPath is written to ask the agent to let another control plane have the virtual IP.
 	yieldPath = stateDir + "/yield"
@@ -46,14 +47,14 @@ type Config struct {
 	Approves bool `json:"approves,omitempty"`
 	// Endpoint is the cluster's controlPlaneEndpoint, which is tried when no API server answers at its own address.
 	Endpoint string `json:"endpoint,omitempty"`
-	// KubeletCertificate is the credential with which it learns the API servers.
+	// KubeletCertificate is the credential with which the agent lists the API servers.
 	KubeletCertificate string `json:"kubeletCertificate"`
 	// KeepsListening is set while other processes may still use a load balancer that has been turned off.
 	KeepsListening bool `json:"keepsListening,omitempty"`
 	// VirtualIP and FormerVirtualIP are the addresses that this control plane holds when it is elected to.
 	VirtualIP       string `json:"virtualIP,omitempty"`
 	FormerVirtualIP string `json:"formerVirtualIP,omitempty"`
-	// Node and Server, a host:port on the loopback, are set with those.
+	// Node and Server, a host:port on the loopback address, are set only together with a virtual IP.
 	Node   string `json:"node,omitempty"`
 	Server string `json:"server,omitempty"`
 }
@@ -61,7 +62,7 @@ type Config struct {
 // Listens reports whether the load balancer's port is open.
 func (c Config) Listens() bool { return c.LocalLoadBalancer || c.KeepsListening }
 
-// VirtualIPs returns those that are set.
+// VirtualIPs returns VirtualIP and FormerVirtualIP, leaving out any that is not set.
 func (c Config) VirtualIPs() []string {
 	return strings.Fields(c.VirtualIP + " " + c.FormerVirtualIP)
 }
@@ -109,7 +110,7 @@ func serversSlice() *discoveryv1.EndpointSlice {
 	return &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}}
 }
 
-// serversIn returns the API servers that are up, which is what they publish in serversSlice.
+// serversIn returns the API servers that are up. Each publishes its own address in serversSlice.
 func serversIn(slice *discoveryv1.EndpointSlice) (servers []string) {
 	for _, endpoint := range slice.Endpoints {
 		if len(endpoint.Addresses) > 0 && len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
@@ -126,7 +127,7 @@ func FetchServers(ctx context.Context, cluster *kube.Cluster) []string {
 	return serversIn(slice)
 }
 
-// AddServer tells an agent that is installed of an API server that it could not learn of by itself.
+// AddServer adds an API server that the agent could not discover by itself. It does nothing if the agent is not installed.
 func AddServer(ctx context.Context, h *host.Host, server string) error {
 	known, _ := Servers(h)
 	if !h.Exists(configPath) || slices.Contains(known, server) {

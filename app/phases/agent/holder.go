@@ -36,7 +36,7 @@ const (
 	readyInterval = 200 * time.Millisecond
 	// yieldDuration is how long a control plane stays out of the election after it was asked to yield.
 	yieldDuration = 10 * time.Second
-	// announcements are sent with the first renewals, since one may be lost.
+	// announcements is how many of the first renewals also announce the address to the network, since one announcement may be lost.
 	announcements = 3
 )
 
@@ -56,7 +56,7 @@ type holder struct {
 	address          netip.Addr
 	server, identity string
 
-	// renewals counts the times that the address has been held since it was last released.
+	// renewals counts how often the address has been renewed since it was last released.
 	renewals int
 	lastErr  string
 }
@@ -65,7 +65,7 @@ func (h *holder) run(ctx context.Context) {
 	defer h.drop(errors.New("the agent has stopped"))
 	for ; ctx.Err() == nil; pause(ctx, readyInterval) {
 		settings := h.agent.credentials.Load().Clone()
-		// The server counts only if it would satisfy the clients of this address.
+		// The API server counts as ready only if clients of this address would accept it.
 		settings.ServerName = h.address.String()
 		own := &http.Client{Timeout: probeTimeout, Transport: &http.Transport{TLSClientConfig: settings}}
 		if h.agent.host.Exists(foundingPath) {
@@ -89,7 +89,7 @@ func pause(ctx context.Context, length time.Duration) {
 	}
 }
 
-// fit says why this control plane must not have the address, or returns nil.
+// fit returns the reason why this control plane must not hold the address, or nil.
 func (h *holder) fit(ctx context.Context, own *http.Client) error {
 	if asked, err := h.agent.host.Files.ModTime(yieldPath); err == nil && time.Since(asked).Abs() < yieldDuration {
 		return errYielding
@@ -97,7 +97,8 @@ func (h *holder) fit(ctx context.Context, own *http.Client) error {
 	return probeReady(ctx, own, h.server)
 }
 
-// stand is one term as a candidate, and then perhaps as the holder. It ends with the address removed and the Lease released, in that order.
+// stand runs one round of the election, as a candidate and then perhaps as the holder.
+// It ends by removing the address and then releasing the Lease.
 func (h *holder) stand(ctx context.Context, own *http.Client) {
 	term, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -133,7 +134,7 @@ func (h *holder) lock(server string, client *http.Client) *resourcelock.LeaseLoc
 	}
 }
 
-// releaseLease goes through any API server, since this node's own may be why the term has ended. If it fails, the Lease expires.
+// releaseLease uses any API server, since the failure of this node's own may be why the round has ended. If it fails, the Lease expires.
 func (h *holder) releaseLease() {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
@@ -176,7 +177,7 @@ func (h *holder) drop(reason error) {
 	h.renewals = 0
 	if err := vip.Release(h.address); err != nil {
 		h.agent.log.Printf("remove %s: %v", h.address, err)
-		// The Lease must not be released before the kernel has removed it.
+		// The Lease must not be released before the kernel has removed the address.
 		time.Sleep(addressLifetime + time.Second)
 	}
 	h.agent.log.Printf("this node has given up %s: %v", h.address, reason)
@@ -217,7 +218,7 @@ func (l *addressLock) Create(ctx context.Context, record resourcelock.LeaderElec
 	return l.write(ctx, record, l.LeaseLock.Create)
 }
 
-// Update writes less often than the elector asks it to: that has one period for candidates and for the holder.
+// Update skips some of the elector's writes. The elector has only one period, which is short for the sake of candidates.
 func (l *addressLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	if time.Since(l.written) < renewInterval {
 		return nil

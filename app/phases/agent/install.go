@@ -19,7 +19,8 @@ import (
 
 const unitPath = systemdunit.Dir + Unit
 
-// unitFormat runs as root only to read the kubelet's certificate. Only a virtual IP gives it capabilities, and it sees no other key and no socket.
+// unitFormat is the agent's unit. The agent runs as root only to read the kubelet's certificate.
+// It has capabilities only with a virtual IP, and it sees no other key and no socket.
 const unitFormat = `[Unit]
 Description=kubeinit agent: this node's way to the API servers, and the approver of kubelets' certificates
 After=network.target
@@ -59,7 +60,7 @@ WantedBy=multi-user.target
 // Options is what an installation needs besides the configuration.
 type Options struct {
 	CA []byte
-	// Seeds are API servers to begin with, on a node that knows none yet.
+	// Seeds are the initial API servers, for a node that knows none yet.
 	Seeds []string
 	// Endpoint is the cluster's controlPlaneEndpoint with its port, or "".
 	Endpoint string
@@ -123,7 +124,7 @@ func Ensure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfi
 
 var (
 	execStart = regexp.MustCompile(`(?m)^ExecStart=(\S+) agent$`)
-	// plainPath needs no quoting, which differs among the settings that take it.
+	// plainPath matches a path that needs no quoting. Quoting differs among the unit's settings, so other paths are not used.
 	plainPath = regexp.MustCompile(`^/[\w/.+@-]+$`)
 )
 
@@ -171,7 +172,7 @@ func unitFile(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, kubeletDir strin
 	return host.File{Path: unitPath, Mode: 0o644, Data: unit}, nil
 }
 
-// Refresh gives an agent that is installed the CAs to trust, and a credential from the one that signs.
+// Refresh gives an installed agent the CAs to trust, and a certificate from the CA that currently signs.
 func Refresh(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, bundle []byte) error {
 	config, err := ReadConfig(h)
 	if config.Version == 0 {

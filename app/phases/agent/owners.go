@@ -21,9 +21,9 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-// owners says whose each name and address in the cluster is. Keys are in the form that canonical gives.
+// owners records who owns each name and address in the cluster. Its keys are in the form that canonical returns.
 type owners struct {
-	// nodes holds those that go by a name or report an address, and controlPlanes says of each Node whether it is one.
+	// nodes maps a name or address to the Nodes that use it, and controlPlanes says of each Node whether it is a control plane.
 	nodes         map[string][]string
 	controlPlanes map[string]bool
 	podRanges     map[netip.Prefix]string
@@ -115,7 +115,8 @@ func (o *owners) addService(service *corev1.Service) {
 	}
 }
 
-// isService takes in the names that a pod's search path completes, of headless Services' pods too.
+// isService reports whether a name may be a Service's. That includes the short names that a pod's DNS search path completes,
+// and the names of headless Services' pods.
 func (o *owners) isService(name string) bool {
 	address, _ := netip.ParseAddr(name)
 	_, parent, _ := strings.Cut(name, ".")
@@ -124,7 +125,8 @@ func (o *owners) isService(name string) bool {
 		slices.ContainsFunc(o.serviceRanges, func(subnet netip.Prefix) bool { return subnet.Contains(address) })
 }
 
-// objection does not rest on what a Node reports alone, since its kubelet writes that.
+// objection returns the reason why a Node must not have a name or address in its certificate.
+// It does not rely on the Node's status alone, since the kubelet writes that.
 func (o *owners) objection(node, name string) string {
 	address, _ := netip.ParseAddr(name)
 	_, parent, _ := strings.Cut(name, ".")
@@ -135,7 +137,7 @@ func (o *owners) objection(node, name string) string {
 	switch {
 	case !address.IsValid() && len(validation.IsDNS1123Subdomain(name)) > 0, name == "localhost", address.IsValid() && !address.IsGlobalUnicast():
 		return "cannot be one host's"
-	// A control plane has the API server's names, and the CA's key besides.
+	// A control plane may have the API server's names. It holds the CA's key anyway.
 	case name == "kubernetes", (o.api[name] || o.api["*."+parent]) && !o.controlPlanes[node]:
 		return "belongs to the API server"
 	case o.isService(name) && (name != node || parent != ""):

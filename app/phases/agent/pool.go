@@ -36,7 +36,7 @@ type pool struct {
 
 type server struct {
 	address string
-	// lastResort marks the cluster's endpoint, which may itself reach a server that has failed.
+	// lastResort marks the cluster's endpoint, which is tried last because it may itself forward to a failed server.
 	lastResort bool
 	stop       context.CancelFunc
 
@@ -56,7 +56,7 @@ func (s *server) rank() int {
 	return 2 + min(s.failures, failuresToEnd)
 }
 
-// set makes the pool these servers, and probes each until it is dropped or ctx ends. Connections to one that is dropped are closed.
+// set replaces the pool's servers, and probes each until it is dropped or ctx ends. Connections to a dropped server are closed.
 func (p *pool) set(ctx context.Context, addresses []string, endpoint string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -86,7 +86,7 @@ func (p *pool) watch(ctx context.Context, s *server) {
 		if cancel(); ctx.Err() != nil {
 			return
 		}
-		// A server that is given a connection meanwhile does not wait out the rest of an idleInterval.
+		// A server that gets a connection meanwhile is probed sooner, without waiting for the rest of idleInterval.
 		for left := p.note(s, err); left > 0; left -= busyInterval {
 			select {
 			case <-time.After(busyInterval):
@@ -106,7 +106,7 @@ func (p *pool) inUse(s *server) bool {
 	return len(s.open) > 0
 }
 
-// note takes the result of a probe, and returns the time until the next.
+// note records the result of a probe, and returns the time until the next.
 func (p *pool) note(s *server, err error) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -139,7 +139,7 @@ func (s *server) closeAll() {
 	clear(s.open)
 }
 
-// connection is one to a server, which the pool may close.
+// connection is a connection to a server, which the pool may close.
 type connection struct {
 	net.Conn
 	forget func()

@@ -33,7 +33,7 @@ const (
 	roundInterval = 2 * time.Second
 	learnInterval = 10 * time.Second
 	shedInterval  = 30 * time.Second
-	// forgetAfter is long because the cluster lists only the API servers that are up.
+	// forgetAfter is how long the agent keeps a server that the cluster no longer lists. It is long because the cluster lists only the servers that are up.
 	forgetAfter    = time.Hour
 	requestTimeout = 10 * time.Second
 )
@@ -54,7 +54,7 @@ type agent struct {
 	absent  map[string]time.Time
 	lastErr string
 
-	// credentials are what the elections connect with. holders has the function that ends each, and elections waits for them all.
+	// credentials are what the elections connect with. holders has the function that cancels each election, and elections waits for them all.
 	credentials atomic.Pointer[tls.Config]
 	holders     map[string]context.CancelFunc
 	elections   sync.WaitGroup
@@ -101,7 +101,7 @@ func (a *agent) configure(ctx context.Context) (Config, error) {
 		return config, err
 	}
 	a.followVirtualIPs(ctx, config)
-	// A damaged list is learnt again through the endpoint, if there is one.
+	// A damaged list is fetched again through the endpoint, if there is one.
 	servers, err := Servers(a.host)
 	if err != nil && config.Endpoint == "" {
 		return config, err
@@ -153,7 +153,7 @@ func (a *agent) loadCredentials(config Config) error {
 	}
 	name := "kubernetes"
 	if config.LocalLoadBalancer {
-		// A server then counts only if it would satisfy the clients that come through the load balancer.
+		// A server then counts as ready only if the clients that come through the load balancer would accept it.
 		name = kubeinit.LocalProxyAddress
 	}
 	loaded := slices.Concat(ca, own, []byte(name))
@@ -168,7 +168,7 @@ func (a *agent) loadCredentials(config Config) error {
 		settings.Certificates = []tls.Certificate{pair}
 	}
 	a.credentials.Store(settings)
-	// Over HTTP/1.1 a request that times out takes its connection with it, so none outlives a silent server.
+	// Over HTTP/1.1 a request that times out closes its connection, so no connection to a silent server stays open.
 	earlier := a.probes.Swap(&http.Client{Transport: &http.Transport{TLSClientConfig: settings, IdleConnTimeout: time.Minute}})
 	if earlier != nil {
 		earlier.CloseIdleConnections()
@@ -194,7 +194,7 @@ func probeReady(ctx context.Context, client *http.Client, address string) error 
 		return err
 	}
 	_, _ = io.CopyN(io.Discard, response.Body, 64<<10)
-	// A server that does not know the agent is up, and that is all that it will say.
+	// A server that refuses the agent's credentials is at least up, and will not tell it more.
 	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusUnauthorized {
 		return err
 	}
@@ -206,7 +206,7 @@ func (a *agent) round(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	// A node that knows one server is lost with it, so it does not wait to hear of a second.
+	// A node that knows only one server fails when that one does, so it asks again soon.
 	if known, _ := Servers(a.host); len(known) < 2 || time.Since(a.learnt) >= learnInterval {
 		if err := a.learn(ctx, client); err != nil {
 			return fmt.Errorf("learn the API servers: %w", err)
@@ -218,7 +218,7 @@ func (a *agent) round(ctx context.Context, config Config) error {
 	return nil
 }
 
-// learn keeps the API servers on disk, so that the node can boot while some are gone.
+// learn saves the list of API servers on disk, so that the node can boot while some are down.
 func (a *agent) learn(ctx context.Context, client kubernetes.Interface) error {
 	slice, err := client.DiscoveryV1().EndpointSlices(serversSlice().Namespace).Get(ctx, serversSlice().Name, metav1.GetOptions{})
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// Found has the agent hold the virtual IP with no election, until EndFounding. It is for a cluster that does not exist yet.
+// Found makes the agent hold the virtual IP without an election, until EndFounding is called. It is for a cluster that does not exist yet.
 func Found(ctx context.Context, h *host.Host) error {
 	if err := h.EnsureDir(configDir, 0o700); err != nil {
 		return err
@@ -22,13 +22,13 @@ func Found(ctx context.Context, h *host.Host) error {
 	return h.EnsureFile(event.Quiet(ctx), host.File{Path: foundingPath, Data: []byte{}, Mode: 0o644})
 }
 
-// EndFounding has the agent hold the virtual IP by election from now on. It must come before another control plane can join.
+// EndFounding makes the agent hold the virtual IP by election from now on. Call it before another control plane can join.
 func EndFounding(ctx context.Context, h *host.Host) error {
 	return h.Remove(event.Quiet(ctx), foundingPath)
 }
 
-// Yield has the agent hand the virtual IP to another control plane before this one's API server or etcd stops. If it
-// does not, the address still moves a moment after that, so nothing here is an error.
+// Yield asks the agent to hand the virtual IP to another control plane before this one's API server or etcd stops.
+// If the handover fails, the address still moves just after the stop, so Yield returns no error.
 func Yield(ctx context.Context, h *host.Host) {
 	config, _ := ReadConfig(h)
 	if servers, _ := Servers(h); len(config.VirtualIPs()) == 0 || len(servers) < 2 || h.Files.WriteFile(yieldPath, nil, 0o644) != nil {

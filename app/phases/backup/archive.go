@@ -1,4 +1,4 @@
-// Package backup saves a control plane to one archive, and puts it back. docs/backup.md describes the format.
+// Package backup saves a control plane to one archive, and restores it. docs/reference/stored-formats.md describes the format.
 package backup
 
 import (
@@ -35,7 +35,7 @@ const (
 	sumsEntry     = "SHA256SUMS"
 )
 
-// The limits on all that is not the snapshot, which is held in memory.
+// The size limits for everything but the snapshot. Those entries are held in memory.
 const (
 	maxEntries  = 1000
 	maxFileSize = 8 << 20
@@ -44,7 +44,7 @@ const (
 	maxOtherManifests = 1 << 20
 )
 
-// Index is what an archive says of itself.
+// Index is an archive's metadata.
 type Index struct {
 	Version           int       `json:"version"`
 	Created           time.Time `json:"created"`
@@ -66,8 +66,8 @@ type Index struct {
 	Servers []string `json:"servers,omitempty"`
 	// Timers are those that were enabled on it.
 	Timers []timer.Job `json:"timers,omitempty"`
-	// OtherManifests are those of its other static pods, by file name. They are here, and not among
-	// the files, so that the releases which do not know them still take the archive.
+	// OtherManifests are the manifests of the node's other static pods, by file name. They are here, and not among
+	// the files, so that older releases still accept the archive.
 	OtherManifests map[string][]byte `json:"otherManifests,omitempty"`
 }
 
@@ -79,7 +79,7 @@ type Archive struct {
 	// Files have their paths on the host, and Patches their bare names.
 	Files, Patches []host.File
 	SnapshotSize   int64
-	// Digest tells one archive from another.
+	// Digest identifies the archive.
 	Digest string
 }
 

@@ -86,7 +86,7 @@ func Create(ctx context.Context, h *host.Host, dial etcdutil.Dialer, cfg *kubein
 	return a, nil
 }
 
-// gather takes the files that the stored configuration names, since a restore starts from that.
+// gather collects the files that the stored configuration names, since a restore starts from that configuration.
 func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) error {
 	set, err := patches.Load(event.Silent(ctx), h.Files, patchesDir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -135,7 +135,7 @@ func (a *Archive) gather(ctx context.Context, h *host.Host, patchesDir string) e
 	return a.gatherOtherPods(ctx, h)
 }
 
-// gatherOtherPods takes the manifests of the operator's own static pods, and warns of what they mount and the archive lacks.
+// gatherOtherPods collects the manifests of the operator's own static pods, and warns of files that they mount and the archive lacks.
 func (a *Archive) gatherOtherPods(ctx context.Context, h *host.Host) error {
 	a.OtherManifests = map[string][]byte{}
 	var total int
@@ -161,7 +161,7 @@ func (a *Archive) gatherOtherPods(ctx context.Context, h *host.Host) error {
 
 var runtimePath = regexp.MustCompile(`^/(dev|proc|sys|run|var/run|var/log|lib/modules)(/|$)`)
 
-// checkLeftOut says what a restore would lack. Without its encryption keys, a backup is of no use.
+// checkLeftOut reports what a restore would lack. A backup without its encryption keys is useless.
 func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) error {
 	const fix = "put that in the configuration or a patch, with `kubeinit apply`"
 	for _, pod := range pods {
@@ -170,7 +170,7 @@ func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntim
 			return fmt.Errorf("the API server's --%s is not in the stored configuration, so a restore could read no Secret; %s", kubeinit.EncryptionFlag, fix)
 		}
 		for _, arg := range podmanifest.Args(running) {
-			// Another release has other defaults, and a restore makes a cluster of its own.
+			// Another release has other defaults, and a restore starts a new etcd cluster anyway.
 			if podmanifest.Image(running) == podmanifest.Image(pod) && !strings.HasPrefix(arg.Name, "initial-cluster") && !slices.Contains(podmanifest.Args(pod), arg) {
 				event.Warn(ctx, "%s's --%s is not as the stored configuration has it, and a restore would lose it; %s", pod.Name, arg.Name, fix)
 			}
@@ -195,8 +195,8 @@ func checkLeftOut(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntim
 
 var absolutePath = regexp.MustCompile(`(?m)[\s"'](/[^\s"',}\]]+)`)
 
-// pathsToSave returns the files of a host that another cannot make for itself: the shared keys,
-// what flags name, and what those files name in turn, such as a webhook's certificates.
+// pathsToSave returns the files that a new host could not generate: the shared keys, the files
+// that flags name, and the files that those name in turn, such as a webhook's certificates.
 func pathsToSave(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, pods []*corev1.Pod) (paths []string) {
 	own := []string{kubeinit.ControllerManagerKubeconfig, kubeinit.SchedulerKubeconfig, controlplane.SignerPath(cfg)}
 	for _, cert := range certs.Table() {
@@ -250,8 +250,8 @@ func NameIn(h *host.Host, dir, node string, encrypted bool) string {
 	return filepath.Join(dir, name)
 }
 
-// Prune deletes all but the newest of one node's backups in a directory, and what killed runs left. It knows them by
-// the names that NameIn gives. One that is dated in the future is neither counted nor deleted, since its age is unknown.
+// Prune deletes the older backups of one node in a directory, and the files that killed runs left. It recognizes them by
+// the names that NameIn gives. A backup that is dated in the future is neither counted nor deleted, since its age is unknown.
 func Prune(ctx context.Context, h *host.Host, dir, node string, keep int) error {
 	names, err := h.List(dir)
 	if err != nil {
@@ -268,7 +268,7 @@ func Prune(ctx context.Context, h *host.Host, dir, node string, keep int) error 
 		case whole && made > now:
 			event.Warn(ctx, "%s is dated in the future, so it is kept and not counted; check the clock, or remove it", filepath.Join(dir, name))
 		case whole && (keep > 0 || made == newest):
-			// Either of two from the same second may be the one that was just made.
+			// Of two backups from the same second, either may be the one that was just made.
 			keep, newest = keep-1, cmp.Or(newest, made)
 		default:
 			if err := h.Remove(ctx, filepath.Join(dir, name)); err != nil {

@@ -15,8 +15,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// AlignCredentials brings the certificates and kubeconfigs that a host has kept in line with the restored CAs. A backup
-// from during a rotation holds two CAs, so what the other has signed is still valid, and would otherwise stay.
+// AlignCredentials makes the certificates and kubeconfigs that a host has kept match the restored signing CAs. A backup from
+// during a rotation holds two CAs, so what the other CA has signed is still valid, and would otherwise not be replaced.
 func AlignCredentials(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	for _, leaf := range renewal.Leaves() {
 		if !leaf.Needed(cfg) {
@@ -26,7 +26,7 @@ func AlignCredentials(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRu
 		if err != nil {
 			return err
 		}
-		// What is damaged, or of none of these CAs, is reissued from the configuration later.
+		// A file that is damaged, or that none of these CAs has signed, is reissued from the configuration later.
 		trusted, _ := certutil.ParseCertsPEM(ca.PEM)
 		bySigner, _ := leaf.SignedBy(h, cfg, ca.Cert)
 		byAny := slices.ContainsFunc(trusted, func(other *x509.Certificate) bool {

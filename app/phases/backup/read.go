@@ -38,12 +38,12 @@ type Source struct {
 	Identities []age.Identity
 }
 
-// Verify reads the whole archive, and fails unless every entry is whole and has its place.
+// Verify reads the whole archive, and fails unless every entry is intact and belongs in a backup.
 func (s Source) Verify(ctx context.Context, h *host.Host) (*Archive, error) {
 	return s.read(ctx, h, io.Discard)
 }
 
-// read copies the snapshot to a writer as it goes, so that is only good once read has succeeded.
+// read copies the snapshot to a writer while it reads, so use that copy only if read succeeds.
 func (s Source) read(ctx context.Context, h *host.Host, snapshot io.Writer) (*Archive, error) {
 	file, err := h.Files.Open(s.Path)
 	if err != nil {
@@ -61,7 +61,7 @@ func (s Source) read(ctx context.Context, h *host.Host, snapshot io.Writer) (*Ar
 	return archive, nil
 }
 
-// Decrypted returns the plain form of an archive, which need not be encrypted.
+// Decrypted returns the decrypted content of an archive. An archive that is not encrypted is returned as it is.
 func (s Source) Decrypted(in *bufio.Reader) (io.Reader, error) {
 	const ageHeader = "age-encryption.org/"
 	if start, _ := in.Peek(len(ageHeader)); string(start) != ageHeader {
@@ -104,7 +104,7 @@ func (s Source) decode(in *bufio.Reader, snapshot io.Writer) (*Archive, error) {
 	return &r.archive, r.finish()
 }
 
-// damaged leaves the errors of the disk as they are.
+// damaged reports an error as damage to the archive, unless it is an error of the disk.
 func damaged(err error) error {
 	if errors.As(err, new(*fs.PathError)) {
 		return err
@@ -150,7 +150,7 @@ func (r *reader) next() error {
 	return err
 }
 
-// copySnapshot also holds the database to the checksum that etcd put at its end.
+// copySnapshot also verifies the checksum that etcd put at the end of the database.
 func copySnapshot(to io.Writer, from io.Reader, size int64) error {
 	sum := sha256.New()
 	var trailer bytes.Buffer
@@ -231,7 +231,7 @@ func (r *reader) finish() error {
 	return nil
 }
 
-// checkPlaces lets an archive bring only the files that a backup of its own configuration would hold.
+// checkPlaces refuses any file in an archive that a backup of the archive's own configuration would not hold.
 func (a *Archive) checkPlaces(ctx context.Context, h *host.Host) error {
 	plan := h.Plan()
 	set, err := a.RestoreFiles(event.Silent(ctx), plan)

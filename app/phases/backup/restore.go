@@ -93,8 +93,8 @@ func (a *Archive) holds(path string) bool {
 	return slices.ContainsFunc(a.Files, func(f host.File) bool { return f.Path == path })
 }
 
-// SetAside keeps a copy in dir of all that a restore may replace, and removes what would get in its
-// way. The kubelet and the static pods must have been stopped.
+// SetAside copies everything that a restore may replace to dir, and removes the files that would obstruct
+// the restore. The kubelet and the static pods must have been stopped.
 func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, dir string) error {
 	var removed []string
 	for _, component := range kubeinit.StaticPods() {
@@ -104,7 +104,7 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 		// The kubelet would prefer its own certificate, which may be of another CA or for another name.
 		removed = append(removed, kubeinit.KubeletKubeconfig, cfg.KubeletClientCertPath(), cfg.KubeletServerCertPath())
 	}
-	// What a later rotation has made does not go with the archive's CAs.
+	// The files of a later rotation do not belong with the archive's CAs.
 	others := []string{controlplane.SignerPath(cfg), cfg.EncryptionKeyPath()}
 	for _, authority := range rotation.Authorities() {
 		others = append(others, rotation.NextKeyPath(cfg, authority))
@@ -131,8 +131,8 @@ func (a *Archive) SetAside(ctx context.Context, h *host.Host, cfg *kubeinit.Clus
 	return nil
 }
 
-// RestoreData makes the snapshot the data of a cluster whose one member is this node. Data that was
-// there is moved to another directory once the new data is complete. restore is nil in a plan.
+// RestoreData restores the snapshot as the data of an etcd cluster whose only member is this node. Existing data
+// is moved to another directory once the new data is complete. restore is nil in a dry run.
 func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, source Source, restore etcdutil.Restorer) error {
 	if cfg.Cluster.Etcd.Local == nil {
 		return nil
@@ -147,7 +147,7 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 			return err
 		}
 	}
-	// Whoever has been given etcd's directory is to own the restored data too.
+	// The owner of etcd's directory must own the restored data too.
 	owner, err := h.Files.Access(dataDir)
 	if err != nil {
 		return err
@@ -189,14 +189,15 @@ func (a *Archive) RestoreData(ctx context.Context, h *host.Host, cfg *kubeinit.C
 	return h.Files.RemoveAll(staging)
 }
 
-// revisionBump is etcd's advice of a billion, and more as the backup ages, so that a second restore of it passes the first.
+// revisionBump returns how far to raise etcd's revision: the billion that etcd advises, and more as the backup ages,
+// so that a second restore of the same backup gets a higher revision than the first.
 func revisionBump(age time.Duration) uint64 {
 	const perSecond = 10_000
 	return 1_000_000_000 + uint64(max(age, 0)/time.Second)*perSecond
 }
 
-// TakeOver makes this node the cluster's one control plane. It gets the taints of the one that was
-// saved. The others' Nodes are deleted, and their pods with them, which are then started elsewhere.
+// TakeOver makes this node the cluster's only control plane, with the taints of the one that was backed up.
+// The Nodes of the other control planes are deleted with their pods, which are then started elsewhere.
 func (a *Archive) TakeOver(ctx context.Context, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig) error {
 	nodes, err := kube.List[corev1.Node](ctx, cluster, "", metav1.ListOptions{LabelSelector: marknode.ControlPlaneRole})
 	if err != nil {

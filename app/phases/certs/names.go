@@ -15,7 +15,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/pki"
 )
 
-// Unneeded returns those of some names that the certificate need not have under this configuration.
+// Unneeded returns those of the given names that the certificate does not need under this configuration.
 func (c Cert) Unneeded(cfg *kubeinit.ClusterRuntimeConfig, names []string) []string {
 	needed := c.identity(cfg).Names
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return hasName(needed, name) })
@@ -28,7 +28,7 @@ func hasName(names []string, name string) bool {
 	})
 }
 
-// ChangeNames issues a leaf again, for the same key and the same span, if it has a name to drop or lacks one to add.
+// ChangeNames reissues a leaf certificate, with the same key and validity period, if it has a name to drop or lacks one to add.
 func (c Cert) ChangeNames(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, drop string, add ...string) error {
 	return c.changeNames(ctx, h, cfg, "for the new address", []string{drop}, add)
 }

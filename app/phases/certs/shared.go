@@ -11,7 +11,7 @@ type SharedFile struct {
 	// Key is its name in the kubeadm-certs Secret.
 	Key  string
 	Path string
-	// Optional files are the keys that an external CA keeps to itself.
+	// Optional files are the CA keys, which are absent under an external CA.
 	Optional bool
 }
 

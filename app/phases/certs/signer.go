@@ -46,9 +46,9 @@ type Signed struct {
 	Expires   time.Time
 }
 
-// Sign has the cluster issue a certificate for a new key, so no CA key is needed. Unless it is a
-// renewal, the caller must be allowed to approve the request, which is deleted afterwards. A shorter lifetime than was
-// ordered draws a warning. In a plan, Cert is empty.
+// Sign has the cluster issue a certificate for a new key, so no CA key is needed. Unless it is a renewal,
+// the caller must be allowed to approve the request, which is deleted afterwards.
+// Sign warns if the lifetime is shorter than was ordered. In a dry run, Cert is empty.
 func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (Signed, error) {
 	key, err := pki.NewKey(o.Algorithm)
 	if err != nil {
@@ -93,8 +93,8 @@ func (o Order) Sign(ctx context.Context, h *host.Host, cluster *kube.Cluster) (S
 	return signed, err
 }
 
-// grantedOf returns the lifetime behind a certificate's span. The controller manager sets each
-// start 5 minutes back, and the end too from a lifetime of 8 hours up.
+// grantedOf returns the lifetime that was granted, given a certificate's validity period. The controller manager moves
+// each start 5 minutes back, and the end too if the lifetime is 8 hours or more.
 func grantedOf(span time.Duration) time.Duration {
 	if span < 8*time.Hour {
 		return span - 5*time.Minute

@@ -114,7 +114,7 @@ func etcdPeer(cfg *kubeinit.ClusterRuntimeConfig) pki.Identity {
 	return etcdMember(cfg, cfg.Cluster.Etcd.Local.PeerCertSANs)
 }
 
-// etcdMember has both usages: etcd dials its peers and its own gateway with these certificates.
+// etcdMember has both server and client usage: etcd connects to its peers and its own gateway with these certificates.
 func etcdMember(cfg *kubeinit.ClusterRuntimeConfig, extraNames []string) pki.Identity {
 	return pki.Identity{
 		Subject: pkix.Name{CommonName: cfg.Node.Name},

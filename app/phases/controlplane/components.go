@@ -133,8 +133,8 @@ func controllerManager(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (podman
 	return podmanifest.Spec{CPU: "200m", Mounts: mounts, Health: localHealth(args, kubeinit.ControllerManagerPort, "/healthz")}, flags
 }
 
-// tune adds flags that kubeadm does not set. A manifest that exists without them, as kubeadm's do,
-// stays without, and so does one whose user has set any of them.
+// tune adds flags that kubeadm does not set. It does not add them to an existing manifest that lacks them,
+// such as one from kubeadm, nor if the user has set any of them.
 func tune(h *host.Host, component string, flags map[string]string, given []v1beta4.Arg, tuning map[string]string) {
 	if slices.ContainsFunc(given, func(arg v1beta4.Arg) bool { return tuning[arg.Name] != "" }) {
 		return

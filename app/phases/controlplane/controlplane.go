@@ -93,7 +93,7 @@ func localHealth(args []v1beta4.Arg, port int32, path string) podmanifest.Health
 	}
 }
 
-// probeHost leaves the host empty, which means the pod's address, for a component that listens on all.
+// probeHost returns the host for a probe. For a component that listens on all addresses it returns "", which means the pod's address.
 func probeHost(address string) string {
 	if address == "0.0.0.0" || address == "::" {
 		return ""

@@ -1,5 +1,5 @@
-// Package discovery finds the cluster that a node is to join, and waits while that may yet succeed.
-// It only reads, so it waits in a plan too: nothing about a join can be planned without it.
+// Package discovery finds the cluster that a node is to join, and retries for as long as that can still succeed.
+// It only reads, so it waits in a dry run too: nothing about a join can be planned without it.
 package discovery
 
 import (
@@ -25,11 +25,11 @@ import (
 	tokendiscovery "github.com/kubeinit/kubeinit/app/util/token/discovery"
 )
 
-// resignGrace is how long a bad signature may be an old one that the signer is about to replace.
+// resignGrace is how long a bad signature is tolerated, since it may be an old one that the signer is about to replace.
 const resignGrace = 2 * time.Second
 
-// Discover returns the kubeconfig with which the kubelet asks for its certificate. The token goes
-// to no server before that server has proved itself.
+// Discover returns the kubeconfig with which the kubelet asks for its certificate.
+// The token is not sent to any server before that server has been verified.
 func Discover(ctx context.Context, h *host.Host, settings v1beta4.Discovery, timeout time.Duration) (*clientcmdapi.Config, error) {
 	var (
 		cluster *clientcmdapi.Cluster
@@ -107,7 +107,7 @@ func byToken(ctx context.Context, h *host.Host, settings *v1beta4.BootstrapToken
 	return &clientcmdapi.Cluster{Server: info.Server, CertificateAuthorityData: info.CA}, err
 }
 
-// classify stops on what time cannot fix, and explains what it may.
+// classify marks an error that waiting cannot fix as final, and adds an explanation to the others.
 func classify(err error) error {
 	if _, wrong := errors.AsType[*clusterinfo.PinMismatchError](err); wrong {
 		return await.Stop(fmt.Errorf("%w; check the pin against `kubeinit token create --print-join-command` on a control plane", err))

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/phases/preflight"
 )
 
-// examineAgent finds nothing in a cluster that has no use for the agent.
+// examineAgent checks the agent. It returns no finding in a cluster that does not use the agent.
 func (n *Node) examineAgent(ctx context.Context) (findings []output.Check) {
 	installed, err := agent.ReadConfig(n.host)
 	options := n.cfg.Agent.Or(installed.AgentOptions)

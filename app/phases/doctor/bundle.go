@@ -30,7 +30,7 @@ const (
 	mask    = "<redacted>"
 )
 
-// credentials matches what else a log may quote: private keys, cut short or in base64 too, JWTs and bearer tokens.
+// credentials matches further secrets that a log may quote: private keys (also truncated or in base64), JWTs and bearer tokens.
 var credentials = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)|LS0tLS1CRUdJTi[\w+/=]+|eyJ[\w-]+\.[\w-]*\.[\w-]+|Bearer [^\s"]+`)
 
 // Bundle returns a gzipped tar archive for a bug report: report, the node's settings and the ends
@@ -102,7 +102,7 @@ func (n *Node) addLogs(ctx context.Context, files map[string]string) {
 			for _, attempt := range slices.DeleteFunc(attempts, func(name string) bool { return path.Ext(name) != ".log" }) {
 				log, _ := n.host.Read(path.Join(podLogsDir, pod, component, attempt))
 				if len(log) > logTail {
-					// A secret cut in two would not be recognised, so the cut line goes.
+					// A secret that is cut in two would not be recognized, so the partial first line is dropped.
 					_, log, _ = bytes.Cut(log[len(log)-logTail:], []byte("\n"))
 				}
 				files[path.Join("logs", pod, attempt)] = string(log)

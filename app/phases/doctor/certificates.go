@@ -140,7 +140,7 @@ func (n *Node) examineKubeconfig(path string) output.Check {
 	return n.expiry(name, user.ClientCertificateData, fix)
 }
 
-// checkIssued holds a certificate to its own usages: whether it suits the configuration is init's question.
+// checkIssued checks a certificate for the usages that it has. Whether it suits the configuration is for init to check.
 func (n *Node) checkIssued(ca *pki.CA, certPEM, keyPEM []byte) error {
 	var own pki.Identity
 	if chain, err := certutil.ParseCertsPEM(certPEM); err == nil {

@@ -63,7 +63,7 @@ func (n *Node) checkTokens(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%d valid", len(grants)), err
 }
 
-// some names the first few of a list.
+// some returns the first few names of a list, for a message.
 func some(names []string) string {
 	const shown = 5
 	if len(names) > shown {
@@ -77,7 +77,7 @@ func (n *Node) examineVersions(ctx context.Context) []output.Check {
 	return []output.Check{finding("Skew", detail, err)}
 }
 
-// checkSkew holds the whole cluster to Kubernetes' version skew policy.
+// checkSkew checks the whole cluster against Kubernetes' version skew policy.
 func (n *Node) checkSkew(ctx context.Context) (string, error) {
 	if err := n.asAdmin(); err != nil {
 		return "", err

@@ -13,12 +13,12 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Status is the released name of output/v1's CheckStatus.
+// Status is an alias of output/v1's CheckStatus, kept for compatibility.
 //
 // Deprecated: use that type.
 type Status = output.CheckStatus
 
-// The released names of the outcomes.
+// Aliases of the outcomes, kept for compatibility.
 //
 // Deprecated: use those of output/v1.
 const (
@@ -28,7 +28,7 @@ const (
 	Skipped = output.CheckSkipped
 )
 
-// Finding is the released name of output/v1's Check.
+// Finding is an alias of output/v1's Check, kept for compatibility.
 //
 // Deprecated: use that type.
 type Finding = output.Check

@@ -38,7 +38,7 @@ func (n *Node) examineHost(ctx context.Context) []output.Check {
 	return append(probe(ctx, checks...), finding("Setup", "", setup))
 }
 
-// addressCheck gives a finished node its own fix: init's flags no longer help it.
+// addressCheck adapts the check of the address to a running node, for which init's flags are no longer the fix.
 func (n *Node) addressCheck() preflight.Check {
 	check, address := preflight.AdvertiseAddress(n.host, n.cfg), n.cfg.AdvertiseAddress()
 	return preflight.Check{Name: check.Name, Run: func(ctx context.Context) error {

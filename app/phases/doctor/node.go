@@ -58,7 +58,7 @@ func Find(ctx context.Context, h *host.Host, connect func(kube.Loader) *kube.Clu
 		if n.cfg.IsControlPlane() && h.Exists(kubeinit.AdminKubeconfig) {
 			n.kubeconfig = kubeinit.AdminKubeconfig
 		}
-		// Not through a local load balancer: the address in admin.conf is under examination too.
+		// Do not go through a local load balancer, since the address in admin.conf is being checked too.
 		n.cluster = connect(func() (*clientcmdapi.Config, error) { return kube.ReadKubeconfig(h.Files.ReadFile, n.kubeconfig) })
 		// The stored Settings cannot be read while no control plane holds the address.
 		installed, _ := agent.ReadConfig(h)
@@ -90,7 +90,7 @@ func (n *Node) Role() string {
 	return "none"
 }
 
-// isNode takes a host with a damaged record for a node, so that all of it is examined.
+// isNode reports whether the host is a node. A host with a damaged record counts as one, so that every check runs.
 func (n *Node) isNode() bool { return n.state.Stage != nodestate.Fresh || n.stateErr != nil }
 
 func (n *Node) readCluster(ctx context.Context) error {

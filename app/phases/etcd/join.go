@@ -20,8 +20,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// Joiner makes this node a voting member of the cluster's etcd. Until the promotion that ends it,
-// a join leaves the quorum as it was.
+// Joiner makes this node a voting member of the cluster's etcd. A join does not change
+// the quorum until its last step, the promotion.
 type Joiner struct {
 	Host    *host.Host
 	Config  *kubeinit.ClusterRuntimeConfig
@@ -29,7 +29,7 @@ type Joiner struct {
 	Dial    etcdutil.Dialer
 	Watch   *health.Watch
 	Options Options
-	// Patience bounds each change of membership.
+	// Patience is the timeout for each change of membership.
 	Patience time.Duration
 	// Resuming says that any data here is from an attempt of this same join, and may be moved away.
 	Resuming bool
@@ -70,7 +70,7 @@ func (j Joiner) Check(ctx context.Context) (err error) {
 	return err
 }
 
-// connect reads the members, and fails unless this host can have a place among them.
+// connect reads the members, and fails unless this host can become one.
 func (j Joiner) connect(ctx context.Context) (etcdutil.Membership, []etcdutil.Member, error) {
 	cfg := j.Config
 	endpoints, err := Endpoints(ctx, j.Cluster)
@@ -89,7 +89,7 @@ func (j Joiner) connect(ctx context.Context) (etcdutil.Membership, []etcdutil.Me
 	return membership, members, j.checkPlace(members)
 }
 
-// checkPlace refuses to pose as a member whose data is elsewhere, or to bring data that no member owns.
+// checkPlace refuses to take the place of a member whose data is elsewhere, and to join with data that belongs to no member.
 func (j Joiner) checkPlace(members []etcdutil.Member) error {
 	name, dataDir := j.Config.Node.Name, j.Config.Cluster.Etcd.Local.DataDir
 	own, hasData := etcdutil.WithPeerURL(members, PeerURL(j.Config)), HasData(j.Host, dataDir)
@@ -208,7 +208,7 @@ func stop(ctx context.Context, h *host.Host, socket string) error {
 	return h.Wait(event.Quiet(ctx), "etcd to stop", time.Minute, func(ctx context.Context) error {
 		pods, err := runtime.Pods(ctx)
 		if err != nil {
-			// A reset must work with the runtime down, and warns of that itself. One that hangs may still run etcd.
+			// A reset must work while the runtime is down, and warns of that itself. But a runtime that hangs may still be running etcd.
 			return ctx.Err()
 		}
 		sandboxes := podmanifest.Sandboxes(pods, kubeinit.Etcd)

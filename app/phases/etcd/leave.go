@@ -17,7 +17,7 @@ import (
 // CheckNotNeededForQuorum is for a cluster that has no quorum now. It fails if the member at peerURL
 // is one of several voters: it cannot leave, and without its data the quorum may never come back.
 func CheckNotNeededForQuorum(ctx context.Context, membership etcdutil.Membership, peerURL string) error {
-	// Where no voter answers at all, nothing can be told.
+	// If no voter answers at all, there is no way to tell.
 	members, _ := membership.LastKnownMembers(ctx)
 	if voters := etcdutil.Voters(members); len(voters) > 1 && etcdutil.WithPeerURL(voters, peerURL) != nil {
 		return fmt.Errorf("etcd has no quorum among its voters %s, and may never regain it without this one's data; "+
@@ -98,8 +98,8 @@ func Erase(ctx context.Context, h *host.Host, criSocket string) error {
 	return nil
 }
 
-// CheckQuorumDuringRestart fails if the cluster needs the member at peerURL only because others are
-// down. With one or two voters it always needs it, and writes pause.
+// CheckQuorumDuringRestart fails if restarting the member at peerURL would lose the quorum only because others are down.
+// With one or two voters a restart always pauses writes, and that is allowed.
 func CheckQuorumDuringRestart(ctx context.Context, membership etcdutil.Membership, peerURL string) error {
 	members, err := membership.Members(ctx)
 	if err != nil {

@@ -87,7 +87,7 @@ func PeerURL(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return cmp.Or(first, endpointURL("https", cfg.AdvertiseAddress(), kubeinit.EtcdPeerPort))
 }
 
-// pod returns a member of the cluster of peers, in the form of --initial-cluster, or with none a cluster of its own.
+// pod returns the static pod of a member. peers is in the form of --initial-cluster. Without peers, the member forms a new cluster.
 func pod(cfg *kubeinit.ClusterRuntimeConfig, options Options, peers string) (*corev1.Pod, error) {
 	local := cfg.Cluster.Etcd.Local
 	clientURL := endpointURL("https", cfg.AdvertiseAddress(), kubeinit.EtcdClientPort)
@@ -133,7 +133,7 @@ func pod(cfg *kubeinit.ClusterRuntimeConfig, options Options, peers string) (*co
 	return patches.Apply(options.Patches, kubeinit.Etcd, spec.Pod(cfg.Release(), options.Startup), corev1.Pod{})
 }
 
-// probes go to the first metrics URL, which needs no client certificate.
+// probes returns probes for the first metrics URL, which needs no client certificate.
 func probes(cfg *kubeinit.ClusterRuntimeConfig) podmanifest.Health {
 	health := podmanifest.Health{
 		Scheme: corev1.URISchemeHTTP, Host: cfg.Loopback().String(), Port: kubeinit.EtcdMetricsPort,

@@ -18,14 +18,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// addonTimeout is how long a run lingers over an addon that has neither come up nor crashed.
+// addonTimeout is how long a run waits for an addon that has neither come up nor crashed.
 const addonTimeout = 20 * time.Second
 
 // ErrNotHere means that an addon has no container on this node.
 var ErrNotHere = errors.New("it has not started on this node")
 
-// Addon lingers until an addon runs on this node, and warns if it crashes or is slow: a cluster
-// with a broken addon is still a cluster.
+// Addon waits until an addon runs on this node. If it crashes or is slow, Addon only warns,
+// since a cluster with a broken addon is still usable.
 func (w *Watch) Addon(ctx context.Context, addon string) error {
 	return w.addon(ctx, addon, func(context.Context) bool { return false })
 }
@@ -79,7 +79,7 @@ func (w *Watch) DiagnoseAddon(ctx context.Context, addon string) error {
 				continue
 			}
 		}
-		// A container in a crash loop is caught running now and then; the one before it tells.
+		// A container in a crash loop is sometimes seen running, so the previous container is checked too.
 		for _, container := range containers {
 			if !container.Finished.IsZero() && container.ExitCode != 0 {
 				failure, _ := explainContainer(addon, container)

@@ -131,7 +131,7 @@ func explain(component string, log []string) (*Failure, verdict) {
 	}
 	lines = slices.Compact(lines)
 	withSettings := strings.NewReplacer("SETTINGS", settingsOf(component))
-	// What a component said last is what ended it.
+	// The last error in a component's log is the one that ended it.
 	for _, line := range slices.Backward(lines) {
 		for _, cause := range causes {
 			if cause.pattern.MatchString(line) {

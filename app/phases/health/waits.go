@@ -34,8 +34,8 @@ func (w *Watch) Kubelet(ctx context.Context, timeout time.Duration) error {
 // devicePluginSocket is the last thing that the kubelet's container manager creates as it starts.
 const devicePluginSocket = "/var/lib/kubelet/device-plugins/kubelet.sock"
 
-// KubeletSteady waits for a kubelet that has just been started to set up its container manager, where many
-// bad settings end it after it has begun to answer. One that shows no sign of that must stay healthy for 3 s.
+// KubeletSteady waits for a kubelet that has just been started to set up its container manager. Many bad settings make it
+// exit at that point, when it already answers health checks. If that point cannot be observed, the kubelet must stay healthy for 3 s.
 func (w *Watch) KubeletSteady(ctx context.Context, timeout time.Duration) error {
 	const steady = 3 * time.Second
 	var start string
@@ -100,9 +100,9 @@ func (w *Watch) RunsControllers(ctx context.Context) bool {
 	return slices.ContainsFunc(w.host.PassedChecks(ctx, healthURL(manifest.Spec.Containers[0])), func(check string) bool { return strings.HasSuffix(check, "-controller") })
 }
 
-// Roles returns once this node's API server has its built-in roles, which is up to a second before
-// it is ready. With superAdmin, which may be nil, it returns once a new server has begun to create
-// them: that takes less time than a client takes to start. It reports no failure, since Component does.
+// Roles returns once this node's API server has its built-in roles, which is up to a second before it is ready.
+// With superAdmin, which may be nil, it returns as soon as a new server has begun to create them, because that finishes
+// before a client has started. It reports no failure; Component does that.
 func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout time.Duration) error {
 	probe := w.componentProbe(kubeinit.APIServer)
 	_ = w.host.Wait(event.Silent(ctx), "the API server's roles", timeout, func(ctx context.Context) error {
@@ -114,7 +114,7 @@ func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout tim
 			}
 		}
 		err := probe(ctx)
-		// Without its roles it would not tell an anonymous client that it is not ready.
+		// A server without its roles would refuse an anonymous client, and not tell it that it is not ready.
 		if status, ok := errors.AsType[*host.StatusError](err); ok && status.Code == http.StatusInternalServerError {
 			return nil
 		}
@@ -123,7 +123,7 @@ func (w *Watch) Roles(ctx context.Context, superAdmin *kube.Cluster, timeout tim
 	return ctx.Err()
 }
 
-// componentProbe asks a static pod, as its manifest is now, what the kubelet's own probes ask.
+// componentProbe returns a probe that makes the same request as the kubelet's probe in the static pod's current manifest.
 func (w *Watch) componentProbe(component string) await.Probe {
 	manifest, unreadable := podmanifest.Read(w.host, component)
 	if unreadable == nil && (manifest == nil || len(manifest.Spec.Containers) == 0) {

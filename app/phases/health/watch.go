@@ -31,7 +31,7 @@ type Watch struct {
 	since time.Time
 
 	mu sync.Mutex
-	// crashes holds, for each component, what tells apart the failed starts seen so far.
+	// crashes holds, for each component, the IDs of the failed starts seen so far.
 	crashes map[string][]string
 }
 
@@ -64,7 +64,7 @@ func (w *Watch) Until(ctx context.Context, what string, timeout time.Duration, p
 	})
 }
 
-// look returns a *Failure, or the first passing obstacle, or nil.
+// look checks once. It returns a *Failure, or else the first temporary problem, or nil.
 func (w *Watch) look(ctx context.Context, components []string) error {
 	if err := w.lookAtKubelet(ctx); err != nil {
 		return err
@@ -137,8 +137,8 @@ func (w *Watch) lookAtPod(ctx context.Context, component string) error {
 	return w.judge(failure, verdict, latest.Finished.String())
 }
 
-// judge lets a component crash once for no known reason, and any number of times for a passing one.
-// start tells this failed start from others.
+// judge decides whether a crash is a failure. A component may crash once for an unknown reason, and any number of times
+// for a temporary one. start identifies this failed start.
 func (w *Watch) judge(failure *Failure, verdict verdict, start string) error {
 	if verdict == permanent || verdict == unexplained && w.count(failure.Component, start) > 1 {
 		return failure
@@ -146,7 +146,7 @@ func (w *Watch) judge(failure *Failure, verdict verdict, start string) error {
 	return restarting{failure}
 }
 
-// restarting is a crash that is not yet taken for a failure.
+// restarting is a crash that does not count as a failure yet.
 type restarting struct{ failure *Failure }
 
 func (r restarting) Error() string {

@@ -37,7 +37,7 @@ type File struct {
 	FirstOnly bool
 
 	user, group string
-	// local files go to this node's own API server, whose version their component must not be ahead of.
+	// local files point to this node's own API server, because their component must not be newer than its server.
 	local bool
 }
 

@@ -1,4 +1,4 @@
-// Package kubelet configures and starts the kubelet, and sees it through to a certificate of its own.
+// Package kubelet configures and starts the kubelet, and makes sure that it gets a certificate of its own.
 package kubelet
 
 import (

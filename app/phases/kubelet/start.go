@@ -41,8 +41,8 @@ func Start(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig
 		return nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.KubeletHash = hash })
 	}
 	wanted := hashInputs(h, inputs, func(f host.File) []byte { return f.Data })
-	// With no record, the kubelet is taken to run with what is on disk. That is saved before the
-	// files change, or a crash before the restart would go unnoticed.
+	// Without a record, assume that the kubelet runs with the files on disk. Record that before the files
+	// change, or a crash before the restart would go unnoticed.
 	running := cmp.Or(record.KubeletHash, hashInputs(h, inputs, func(f host.File) []byte {
 		data, _ := h.Read(f.Path)
 		return data
@@ -95,7 +95,7 @@ func Configure(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeCo
 	return nil
 }
 
-// AssumeCurrent has Start take the kubelet to run with what is on disk.
+// AssumeCurrent makes Start assume that the kubelet already runs with the files on disk.
 func AssumeCurrent(ctx context.Context, h *host.Host) error {
 	return nodestate.UpdateRecord(ctx, h, func(r *nodestate.Record) { r.KubeletHash = "" })
 }

@@ -27,8 +27,8 @@ const (
 	PendingTimers       = "timers"
 )
 
-// PendingRemoval begins a part that continues with CERTIFICATE=NAME: a name that has been taken out of
-// the configuration, and that a control plane has yet to take out of that certificate.
+// PendingRemoval is the prefix of a part that continues with CERTIFICATE=NAME. It stands for a name that was removed
+// from the configuration, and that a control plane has yet to remove from that certificate.
 const PendingRemoval = "remove-name:"
 
 // Pending returns the parts of the stored configuration that a Node has yet to apply.
@@ -36,7 +36,7 @@ func Pending(node *corev1.Node) []string {
 	return strings.FieldsFunc(node.Annotations[pendingAnnotation], func(r rune) bool { return r == ',' })
 }
 
-// MarkPending notes parts on each Node but one. PendingControlPlane, PendingVirtualIP and PendingRemoval are for control planes alone.
+// MarkPending marks parts as pending on every Node but one. PendingControlPlane, PendingVirtualIP and PendingRemoval apply only to control planes.
 func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, parts []string) error {
 	if len(parts) == 0 {
 		return nil
@@ -59,7 +59,7 @@ func MarkPending(ctx context.Context, cluster *kube.Cluster, except string, part
 	return nil
 }
 
-// EditPending adds parts to a Node and removes others. The rest stay, whoever has noted them meanwhile.
+// EditPending adds pending parts to a Node and removes others. It keeps the rest, including any that another run has added meanwhile.
 func EditPending(ctx context.Context, cluster *kube.Cluster, name string, add, remove []string) error {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	return cluster.Edit(event.Quiet(ctx), node, func() error {

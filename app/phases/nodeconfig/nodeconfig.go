@@ -28,8 +28,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/patches"
 )
 
-// FromHost starts from the defaults, and takes what it can from the kubelet's files and the
-// manifests: all of the node's own part, and of the cluster's the version and where things are.
+// FromHost starts from the defaults, and reads what it can from the kubelet's files and the manifests:
+// all of the node's own settings, and of the cluster's settings the version and the locations.
 func FromHost(ctx context.Context, h *host.Host) (*kubeinit.ClusterRuntimeConfig, error) {
 	cfg, err := (&config.File{}).Runtime(event.Silent(ctx), h)
 	if err != nil {
@@ -85,7 +85,7 @@ func readControlPlane(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
 // readWithoutAPIServer goes by the controller manager's files when the API server's manifest is missing or damaged.
 // That is no error, because doctor, a rollback and a restore must work on such a node.
 func readWithoutAPIServer(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) {
-	// A kubeconfig that leads to another host names the cluster's endpoint, not this node's.
+	// A kubeconfig that points to another host names the cluster's endpoint, not this node's.
 	endpoint, err := netip.ParseAddrPort(kubeconfig.Endpoint(h, kubeinit.ControllerManagerKubeconfig))
 	if err == nil && !endpoint.Addr().IsLoopback() && h.Machine.OwnsAddress(endpoint.Addr()) {
 		cfg.LocalAPIEndpoint = v1beta4.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}

@@ -72,7 +72,7 @@ func rebuild(h *host.Host, local *kubeinit.ClusterRuntimeConfig, set patches.Set
 			cfg.Cluster.Scheduler = extra
 		case kubeinit.Etcd:
 			cfg.Cluster.Etcd.Local.ExtraEnvs = extra.ExtraEnvs
-			// These say how this one member came into its cluster.
+			// These flags only record how this one member joined its cluster.
 			cfg.Cluster.Etcd.Local.ExtraArgs = slices.DeleteFunc(extra.ExtraArgs, func(arg v1beta4.Arg) bool {
 				return arg.Name == "initial-cluster" || arg.Name == "initial-cluster-state"
 			})

@@ -20,8 +20,8 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token/clusterinfo"
 )
 
-// Recover returns the cluster's part of the configuration with this node's own part of local, but no KubeProxy. What a control
-// plane's cluster has lost or damaged is rebuilt from the node, and damage then says why. cluster and revision may be nil.
+// Recover returns the cluster's configuration, without KubeProxy, combined with this node's own settings from local. On a control plane,
+// whatever is missing or damaged in the cluster is rebuilt from the node, and damage then says why. cluster and revision may be nil.
 func Recover(
 	ctx context.Context, h *host.Host, cluster *kube.Cluster, revision *uploadconfig.Revision, local *kubeinit.ClusterRuntimeConfig,
 ) (cfg *kubeinit.ClusterRuntimeConfig, damage, err error) {
@@ -48,7 +48,7 @@ func fillIn(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg, local
 	if err != nil {
 		return err
 	}
-	// What patches that have gone did is taken for configuration.
+	// The effects of patches that no longer exist are treated as configuration.
 	set, _ := patches.Load(event.Silent(ctx), h.Files, record.Inputs.PatchesDir)
 	var published clusterinfo.Info
 	if configMap := (&corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()}); cluster != nil {
@@ -98,7 +98,7 @@ func omitSecretVariables(cluster *v1beta4.ClusterConfiguration) (names []string)
 	return names
 }
 
-// omitOwnSettings takes out of a node's KubeletConfiguration what its patches set, and then, by name, what cannot be the whole cluster's.
+// omitOwnSettings removes from a node's KubeletConfiguration the fields that its patches set, and the fields that are always specific to one node.
 func omitOwnSettings(document kubeinit.Document, set patches.Set) (names []string) {
 	// A JSON patch may need fields that the empty document lacks.
 	patched, _ := patches.Apply(set, patches.KubeletConfiguration, kubeinit.Document{}, kubeletconfig.KubeletConfiguration{})

@@ -29,7 +29,7 @@ const (
 	Readdress = "node readdress"
 )
 
-// Record holds no secret. docs/architecture.md describes its format.
+// Record holds no secret. docs/reference/stored-formats.md describes its format.
 type Record struct {
 	Version int `json:"version"`
 	// Unfinished names the command that began on this host and has not yet succeeded.
@@ -38,13 +38,13 @@ type Record struct {
 	Inputs Inputs `json:"inputs,omitzero"`
 	// KubeletHash is a hash of the kubelet's inputs as they were when it last started.
 	KubeletHash string `json:"kubeletHash,omitempty"`
-	// EtcdDataDir is kept by a reset from before it removes the manifest that names it.
+	// EtcdDataDir is recorded by a reset before it removes the manifest that names the directory.
 	EtcdDataDir string `json:"etcdDataDir,omitempty"`
 	// Recovery is kept by an unfinished Restore or Readdress.
 	Recovery Recovery `json:"recovery,omitzero"`
 	// UpgradeBackup is the archive that an upgrade has made, until that attempt succeeds, fails or is rolled back.
 	UpgradeBackup string `json:"upgradeBackup,omitempty"`
-	// UpgradeTarget is the version that a control plane's upgrade has set out for, until one succeeds.
+	// UpgradeTarget is the version to which a control plane is being upgraded. It is kept until an upgrade succeeds.
 	UpgradeTarget string `json:"upgradeTarget,omitempty"`
 }
 
@@ -65,7 +65,7 @@ type Recovery struct {
 	Restored string `json:"restored,omitempty"`
 }
 
-// Inputs are what one node was given.
+// Inputs are the settings that were given to this node alone.
 type Inputs struct {
 	PatchesDir string   `json:"patchesDir,omitempty"`
 	SkipPhases []string `json:"skipPhases,omitempty"`

@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// Stage is how far a host has come.
+// Stage is how far a host's setup has come.
 type Stage int
 
 const (
@@ -35,7 +35,7 @@ type State struct {
 	Joined bool
 }
 
-// Classify reads the host. The record is believed only about an unfinished run: kubeadm can reset
+// Classify reads the host's state. It trusts the record only about an unfinished run, because kubeadm can reset
 // a host and leave the record behind.
 func Classify(h *host.Host) (State, error) {
 	record, err := ReadRecord(h)
@@ -68,7 +68,7 @@ var rotationOff = regexp.MustCompile(`(?m)^rotateCertificates: false$|--rotate-c
 func hasOwnIdentity(h *host.Host) bool {
 	data, err := h.Read(kubeinit.KubeletKubeconfig)
 	if err != nil {
-		// A plan without root can tell only that the file is there.
+		// A dry run without root can tell only that the file is there.
 		return h.Exists(kubeinit.KubeletKubeconfig)
 	}
 	kubeconfig, err := kube.ParseKubeconfig(data)

@@ -18,7 +18,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// Immutable checks that a running cluster is not asked to change what it cannot.
+// Immutable refuses a change to the settings that a running cluster cannot change.
 func Immutable(stored, wanted *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "ImmutableSettings", Run: func(context.Context) error {
 		was, is := stored.Cluster, wanted.Cluster

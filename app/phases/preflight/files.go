@@ -130,7 +130,7 @@ func (p *hostPaths) check(setting, name string, want corev1.HostPathType) bool {
 	return false
 }
 
-// checkKind quotes nothing of the file, which may hold keys.
+// checkKind checks the kind of the document in a file. Its error quotes nothing from the file, which may hold keys.
 func (p *hostPaths) checkKind(setting, name, kind string) {
 	if kind == "" {
 		return

@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/release"
 )
 
-// The least that a control plane runs on.
+// The minimum resources of a control plane.
 const (
 	minCPUs      = 2
 	minMemoryMiB = 1700

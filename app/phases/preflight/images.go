@@ -18,7 +18,7 @@ import (
 
 const (
 	pullAttempts = 3
-	// A pull has no time limit, because a slow link is not an error. It says that it is still going.
+	// A pull has no timeout, because a slow link is not an error. It reports regularly that it is still running.
 	firstPullReport = 3 * time.Second
 	pullReport      = 30 * time.Second
 )

@@ -42,7 +42,7 @@ func kubeletArg(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, name string) s
 	return strings.TrimSpace(value)
 }
 
-// checkKubeletValues covers what validating a file cannot: patches, and a stored configuration that was edited by hand.
+// checkKubeletValues checks the values that validating a file cannot see: those from patches, and from a stored configuration that was edited by hand.
 func checkKubeletValues(cfg *kubeinit.ClusterRuntimeConfig, settings kubeinit.Document) error {
 	var problems []error
 	for _, fault := range validation.Kubelet(settings, &cfg.Cluster) {
@@ -110,7 +110,7 @@ func checkCgroupDriver(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterR
 	return err
 }
 
-// Hostname checks that the kubelet still goes by the name in its certificate.
+// Hostname checks that the kubelet still uses the name in its certificate.
 func Hostname(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "Hostname", Run: func(context.Context) error {
 		cert := kubelet.Certificate(h)

@@ -20,7 +20,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// ExistingNode is the check that refuses to make a host something other than it is. It fails with problem, if that is not nil.
+// ExistingNode is the check that refuses to change the role or cluster of an existing node. It fails with problem, if that is not nil.
 func ExistingNode(problem error) Check {
 	return Check{
 		Name: "ExistingNode",

@@ -13,7 +13,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// How long a runtime may be late: in any case, and while systemd says that its unit runs.
+// How long to wait for a runtime: always, and for longer while systemd says that its unit runs.
 const (
 	runtimeGrace        = 8 * time.Second
 	runtimeStartTimeout = 30 * time.Second

@@ -50,7 +50,7 @@ func Webhooks(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, apiServer *corev
 	}}
 }
 
-// within says where an error is.
+// within adds its location to an error.
 func within(place string, err error) error {
 	if err == nil || errors.Is(err, errNotYet) {
 		return nil

@@ -30,14 +30,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/kube"
 )
 
-// Move is a change of address, of endpoint, or of both. What does not change has the same value twice.
+// Move is a change of address, of endpoint, or of both. For what does not change, the old and the new value are equal.
 type Move struct {
 	From, To netip.Addr
 	// These are the host:port at which the cluster's clients reach the API.
 	FromEndpoint, ToEndpoint string
 	// Given is the endpoint that the user has named, or "".
 	Given string
-	// OtherHost means that To is not the same host at a new address, so an external etcd that was there has not come along.
+	// OtherHost means that To belongs to a different host, so an external etcd at the old address has not moved with it.
 	OtherHost bool
 }
 
@@ -147,7 +147,7 @@ func (m Move) Member(ctx context.Context, h *host.Host, dial etcdutil.Dialer, ti
 		return err
 	}
 	former := Move{From: m.To, To: m.From}.rewrite(local.PeerURL)
-	// This is a wait so that a plan, whose etcd is not up, skips it.
+	// This is written as a wait so that a dry run, in which etcd is not up, skips it.
 	err = h.Wait(ctx, "etcd's members", timeout, func(ctx context.Context) error {
 		members, err := membership.Members(ctx)
 		// Another control plane may have been given the former address since.

@@ -1,4 +1,4 @@
-// Package replace holds the released names for changing a running component.
+// Package replace holds aliases for changing a running component, which are kept for compatibility.
 //
 // Deprecated: the names keep working, and the package gains nothing. Run `kubeinit apply -o json` instead.
 package replace

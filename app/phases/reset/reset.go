@@ -1,4 +1,4 @@
-// Package reset takes from a host what init or join put there.
+// Package reset removes from a host what init or join put there.
 package reset
 
 import (
@@ -45,13 +45,13 @@ const (
 	removalTimeout = 2 * time.Minute
 )
 
-// CheckCertificatesDir refuses a directory that must hold far more than a cluster's certificates.
+// CheckCertificatesDir refuses a system directory, which holds far more than a cluster's certificates.
 func CheckCertificatesDir(h *host.Host, dir string) error {
 	resolved, err := h.Files.Resolve(dir)
 	if err != nil {
 		resolved = path.Clean(dir)
 	}
-	// Either name may be the telling one: /lib often leads to /usr/lib, and /home to another disk.
+	// Check both names: /lib is often a link to /usr/lib, and /home one to another disk.
 	if isSystemDir(path.Clean(dir)) || isSystemDir(resolved) {
 		return fmt.Errorf("reset empties the certificates directory, and %s holds more than a cluster's certificates; remove those by hand, and name another directory", dir)
 	}

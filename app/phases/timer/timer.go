@@ -17,7 +17,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/host"
 )
 
-// The names of the jobs that there are.
+// The names of the jobs.
 const (
 	Renewal = "kubeinit-renew"
 	Backup  = "kubeinit-backup"
@@ -61,7 +61,7 @@ WantedBy=timers.target
 
 var (
 	plainWord = regexp.MustCompile(`^[\w/.,:=@+-]+$`)
-	// calendar keeps other text out of the unit file. systemd judges the rest.
+	// calendar matches the characters that are safe in a unit file. systemd validates the expression itself.
 	calendar = regexp.MustCompile(`^[\w *:,./~+-]+$`)
 )
 
@@ -103,7 +103,7 @@ func (j Job) Ensure(ctx context.Context, h *host.Host) error {
 			return err
 		}
 	}
-	// Even a settled timer is restarted: a run that was killed may have written the units, and not had systemd read them.
+	// Restart even an unchanged timer: a killed run may have written the units before systemd read them.
 	if err := h.Services.Enable(ctx, j.Name+".timer"); err != nil {
 		return errors.Join(fmt.Errorf("systemd does not accept the timer; `systemd-analyze calendar %q` checks its schedule: %w", j.Calendar, err),
 			j.putBack(event.Quiet(ctx), h, earlier, unit.Enabled))
@@ -137,14 +137,14 @@ func Remove(ctx context.Context, h *host.Host, name string) error {
 	return h.Remove(ctx, systemdunit.Dir+name+".service")
 }
 
-// Status is the released name of output/v1's Timer.
+// Status is an alias of output/v1's Timer, kept for compatibility.
 //
 // Deprecated: use that type.
 type Status = output.Timer
 
 var execStart = regexp.MustCompile(`(?m)^ExecStart=(.*)$`)
 
-// Read returns how a job stands.
+// Read returns the status of a job.
 func Read(ctx context.Context, h *host.Host, name string) (output.Timer, error) {
 	data, err := h.Read(systemdunit.Dir + name + ".service")
 	match := execStart.FindSubmatch(data)

@@ -30,7 +30,7 @@ type Running struct {
 	Tags map[string]map[string]string
 }
 
-// Survey asks the cluster, as its administrator.
+// Survey reads the running versions from the cluster. It needs an administrator's access.
 func Survey(ctx context.Context, cluster *kube.Cluster) (Running, error) {
 	running := Running{Tags: map[string]map[string]string{}}
 	pods, err := kube.List[corev1.Pod](ctx, cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: "tier=control-plane"})
@@ -74,7 +74,7 @@ func (p Policy) Check(target release.Kubernetes) error {
 	return nil
 }
 
-// CheckStep refuses what no flag can allow: a step of more than one minor, from the stored version or from any API server's.
+// CheckStep refuses an upgrade of more than one minor version, from the stored version or from any API server's. No flag overrides it.
 func (r Running) CheckStep(stored, target release.Kubernetes) error {
 	if target.Minor() < release.OldestMinor {
 		return fmt.Errorf("%s is older than 1.%d, the oldest that kubeinit sets up", target, release.OldestMinor)

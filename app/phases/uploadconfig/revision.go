@@ -29,7 +29,7 @@ func all() []stored {
 	return []stored{clusterConfig(), kubeletConfig(), settingsConfig(), agentConfig()}
 }
 
-// Read fails only if the cluster cannot be asked. Into reports what is missing or damaged.
+// Read reads the stored configuration, and fails only if the cluster does not answer. Into reports what is missing or damaged.
 func Read(ctx context.Context, cluster *kube.Cluster) (*Revision, error) {
 	return read(ctx, cluster, all()...)
 }
@@ -45,10 +45,10 @@ func read(ctx context.Context, cluster *kube.Cluster, wanted ...stored) (*Revisi
 	return r, nil
 }
 
-// Clone returns a revision for a plan, whose writes must not count as the real run's.
+// Clone returns a copy for a dry run, whose writes must not count as the real run's.
 func (r *Revision) Clone() *Revision { return &Revision{texts: maps.Clone(r.texts)} }
 
-// Into sets each of cfg's Cluster, Kubelet and Settings whose ConfigMap can be used, and says why the first of the others cannot.
+// Into fills in cfg's Cluster, Kubelet and Settings from each ConfigMap that is usable. It returns the error of the first that is not.
 func (r *Revision) Into(cfg *kubeinit.ClusterRuntimeConfig) error {
 	cluster, clusterErr := parseCluster(r.texts[clusterConfig()])
 	if _, err := release.Parse(cluster.KubernetesVersion); clusterErr == nil && err != nil {
@@ -139,7 +139,8 @@ func (r *Revision) store(ctx context.Context, cluster *kube.Cluster, s stored, d
 	return cluster.Ensure(ctx, s.access()...)
 }
 
-// EverStored reports whether the cluster has had a configuration, which cluster-info and the Role that lets nodes read it outlast.
+// EverStored reports whether the cluster has ever had a stored configuration. It looks for cluster-info and for the Role
+// that lets nodes read the configuration, since those remain after the ConfigMap is deleted.
 func EverStored(ctx context.Context, cluster *kube.Cluster) (bool, error) {
 	for _, object := range []kube.Object{
 		&corev1.ConfigMap{ObjectMeta: kube.System(clusterConfig().name)}, clusterConfig().access()[0], &corev1.ConfigMap{ObjectMeta: clusterinfo.Meta()},

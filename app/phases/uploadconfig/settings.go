@@ -54,7 +54,7 @@ func hasSettings(cfg *kubeinit.ClusterRuntimeConfig) bool {
 	return !SameSettings(cfg, &kubeinit.ClusterRuntimeConfig{})
 }
 
-// settingsInto needs cfg's Cluster, which is all that says whether a cluster without stored Settings encrypts.
+// settingsInto fills in cfg's Settings. Set cfg's Cluster first: without stored Settings, only that shows whether the cluster encrypts Secrets.
 func (r *Revision) settingsInto(cfg *kubeinit.ClusterRuntimeConfig) error {
 	text := r.texts[settingsConfig()]
 	parsed := storedSettings{}
@@ -85,7 +85,7 @@ func (r *Revision) StoreSettings(ctx context.Context, cluster *kube.Cluster, cfg
 			return err
 		}
 	}
-	// The former options go first, or they would count again.
+	// Delete the agent's old options first, or they would take effect again.
 	if err := r.delete(ctx, cluster, agentConfig(), agentDiscovery()...); err != nil || hasSettings(cfg) {
 		return err
 	}

@@ -14,8 +14,8 @@ type Phase[T any] struct {
 	Name string
 	// Short says in a line what the phase does. A top-level phase without it is bookkeeping, and is not timed.
 	Short string
-	// Needs are the paths of phases that must finish first, such as certs or certs/ca. A group's
-	// needs hold for all that it contains. Needs order a run; they add to it only implied phases.
+	// Needs are the paths of phases that must finish first, such as certs or certs/ca. A group's needs apply to
+	// all phases in it. Needs only order a run: they add no phase to it, unless that phase is Implied.
 	Needs []string
 	// Flags names the command's flags that the phase reads when it runs alone.
 	Flags []string
@@ -46,11 +46,11 @@ type Selection struct {
 	// Immediate delivers events as they happen. Otherwise they come in the order of a serial run,
 	// but for warnings and waits.
 	Immediate bool
-	// Strict is for a run that changes things: a phase that cannot tell what to do has failed.
+	// Strict is for a real run, in which event.ErrUnknown is a failure.
 	Strict bool
 }
 
-// Includes reports whether the selection takes in the phase at path.
+// Includes reports whether the selection includes the phase at path.
 func (s Selection) Includes(path string) bool {
 	return (s.Only == "" || within(path, s.Only)) && !slices.ContainsFunc(s.Skip, func(skip string) bool { return within(path, skip) })
 }
@@ -95,8 +95,8 @@ func Check[T any](phases []Phase[T], selection Selection) error {
 	return err
 }
 
-// order returns every step, each after all that it needs and otherwise as early as the tree has it.
-// Steps that are not selected stay in, so that the order through them holds.
+// order returns every step, each after all that it needs and otherwise in the order of the tree.
+// Steps that are not selected are included, so that indirect needs through them still apply.
 func order[T any](phases []Phase[T], selection Selection) ([]*step[T], error) {
 	steps := flatten(phases, step[T]{})
 	matching := func(path string) []*step[T] {

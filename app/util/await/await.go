@@ -1,4 +1,4 @@
-// Package await waits for something to come true, and says meanwhile what it is waiting for.
+// Package await waits for a condition, and reports meanwhile what it is waiting for.
 package await
 
 import (

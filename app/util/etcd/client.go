@@ -116,7 +116,7 @@ func fromReply(members []*pb.Member) []Member {
 	return converted
 }
 
-// converge lists the members before each attempt, because a change can succeed and still return an error.
+// converge repeats a change until the members show it. It lists them before each attempt, because a change can succeed and still return an error.
 func (c *client) converge(ctx context.Context, what string, attempt func(context.Context, []Member) error) error {
 	probe := func(ctx context.Context) error {
 		members, err := c.list(ctx, true)
@@ -199,7 +199,7 @@ func (c *client) Remove(ctx context.Context, member Member) error {
 		case member.Learner && !leaving.Learner:
 			return await.Stop(ErrPromoted)
 		case !leaving.Learner && len(Voters(members)) == 1:
-			// Control planes that are reset at once each count on another to stay.
+			// Control planes that are reset at the same time may each expect another to remain.
 			return nil
 		}
 		// A member cannot answer for its own removal.
@@ -217,7 +217,7 @@ func (c *client) Remove(ctx context.Context, member Member) error {
 	})
 }
 
-// handOver spares the cluster an election. If it fails, the election does the same a second later.
+// handOver transfers the leadership, which saves the cluster an election. If it fails, the election happens a second later.
 func (c *client) handOver(ctx context.Context, through string, from Member, to uint64) {
 	if status, err := c.status(ctx, through); err != nil || status.Leader != from.ID || len(from.ClientURLs) == 0 {
 		return

@@ -1,4 +1,4 @@
-// Package etcd reads and changes the membership of an etcd cluster, and takes snapshots of it, in a real and a planning form.
+// Package etcd reads and changes the membership of an etcd cluster, and takes snapshots of it. It has a real and a dry-run implementation.
 package etcd
 
 import (
@@ -54,8 +54,8 @@ type Membership interface {
 	AddLearner(ctx context.Context, peerURL string) ([]Member, error)
 	// Promote makes a learner a voter, once it has caught up.
 	Promote(ctx context.Context, id uint64) error
-	// Remove first hands over the leadership, if that member has it. It leaves the last voter,
-	// and returns ErrPromoted for a learner that has since become a voter.
+	// Remove removes a member, and first transfers the leadership if that member has it. It does not remove the last voter.
+	// It returns ErrPromoted for a learner that has since become a voter.
 	Remove(ctx context.Context, member Member) error
 	// Check fails unless that very member answers and has a leader.
 	Check(ctx context.Context, member Member) error
@@ -79,11 +79,11 @@ type Restoration struct {
 	Snapshot string
 	// Dir must not exist. It is made, with the directory member in it.
 	Dir, Name, PeerURL string
-	// Token tells this cluster from the one that the snapshot is of.
+	// Token distinguishes the new cluster from the one that the snapshot is of.
 	Token string
 	// Bump is added to the revision, so that no client has seen a later one.
 	Bump uint64
 }
 
-// Restorer carries out a Restoration. A plan has none.
+// Restorer carries out a Restoration. It is nil in a dry run.
 type Restorer func(Restoration) error

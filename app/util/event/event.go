@@ -11,14 +11,14 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/journal"
 )
 
-// ErrUnknown marks a read that a plan cannot answer: no permission, or no server yet.
-// Only a plan returns it.
+// ErrUnknown marks a read that a dry run cannot answer, because it lacks permission or the server does not exist yet.
+// Only a dry run returns it.
 var ErrUnknown = errors.New("cannot be known without a real run")
 
 // Kind says what happened.
 type Kind int
 
-// Created, Updated, Deleted and Acted are changes; in a plan they are changes that a real run would make.
+// Created, Updated, Deleted and Acted are changes. In a dry run they are the changes that a real run would make.
 const (
 	Created Kind = iota + 1
 	Updated
@@ -31,7 +31,7 @@ const (
 	Warned
 	// Waiting says what a phase is waiting for, and why.
 	Waiting
-	// Unknown is something that a plan cannot tell.
+	// Unknown is something that a dry run cannot tell.
 	Unknown
 	// Traced is a request to a server.
 	Traced

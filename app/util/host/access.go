@@ -14,8 +14,8 @@ type Access struct {
 	Mode     fs.FileMode
 }
 
-// Within takes away what a mode does not grant to the group and to others, and adds nothing. A
-// group other than root's keeps read access: that is how a file is shared on purpose.
+// Within removes the group's and others' permissions that a mode does not grant, and adds none.
+// A group other than root's keeps read access, since that is how a file is shared on purpose.
 func (a Access) Within(mode fs.FileMode) Access {
 	if mode |= 0o700; a.GID != 0 {
 		mode |= 0o040

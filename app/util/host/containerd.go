@@ -47,13 +47,13 @@ func (c *cri) KillPodShims(ctx context.Context) (int, error) {
 	return killShims(ctx, c.socketPath(), strings.Fields(spared))
 }
 
-// process is one run of a PID, which the kernel may give out again.
+// process identifies one process. Its PID alone does not, since the kernel reuses PIDs.
 type process struct {
 	pid     int
 	started uint64
 }
 
-// killShims returns once the shims that serve socket, but for those of the spared containers, have exited with their descendants.
+// killShims kills the shims that serve socket, except those of the spared containers. It returns once they and their descendants have exited.
 func killShims(ctx context.Context, socket string, spared []string) (shims int, err error) {
 	killed := map[process]bool{}
 	err = await.Until(ctx, "the processes of pods to exit", killTimeout, func(context.Context) error {

@@ -210,7 +210,7 @@ func (c *cri) StopContainer(ctx context.Context, id string, grace time.Duration)
 	return err
 }
 
-// RemovePod outlasts the start of a container, during which containerd refuses. The start continues when its kubelet is stopped.
+// RemovePod retries while a container is starting, during which containerd refuses. Stopping the kubelet does not cancel such a start.
 func (c *cri) RemovePod(ctx context.Context, podID string) error {
 	return await.Until(ctx, "a container to finish starting", startTimeout, func(context.Context) error {
 		err := c.removePod(ctx, podID)

@@ -1,5 +1,5 @@
-// Package host is the machine as the phases see it: a few small interfaces, each with a real and
-// a planning form, and verbs that first look and then change only what differs.
+// Package host is the machine as the phases see it. It has a few small interfaces, each with a real and a dry-run
+// implementation (see Plan), and helpers that first read the current state and then change only what differs.
 package host
 
 import (
@@ -23,7 +23,7 @@ type Host struct {
 	Machine Machine
 	// Wait has the contract of await.Until.
 	Wait func(ctx context.Context, what string, timeout time.Duration, probe await.Probe) error
-	// Run runs a command that changes the host. It is nil in a plan.
+	// Run runs a command that changes the host. It is nil in a dry run.
 	Run func(ctx context.Context, program string, args ...string) error
 	// Ask runs a command that changes nothing, and returns what it has printed on both streams, even if it fails.
 	Ask func(ctx context.Context, program string, args ...string) (string, error)

@@ -17,8 +17,8 @@ import (
 type overlay struct {
 	base Files
 	mu   sync.Mutex
-	// entries are keyed by resolved paths. Each hides all that base has at and below its path: a
-	// directory gets one only if base has none there, or the plan has removed it.
+	// entries are keyed by resolved paths. An entry hides everything that base has at and below its path.
+	// So a directory gets an entry only if base has none there, or the dry run has removed it.
 	entries   map[string]entry
 	unmounted []string
 }
@@ -112,7 +112,7 @@ func (o *overlay) ModTime(path string) (time.Time, error) {
 	return e.modified, nil
 }
 
-// WriteStream does not call fill: the content may be too large to keep, and no plan reads it.
+// WriteStream does not call fill: the content may be too large to keep, and no dry run reads it.
 func (o *overlay) WriteStream(path string, mode fs.FileMode, _ func(io.Writer) error) error {
 	return o.WriteFile(path, nil, mode)
 }
@@ -141,7 +141,7 @@ func (o *overlay) Access(path string) (Access, error) {
 	return Access{UID: e.uid, GID: e.gid, Mode: e.mode.Perm()}, nil
 }
 
-// SetAccess keeps nothing: no plan asks twice who owns a file.
+// SetAccess stores nothing, since no dry run asks twice who owns a file.
 func (o *overlay) SetAccess(string, Access) error { return nil }
 
 func (o *overlay) ReadDir(dir string) (names []string, err error) {
@@ -189,7 +189,7 @@ func (o *overlay) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// MkdirAll takes a directory that it may not look at to be there.
+// MkdirAll assumes that a directory exists if it has no permission to check.
 func (o *overlay) MkdirAll(path string, mode fs.FileMode) error {
 	switch present, err := o.Mode(path); {
 	case err == nil && !present.IsDir(), errors.Is(err, syscall.ENOTDIR):
@@ -209,7 +209,7 @@ func (o *overlay) RemoveAll(path string) error {
 	return nil
 }
 
-// Rename forgets the source. No plan reads what it has renamed.
+// Rename only removes the source, since no dry run reads what it has renamed.
 func (o *overlay) Rename(from, _ string) error { return o.RemoveAll(from) }
 
 func (o *overlay) Mounts(under string) ([]string, error) {

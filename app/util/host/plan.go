@@ -12,7 +12,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Plan returns a host that reads through to h, keeps its writes in memory, starts and stops
+// Plan returns a host for a dry run. It reads through to h, keeps its writes in memory, starts and stops
 // nothing, and reports each wait as unknown.
 func (h *Host) Plan() *Host {
 	return &Host{
@@ -35,7 +35,7 @@ func (h *Host) Plan() *Host {
 
 type plannedServices struct {
 	Services
-	// running holds, by unit, what the plan has made of it.
+	// running holds, by unit, whether the dry run has started or stopped it.
 	running sync.Map
 }
 

@@ -57,7 +57,7 @@ func (h *Host) List(dir string) ([]string, error) {
 	return names, err
 }
 
-// EnsureFile writes f unless the file already means the same, in which case it stays byte for byte.
+// EnsureFile writes f, unless the existing file has the same meaning. That file is then left unchanged.
 func (h *Host) EnsureFile(ctx context.Context, f File) error {
 	meaning := f.Meaning
 	if meaning == nil {
@@ -106,7 +106,7 @@ func (h *Host) EnsureDir(path string, mode fs.FileMode) error {
 	return h.Files.MkdirAll(path, mode)
 }
 
-// Timestamp returns the time as part of a file's name, which it sorts by age.
+// Timestamp returns the time in a form for file names, which then sort by age.
 func (h *Host) Timestamp() string { return h.Machine.Now().UTC().Format("20060102T150405Z") }
 
 // KeepCopies copies files, and the files below directories, to the same paths below dir. It skips
@@ -139,7 +139,7 @@ func (h *Host) KeepCopies(dir string, paths ...string) error {
 	return nil
 }
 
-// MountedError lists mounts that a removal stepped around.
+// MountedError lists the mounts that a removal has skipped.
 type MountedError struct{ Mounts []string }
 
 func (e *MountedError) Error() string {
@@ -227,8 +227,8 @@ func (h *Host) emptyAround(dir string, mounts []string) error {
 	return nil
 }
 
-// UnmountBelow unmounts everything below a directory, but not the directory itself. What stays mounted
-// draws a warning here, and is stepped around by EmptyDir.
+// UnmountBelow unmounts everything below a directory, but not the directory itself. It warns of whatever
+// stays mounted, which EmptyDir then skips.
 func (h *Host) UnmountBelow(ctx context.Context, dir string, flags []string) error {
 	_, mounts, err := h.mountsBelow(dir)
 	if errors.Is(err, fs.ErrNotExist) {

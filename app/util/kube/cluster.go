@@ -26,7 +26,7 @@ import (
 
 const pageSize = 500
 
-// Cluster gives the verbs of one store. They take typed objects of Kubernetes' built-in kinds.
+// Cluster reads and writes the objects in a Store. Its methods take typed objects of Kubernetes' built-in kinds.
 type Cluster struct{ Store Store }
 
 // Get fills in the object that has this name and namespace, and reports whether it exists.
@@ -68,7 +68,7 @@ func List[T any, P interface {
 	}
 }
 
-// Ensure applies each object unless the cluster already has all that it says. Fields that others own stay.
+// Ensure applies each object, unless the cluster's copy already has all of its fields. Fields that others own are kept.
 func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
 	for _, object := range objects {
 		if err := c.ensure(ctx, object, covers); err != nil {
@@ -78,7 +78,7 @@ func (c *Cluster) Ensure(ctx context.Context, objects ...Object) error {
 	return nil
 }
 
-// Apply is Ensure for an object that the user wrote, whose fields go when they are left out. Only the server can tell that.
+// Apply is like Ensure, for an object that the user wrote. Fields that the user has left out are removed, which only the server can work out.
 func (c *Cluster) Apply(ctx context.Context, object Object) error {
 	err := c.takeOverFromKubectl(ctx, refTo(object))
 	if err == nil {
@@ -235,7 +235,7 @@ func (c *Cluster) EditSubresource(ctx context.Context, object Object, subresourc
 }
 
 // EditOnceMade is Edit for an object that another component creates, and that the caller has waited
-// for. A plan has not waited, so it takes an absent object to be a blank one.
+// for. A dry run has not waited, so it treats an absent object as an empty one.
 func (c *Cluster) EditOnceMade(ctx context.Context, object Object, change func() error) error {
 	if plan, planning := c.Store.(*planned); planning {
 		blank, err := encode(object)
@@ -307,7 +307,7 @@ func (c *Cluster) delete(ctx context.Context, object Object, options metav1.Dele
 	return true, nil
 }
 
-// content is an object without what the server keeps for itself.
+// content returns an object without the fields that the server manages.
 func content(u *unstructured.Unstructured) map[string]any {
 	object := u.DeepCopy().Object
 	delete(object, "status")

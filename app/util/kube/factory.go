@@ -1,5 +1,5 @@
-// Package kube is the cluster as the phases see it: one factory for clients, and verbs that
-// first look and then change only what differs, with a real and a planning form.
+// Package kube is the cluster as the phases see it. It has one factory for clients, and helpers that first read
+// the current state and then change only what differs, with a real and a dry-run implementation (see Plan).
 package kube
 
 import (

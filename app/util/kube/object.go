@@ -60,7 +60,7 @@ func YAML(object Object) ([]byte, error) {
 	return yaml.Marshal(u.Object)
 }
 
-// covers reports whether live has everything that want says. Servers add defaults, so live may say more.
+// covers reports whether live has every field of want, with the same value. Servers add defaults, so live may have more.
 func covers(live, want any) bool {
 	switch want := want.(type) {
 	case map[string]any:

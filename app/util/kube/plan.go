@@ -21,7 +21,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
-// Plan keeps writes to a cluster in memory. The zero value is ready for use.
+// Plan keeps the writes of a dry run in memory. The zero value is ready for use.
 type Plan struct {
 	mu sync.Mutex
 	// A nil object has been deleted.
@@ -234,7 +234,7 @@ func (p *planned) Try(ctx context.Context, object *unstructured.Unstructured, cr
 	return p.base.Try(ctx, object, create)
 }
 
-// previewing is a plan that has the server work out an Apply. A merge would drop the defaults in lists, and so show a change where there is none.
+// previewing is a dry run that asks the server for the result of an Apply. A local merge would drop the defaults in lists, and so show a change where there is none.
 type previewing struct{ *planned }
 
 func (p previewing) Apply(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {

@@ -120,14 +120,14 @@ func (ca *CA) Issue(id Identity, key crypto.Signer, now time.Time, validity time
 	return sign(template, ca.Cert, key.Public(), ca.Key)
 }
 
-// CrossSign vouches for another CA, so that clients that trust only this one accept what the other has signed.
+// CrossSign signs another CA's certificate, so that clients that trust only this CA accept what the other has signed.
 func (ca *CA) CrossSign(other *x509.Certificate) (*x509.Certificate, error) {
 	template := *other
 	template.SerialNumber, template.SignatureAlgorithm = nil, x509.UnknownSignatureAlgorithm
 	return sign(&template, ca.Cert, other.PublicKey, ca.Key)
 }
 
-// Chain returns a leaf as PEM, followed by those certificates of its earlier file that vouch for this CA.
+// Chain returns a leaf as PEM, followed by the cross-signed certificates of this CA from the leaf's earlier file.
 func (ca *CA) Chain(leaf *x509.Certificate, earlier []byte) []byte {
 	chain := EncodeCert(leaf)
 	certs, _ := certutil.ParseCertsPEM(earlier)

@@ -24,7 +24,7 @@ const (
 // NodeGroup is the group whose members may join as nodes.
 const NodeGroup = "system:bootstrappers:kubeadm:default-node-token"
 
-// Grant is a token with its terms.
+// Grant is a token with its expiry, usages and groups.
 type Grant struct {
 	Token       Token
 	Description string

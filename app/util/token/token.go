@@ -16,7 +16,7 @@ import (
 var ErrMalformed = errors.New("a token is 6 characters, a dot and 16 characters, all from a-z and 0-9")
 
 // Token is a bootstrap token. It prints and marshals with its secret half masked;
-// only Reveal and Secret give that away. Tokens compare with ==.
+// only Reveal and Secret return the secret. Tokens compare with ==.
 type Token struct {
 	id string
 	// A handle prints as an address, even where fmt reaches it through an unexported field.

@@ -133,7 +133,7 @@ func (r *applyRun) nextRound(ctx context.Context) (again bool, err error) {
 	// The load balancer may be on its way out, and admin.conf may have moved.
 	next := applyRun{Node: *r.In(r.Environment), files: r.files, onlyKeys: r.onlyKeys, advancing: true}
 	next.Stored, next.Config, next.Pending, next.Damage = r.Config, new(*r.Config), nil, nil
-	// In a plan, nothing serves the new endpoint.
+	// In a dry run, nothing serves the new endpoint.
 	if next.Record.Inputs.PatchesDir = r.PatchesDir; r.DryRun {
 		next.Admin = r.Admin
 	}

@@ -72,7 +72,7 @@ func UploadCerts(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 	return cluster.Ensure(ctx, rbac.AllowGet("kubeadm:"+certsSecret, "secrets", secret.ObjectMeta, rbac.Group(token.NodeGroup))...)
 }
 
-// ensureOwner returns a token that is good for nothing but to expire: the cluster deletes it then, and with it what it owns.
+// ensureOwner returns a token whose only purpose is to expire. The cluster then deletes it, together with the objects that it owns.
 func ensureOwner(ctx context.Context, cluster *kube.Cluster, now time.Time) (*corev1.Secret, error) {
 	earlier, err := kube.List[corev1.Secret](ctx, cluster, metav1.NamespaceSystem, metav1.ListOptions{LabelSelector: ownerLabel + "=" + certsSecret})
 	if err != nil && !errors.Is(err, event.ErrUnknown) {

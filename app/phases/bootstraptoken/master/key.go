@@ -12,7 +12,7 @@ import (
 
 var errWrongKey = errors.New("the certificate key is not the one that the CA material was last uploaded with")
 
-// CertificateKey is the AES-256 key of the uploaded CA material. It prints as a mask; only Reveal gives it away.
+// CertificateKey is the AES-256 key of the uploaded CA material. It prints as a mask; only Reveal returns its value.
 type CertificateKey struct {
 	// Where fmt reaches the key through an unexported field, it follows a pointer to an array, but never one to a string.
 	raw *string

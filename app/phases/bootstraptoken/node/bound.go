@@ -26,7 +26,7 @@ import (
 
 // A bound token is in no group that may ask for certificates. All it can do is read one Secret,
 // which holds a short-lived certificate for its node, and delete itself. The kubelet trades that
-// certificate for its own, as it would when renewing. docs/security.md has the format.
+// certificate for its own, as it would when renewing. docs/reference/stored-formats.md has the format.
 const (
 	credentialVersion = "1"
 	versionKey        = "version"
@@ -35,8 +35,8 @@ const (
 
 func credentialMeta(id string) metav1.ObjectMeta { return kube.System("kubeinit-node-" + id) }
 
-// CheckBindable fails if a grant's binding would mean nothing: its Node exists, another token is
-// bound to it, or the cluster lets the token become other nodes. It changes nothing, so cluster is real in a plan too.
+// CheckBindable fails if binding the grant to its node would not restrict it: the Node exists, another token is bound to it,
+// or the cluster lets the token become other nodes. It changes nothing, so pass the real cluster in a dry run too.
 func CheckBindable(ctx context.Context, cluster *kube.Cluster, grant token.Grant, now time.Time) error {
 	exists, err := cluster.Get(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: grant.Node}})
 	if err != nil {
@@ -49,7 +49,7 @@ func CheckBindable(ctx context.Context, cluster *kube.Cluster, grant token.Grant
 	if err != nil {
 		return err
 	}
-	// A join spends only its own token, and would leave the other good for a live node.
+	// A join deletes only its own token, so the other one would stay valid for a running node.
 	if i := slices.IndexFunc(others, func(other token.Grant) bool { return other.Node == grant.Node && !other.Expired(now) }); i >= 0 {
 		return fmt.Errorf("token %s is already bound to %s; use it, or run `kubeinit token delete %[1]s` first", others[i].Token.ID(), grant.Node)
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/util/token"
 )
 
-// generatedLabel holds the place in init's list of a token that init made up, so that a re-run finds it.
+// generatedLabel marks a token that init generated with its index in init's list, so that a re-run finds it.
 const generatedLabel = "kubeinit/init-token"
 
 // NewGrant returns the grant that a defaulted, valid spec describes, with a random token if it names none.

@@ -34,7 +34,7 @@ type Cert struct {
 	formerGroup, formerMember string
 }
 
-// OutsideGroup returns c as one whose renewal leaves a group out of the subject, if that names this user.
+// OutsideGroup returns a copy of c whose renewal removes a group from the subject, if the subject names this user.
 func (c Cert) OutsideGroup(group, user string) Cert {
 	c.formerGroup, c.formerMember = group, user
 	return c
@@ -80,11 +80,11 @@ func (c Cert) path(cfg *kubeinit.ClusterRuntimeConfig) string {
 	return cfg.CertPath(c.pair.File + ".crt")
 }
 
-// Status is what a host holds of one certificate. Of a missing one nothing else is set.
+// Status is the state of one certificate on a host. If the certificate is missing, no other field is set.
 type Status struct {
 	Missing         bool
 	Issued, Expires time.Time
-	// Torn means that the key is not the certificate's, as after a renewal that was cut short.
+	// Torn means that the key does not match the certificate, as after an interrupted renewal.
 	Torn bool
 	// External means that the key of the CA is not on the host.
 	External bool
@@ -108,7 +108,7 @@ func (c Cert) Status(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (Status, 
 	return status, nil
 }
 
-// SignedBy reports whether a CA has signed the certificate. One that is absent needs no other signature.
+// SignedBy reports whether a CA has signed the certificate. It is true for an absent certificate, which needs no reissuing.
 func (c Cert) SignedBy(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, ca *x509.Certificate) (bool, error) {
 	cert, err := c.read(h, cfg)
 	return cert == nil || cert.CheckSignatureFrom(ca) == nil, err

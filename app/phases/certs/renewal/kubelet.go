@@ -33,7 +33,7 @@ func kubeletFile(cfg *kubeinit.ClusterRuntimeConfig, name string) string {
 	return path.Join(path.Dir(cfg.KubeletClientCertPath()), name)
 }
 
-// KubeletCerts returns those that can be read.
+// KubeletCerts returns those of the kubelet's certificates that can be read.
 func KubeletCerts(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (found []KubeletCert) {
 	if cert := kubelet.Certificate(h); cert != nil {
 		found = append(found, KubeletCert{kubeletClient, cert.NotAfter, kubelet.Rotates(h, cfg), cert.NotBefore})
@@ -50,13 +50,13 @@ func KubeletCerts(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) (found []Kub
 	return found
 }
 
-// DueBy reports whether the certificate needs someone's care before a deadline. One that rotates
-// does so between 70% and 90% of its life, however short that is, and needs none until then.
+// DueBy reports whether someone must renew the certificate before a deadline. A certificate that rotates is
+// renewed by the kubelet between 70% and 90% of its life, however short that is, and is not due until then.
 func (c KubeletCert) DueBy(now, deadline time.Time) bool {
 	return c.Expires.Before(deadline) && (!c.Rotates || c.Expires.Sub(now) < c.Expires.Sub(c.issued)/10)
 }
 
-// IsClient tells the kubelet's identity from the certificate that it serves.
+// IsClient reports whether this is the kubelet's client certificate, and not its serving certificate.
 func (c KubeletCert) IsClient() bool { return c.Name == kubeletClient }
 
 // RenewKubeletClient reissues the kubelet's identity. It needs the CA's key.
@@ -80,7 +80,7 @@ func DropKubeletServer(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterR
 		return nil //nolint:nilerr // It is someone else's to renew.
 	}
 	// The kubelet refuses to start with one of the two, so both go before its restart.
-	// The certificate goes last, since its expiry is what brings a later run here.
+	// The certificate is removed last, so that after an interruption its expiry makes the next run finish the job.
 	if err := h.Remove(ctx, kubeletFile(cfg, "kubelet.key")); err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (c Cert) Renew(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRunt
 	return replacePair(ctx, h, c.path(cfg), ca.Chain(cert, earlier), keyPEM)
 }
 
-// Mend finishes the renewals that were cut short between a key and its certificate.
+// Mend finishes the renewals that were interrupted between writing a key and writing its certificate.
 func Mend(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	for _, leaf := range Leaves() {
 		if status, _ := leaf.Status(h, cfg); status.Torn && !status.External {
@@ -93,7 +93,7 @@ func replacePair(ctx context.Context, h *host.Host, certPath string, certPEM, ke
 	return err
 }
 
-// embed changes nothing else in the kubeconfig. A bundle of trusted CAs stays whole if the signer is in it.
+// embed puts a new key and certificate in a kubeconfig, and changes nothing else. A bundle of trusted CAs is kept if it includes the signer.
 func embed(ctx context.Context, h *host.Host, path string, ca *pki.CA, certPEM, keyPEM []byte) error {
 	data, err := h.Files.ReadFile(path)
 	if err != nil {

@@ -34,8 +34,8 @@ func EnsureChain(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *
 	return extendChain(ctx, h, cfg, replacement.Cross, "for clients that trust only the old CA")
 }
 
-// VouchWithNextCA is for a control plane that is restored to before the switch. Nodes that had gone on to drop the old
-// CA trust only the next one, so that signs the old one here. It does nothing if no next CA is waiting.
+// VouchWithNextCA cross-signs the old CA with the next one. It is for a control plane restored from a backup made before the switch,
+// because nodes that have since dropped the old CA trust only the next one. It does nothing if there is no next CA.
 func VouchWithNextCA(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig) error {
 	key, err := h.Read(NextKeyPath(cfg, clusterCA))
 	if key == nil {

@@ -56,7 +56,7 @@ func (s *State) CheckTokens(cluster *kube.Cluster) preflight.Check {
 	}}
 }
 
-// Conclude does what is due in the cluster once every control plane has completed the step.
+// Conclude makes the cluster-wide changes that are due once every control plane has completed the step.
 func (n Node) Conclude(ctx context.Context) error {
 	nodes, err := kube.List[corev1.Node](ctx, n.Cluster, "", metav1.ListOptions{})
 	if controlPlanes, _ := n.Behind(nodes, n.Pass); err != nil || len(controlPlanes) > 0 {
@@ -65,7 +65,7 @@ func (n Node) Conclude(ctx context.Context) error {
 	if _, err := n.Cluster.Delete(ctx, keysSecret()); err != nil || n.Settled == n.Pass {
 		return err
 	}
-	// An upload for joining control planes holds the keys as they were.
+	// An earlier upload for joining control planes still holds the old keys.
 	if err := master.WithdrawCerts(ctx, n.Cluster); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func keyFile(path string, data []byte) host.File {
 	return host.File{Path: path, Data: data, Mode: 0o600, Secret: true, Reason: "to rotate it"}
 }
 
-// Begin makes the new keys on this control plane, and stores a rotation in place of a finished one, which may be nil.
+// Begin creates the new keys on this control plane, and stores a new rotation. That replaces the finished rotation, which may be nil.
 func Begin(ctx context.Context, h *host.Host, cluster *kube.Cluster, cfg *kubeinit.ClusterRuntimeConfig, authorities []string, finished *State) (*State, error) {
 	s := &State{Version: stateVersion, ID: h.Timestamp(), Origin: cfg.Node.Name, Pass: Trust, Replacements: map[string]Replacement{}}
 	for _, authority := range Authorities() {
@@ -110,7 +110,7 @@ func makeReplacement(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRun
 	if !bytes.Equal(old.Cert.RawIssuer, old.Cert.RawSubject) {
 		return Replacement{}, fmt.Errorf("%s is an intermediate of %s, and a rotation would put a CA of its own in its place", bundlePath, old.Cert.Issuer)
 	}
-	// A name of its own keeps verifiers from mistaking one for the other.
+	// The new CA gets its own name, so that verifiers do not mistake it for the old one.
 	name, _ := family(old.Cert)
 	next, err := pki.NewCA(name+rotatedInfix+strings.ToLower(h.Timestamp()), key, h.Machine.Now(), cfg.Cluster.CACertificateValidityPeriod.Duration)
 	if err != nil {

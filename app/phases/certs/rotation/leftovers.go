@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// rotatedInfix stands between the name of the first CA and the time at which a later one was made.
+	// rotatedInfix separates, in a rotated CA's name, the name of the original CA from the time of the rotation.
 	rotatedInfix = ".rotated-"
 	asidePrefix  = "kubeinit-rotation-"
 )
@@ -31,7 +31,7 @@ func family(ca *x509.Certificate) (name string, rotated bool) {
 	return name, rotated
 }
 
-// isAbandoned reports whether a block that is not the new CA was made by another rotation of the same one.
+// isAbandoned reports whether a PEM block, other than the new CA, was made by another rotation of the same CA.
 func (r Replacement) isAbandoned(block *pem.Block) bool {
 	other, otherErr := x509.ParseCertificate(block.Bytes)
 	next, err := r.newCert()
@@ -43,8 +43,8 @@ func (r Replacement) isAbandoned(block *pem.Block) bool {
 	return rotated && name == own
 }
 
-// leftovers returns, as PEM, what a rotation has left in an authority's bundle besides the one that signs. A worker does not
-// know which that is, so there it returns all or nothing. What operators have added does not count.
+// leftovers returns, as PEM, the CAs that rotations have left in an authority's bundle besides the one that signs.
+// A worker does not know which one signs, so there it returns all of them or none. CAs that operators have added do not count.
 func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority string, signers func() (string, error)) (string, error) {
 	bundlePath, keyPath := paths(cfg, authority)
 	bundle, err := h.Read(bundlePath)
@@ -59,7 +59,7 @@ func leftovers(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority strin
 	if err != nil {
 		return "", err
 	}
-	// Service account keys have no name to go by.
+	// Service account keys have no name by which to recognize them.
 	fromRotation := func(block *pem.Block) bool { return sameKey(block, earlier) }
 	if authority != serviceAccounts {
 		fromRotation = sameFamily(bundle, originals(earlier))
@@ -127,8 +127,8 @@ func originals(signers string) string {
 	})
 }
 
-// sameFamily picks the CAs that share their name with another in the bundle, where a rotation has made one of the two.
-// The CAs of all clusters have the same name, so once this cluster's original is known, no other counts as that.
+// sameFamily returns the CAs that share their name with another in the bundle, where a rotation has made one of the two.
+// The original CAs of all clusters have the same name, so once this cluster's is known, no other CA counts as the original.
 func sameFamily(bundle []byte, original string) func(*pem.Block) bool {
 	own := filter(string(bundle), func(block *pem.Block) bool {
 		return original == "" || originals(string(pem.EncodeToMemory(block))) == "" || sameKey(block, original)
@@ -144,8 +144,8 @@ func sameFamily(bundle []byte, original string) func(*pem.Block) bool {
 	}
 }
 
-// Unfinished names the authorities for which a node trusts more than one generation. stranded are those of
-// them that no rotation is going to clear. latest is the cluster's latest rotation, or nil.
+// Unfinished returns the authorities for which a node trusts more than one generation of CA or key. stranded are those
+// among them that no rotation in progress will clean up. latest is the cluster's latest rotation, or nil.
 func Unfinished(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State) (all, stranded []string, err error) {
 	for _, authority := range Authorities() {
 		left, err := leftovers(h, cfg, authority, func() (string, error) { return earlierSigners(h, cfg, authority, latest) })
@@ -166,7 +166,7 @@ func Unfinished(h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, latest *State)
 	return all, stranded, nil
 }
 
-// addLeftovers has a replacement also drop left, and the cluster's original CA, which a worker may still trust.
+// addLeftovers makes a replacement also drop the CAs in left, and the cluster's original CA, which a worker may still trust.
 func (r *Replacement) addLeftovers(ctx context.Context, h *host.Host, cfg *kubeinit.ClusterRuntimeConfig, authority, left string, signers func() (string, error)) error {
 	earlier, err := signers()
 	if err != nil {

@@ -121,7 +121,7 @@ func (n Node) writeBundle(ctx context.Context, h *host.Host, authority, path str
 	return h.EnsureFile(ctx, file)
 }
 
-// rotate keeps a key and a bundle that go together at every instant.
+// rotate changes an authority's key and bundle, in an order that keeps them matching at every instant.
 func (n Node) rotate(ctx context.Context, authority string) error {
 	h, cfg, replacement := n.Host, n.Config, n.Replacements[authority]
 	bundle, keyPath := paths(cfg, authority)
@@ -170,7 +170,7 @@ func (n Node) rotate(ctx context.Context, authority string) error {
 func (n Node) Restart(ctx context.Context) error {
 	for _, component := range kubeinit.StaticPods() {
 		if signer := controlplane.SignerPath(n.Config); component == kubeinit.ControllerManager && n.Pass == Drop && n.has(clusterCA) {
-			// Other CAs that the bundle holds make the file of its own a lasting need.
+			// If the bundle holds other CAs too, the controller manager needs its separate file of the signing CA permanently.
 			if bundle, _ := n.Host.Read(n.Config.CertPath("ca.crt")); string(bundle) == n.Replacements[clusterCA].New {
 				if err := n.signFrom(ctx, signer, n.Config.CertPath("ca.crt")); err != nil {
 					return err
@@ -187,7 +187,8 @@ func (n Node) Restart(ctx context.Context) error {
 	return nil
 }
 
-// ChangeKubelet changes what the kubelet trusts, and after the switch has it get a certificate and its pods tokens from the new authorities.
+// ChangeKubelet changes the CAs that the kubelet trusts. After the switch, it also makes the kubelet get a new certificate,
+// and new tokens for its pods.
 // done is the last step that this node has completed.
 func (n Node) ChangeKubelet(ctx context.Context, done Pass) error {
 	before, err := n.Host.Services.Status(ctx, kubelet.Unit)

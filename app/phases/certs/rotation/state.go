@@ -72,20 +72,20 @@ type State struct {
 	ID      string `json:"id"`
 	// Origin is the control plane that made the new keys.
 	Origin string `json:"origin"`
-	// Pass is the one that is under way, and Settled the last that every control plane has completed, at SettledAt.
+	// Pass is the step in progress. Settled is the last step that every control plane has completed, at SettledAt.
 	Pass      Pass      `json:"pass"`
 	Settled   Pass      `json:"settled"`
 	SettledAt time.Time `json:"settledAt,omitzero"`
-	// Replacements are by the names in Authorities.
+	// Replacements is keyed by the names in Authorities.
 	Replacements map[string]Replacement `json:"replacements"`
 }
 
 // Replacement holds certificates as PEM, or for the service account key public keys.
 type Replacement struct {
-	// Old begins with the one that signed. Any that follow are earlier ones, which a node may still trust.
+	// Old begins with the CA that was signing. Any that follow are earlier ones, which a node may still trust.
 	Old string `json:"old"`
 	New string `json:"new"`
-	// Cross is the new CA as the old has signed it.
+	// Cross is the new CA, cross-signed by the old one.
 	Cross string `json:"cross,omitempty"`
 }
 
@@ -120,7 +120,7 @@ func (s *State) encode(configMap *corev1.ConfigMap) error {
 	return err
 }
 
-// update makes a change to the state as it is by now.
+// update applies a change to the latest stored state.
 func (s *State) update(ctx context.Context, cluster *kube.Cluster, change func(*State)) error {
 	configMap := stateMap()
 	return cluster.Edit(event.Quiet(ctx), configMap, func() error {
@@ -151,7 +151,7 @@ func (s *State) has(authority string) bool { return s.Replacements[authority].Ne
 // involvesWorkers is false if only CAs that no worker knows are being replaced.
 func (s *State) involvesWorkers() bool { return s.has(clusterCA) || s.has(serviceAccounts) }
 
-// Done returns the last step that a Node has completed. One that came after the end needs none.
+// Done returns the last step that a Node has completed. A Node that joined after the rotation ended counts as finished.
 func (s *State) Done(node *corev1.Node) (pass Pass) {
 	if s.Settled == Drop && node.CreationTimestamp.After(s.SettledAt) || !s.involvesWorkers() && !marknode.IsControlPlane(node) {
 		return Drop
@@ -182,13 +182,13 @@ func (s *State) Finished(nodes []corev1.Node) bool {
 	return s.Settled == Drop && len(controlPlanes)+len(workers) == 0
 }
 
-// arrange returns a bundle of certificates or public keys as it is after a step. Others in it stay.
+// arrange returns a bundle of certificates or public keys as it should be after a step. Unrelated entries are kept.
 func (r Replacement) arrange(bundle []byte, pass Pass) []byte {
 	others := filter(string(bundle), func(block *pem.Block) bool {
 		// The CA of an abandoned rotation may be on this node alone.
 		return !sameKey(block, r.New) && (pass < Drop || !sameKey(block, r.Old) && !r.isAbandoned(block))
 	})
-	// kubeadm takes the first for the one that signs.
+	// kubeadm assumes that the first CA is the one that signs.
 	if pass == Trust {
 		return []byte(others + r.New)
 	}
