@@ -40,7 +40,7 @@ func run(root, baseline string, write bool) error {
 	broken, err := m.compare(string(released), current)
 	if len(broken) > 0 {
 		return fmt.Errorf("these changes break programs that use the released API:\n  %s\n"+
-			"Keep each name as a deprecated alias or wrapper; see docs/compatibility.md", strings.Join(broken, "\n  "))
+			"Keep each name as a deprecated alias or wrapper; see docs/reference/compatibility.md", strings.Join(broken, "\n  "))
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -83,6 +84,17 @@ func TestLinksReachTheirTargets(t *testing.T) {
 	}
 }
 
+func TestCodeNamesOnlyPagesThatExist(t *testing.T) {
+	pageName := regexp.MustCompile(`\bdocs/[\w/-]+\.md`)
+	for name, text := range files(t, "Makefile", "*/*/*.go", "*/*/*/*.go", "*/*/*/*/*.go", "*/*/*/*/*/*.go") {
+		for _, page := range pageName.FindAllString(text, -1) {
+			if _, err := fs.Stat(repository, page); err != nil {
+				t.Errorf("%s names %s, which does not exist", name, page)
+			}
+		}
+	}
+}
+
 func validate(t *testing.T, where, file string) {
 	t.Helper()
 	var printed bytes.Buffer
@@ -97,11 +109,17 @@ func TestExampleFilesAreValid(t *testing.T) {
 		validate(t, name, text)
 		checkCommands(t, name, strings.ReplaceAll(text, "#   ", ""))
 	}
+	token := filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(token, []byte("abcdef.0123456789abcdef"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for name, text := range files(t, "docs/examples/ansible/*.yml") {
 		var plays []struct{ Hosts string }
 		if err := yaml.Unmarshal([]byte(text), &plays); err != nil || len(plays) == 0 {
 			t.Errorf("%s holds no plays (%v)", name, err)
 		}
+		// The command of the join continues on a second line, and reads its token from stdin.
+		text = strings.ReplaceAll(text, "/dev/stdin\n", token)
 		checkCommands(t, name, regexp.MustCompile(`{{.*?}}`).ReplaceAllString(text, "VALUE"))
 	}
 }
