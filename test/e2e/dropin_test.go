@@ -71,3 +71,14 @@ func TestImagesPull(t *testing.T) {
 		"pull the image registry.k8s.io/kube-apiserver:v1.33.0", "pull the image registry.k8s.io/kube-proxy:v1.33.0", "not found")
 	wantRefusal(t, h.Try(t, "kubeinit", "config", "images", "pull", "--cri-socket", "/run/absent.sock"), "/run/absent.sock")
 }
+
+// TestOneArchiveOfAllImages guards against asking containerd 2 for an image before its CRI plugin has heard of the import.
+func TestOneArchiveOfAllImages(t *testing.T) {
+	lab.Full(t)
+	h := lab.New(t, lab.Containerd2()).Host(t, 1)
+	h.Sh(t, `ctr --namespace k8s.io images export /root/images.tar $(ctr --namespace k8s.io images list --quiet | grep -v sha256:)
+systemctl stop containerd; rm -rf /var/lib/containerd; systemctl start containerd`)
+	c := config{init: "nodeRegistration: {imagePullPolicy: Never}"}
+	h.WriteFile(t, configPath, c.String())
+	h.Run(t, "kubeinit", "init", "phase", "preflight", "--config", configPath, "--image-archive", "/root/images.tar")
+}

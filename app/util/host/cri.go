@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	criTimeout   = 2 * time.Minute
-	startTimeout = 30 * time.Second
-	logTailSize  = 64 << 10
+	criTimeout    = 2 * time.Minute
+	startTimeout  = 30 * time.Second
+	importTimeout = 20 * time.Second
+	logTailSize   = 64 << 10
 )
 
 // runtimes keeps one connection for each socket, for the life of the process.
@@ -142,9 +143,31 @@ func (c *cri) PullImage(ctx context.Context, image string) error {
 	return err
 }
 
+// ImportImages returns once the CRI has the new images. It learns of them from events, a moment after ctr has exited.
 func (c *cri) ImportImages(ctx context.Context, archive string) error {
-	_, err := c.ctr(ctx, "images", "import", archive)
-	return err
+	before, err := c.ctr(ctx, "images", "list", "--quiet")
+	if err != nil {
+		return err
+	}
+	if _, err := c.ctr(ctx, "images", "import", archive); err != nil {
+		return err
+	}
+	after, err := c.ctr(ctx, "images", "list", "--quiet")
+	if err != nil {
+		return err
+	}
+	known := strings.Fields(before)
+	added := slices.DeleteFunc(strings.Fields(after), func(image string) bool { return slices.Contains(known, image) })
+	// An image that the CRI never accepts, such as one for another architecture, is reported by whatever needs it.
+	_ = await.Until(ctx, "the runtime to list the imported images", importTimeout, func(ctx context.Context) error {
+		for _, image := range added {
+			if present, err := c.HasImage(ctx, image); !present {
+				return cmp.Or(err, fmt.Errorf("it lacks %s", image))
+			}
+		}
+		return nil
+	})
+	return context.Cause(ctx)
 }
 
 func (c *cri) Pods(ctx context.Context) ([]Pod, error) {
