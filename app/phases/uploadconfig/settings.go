@@ -35,11 +35,15 @@ func settingsOf(cfg *kubeinit.ClusterRuntimeConfig) storedSettings {
 	return storedSettings{settingsVersion, cfg.CurrentSettings(), cfg.Rollout}
 }
 
-// settingsMeaning leaves out what is off or empty.
+// settingsMeaning leaves out what is off or empty. It also leaves out the addons' paths, which differ between
+// a workstation and a node for the same file. The Rollout lists their objects.
 func settingsMeaning(text string) string {
 	var parsed storedSettings
 	if err := yaml.Unmarshal([]byte(text), &parsed); err != nil || text == "" {
 		return text
+	}
+	if len(parsed.Settings.Addons) > 0 {
+		parsed.Settings.Addons = []string{"(your manifests)"}
 	}
 	data, _ := yaml.Marshal(parsed)
 	return strings.Replace(string(data), "rollout: {}\n", "", 1)

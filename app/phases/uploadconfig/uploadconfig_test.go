@@ -85,3 +85,13 @@ func TestFetchSaysWhatIsWrong(t *testing.T) {
 		expect.Error(t, err, want)
 	}
 }
+
+func TestThePathsOfAddonsDoNotCountAsAChange(t *testing.T) {
+	withAddons := func(paths ...string) *kubeinit.ClusterRuntimeConfig {
+		cfg := &kubeinit.ClusterRuntimeConfig{}
+		cfg.Settings.Addons = paths
+		return cfg
+	}
+	expect.Equal(t, uploadconfig.SameSettings(withAddons("addons.json"), withAddons("kube-flannel.yml", "monitoring/")), true)
+	expect.Equal(t, uploadconfig.SameSettings(withAddons("addons.json"), withAddons()), false)
+}
