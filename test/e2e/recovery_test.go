@@ -172,6 +172,7 @@ func TestLostQuorum(t *testing.T) {
 				}
 				return nil
 			})
+			wantText(t, examine(t, n2).result("Quorum"), "failed", "do not answer: n1 (", ", n3 (")
 			n2.Run(t, "kubeinit", "backup", "create", archivePath)
 			killAfter(t, n2, "[begin] stop etcd", restore...)
 			wantText(t, n2.Run(t, restore...), "earlier files are in /etc/kubernetes/tmp/kubeinit-restore-")

@@ -71,7 +71,30 @@ func (n *Node) etcdMembers(ctx context.Context, local *etcd.Local) (etcdutil.Mem
 		return nil, nil, err
 	}
 	members, err := membership.Members(ctx)
+	if err != nil {
+		if silent := silentVoters(ctx, membership); len(silent) > 0 {
+			err = fmt.Errorf("etcd has no quorum, and these members do not answer: %s", strings.Join(silent, ", "))
+		}
+	}
 	return membership, members, err
+}
+
+// silentVoters names the voters that do not answer, as far as any member still knows them. It needs no quorum.
+func silentVoters(ctx context.Context, membership etcdutil.Membership) []string {
+	members, _ := membership.LastKnownMembers(ctx) // The caller reports that no member answers.
+	voters := etcdutil.Voters(members)
+	silent := make([]string, len(voters))
+	var group sync.WaitGroup
+	for i, voter := range voters {
+		group.Go(func() {
+			if _, err := membership.Version(ctx, voter); err != nil {
+				silent[i] = fmt.Sprintf("%s (%s)", voter, strings.Join(voter.PeerURLs, ","))
+			}
+		})
+	}
+	group.Wait()
+	slices.Sort(silent)
+	return slices.DeleteFunc(silent, func(name string) bool { return name == "" })
 }
 
 // examineMember suggests removing a member only if it is on another host, and so is not the only one.
