@@ -131,6 +131,6 @@ func (p *program) restoreText(result *output.RestoreResult) string {
 	if result.Rotating {
 		text += "The backup is from during a CA rotation, which must still be finished: `" + p.name + " certs rotate-ca status` says what comes next.\n"
 	}
-	text += "Reset each other control plane before it is back on the network; `" + p.name + " token create --control-plane` lets it join again.\n"
+	text += "The other control planes still have the old data. Start only one at a time, and reset it before you start the next;\n`" + p.name + " token create --control-plane` lets it join again.\n"
 	return text + p.endpointAdvice(result.Move)
 }

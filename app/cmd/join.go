@@ -125,7 +125,7 @@ func (p *program) runJoin(command *cobra.Command, args []string, flags *configFl
 	case result.ControlPlane:
 		text = "\nThis node has joined the cluster as the control plane " + result.Name + ".\nTo use the cluster as root: export KUBECONFIG=" + kubeinit.AdminKubeconfig + "\n"
 	default:
-		text = "\nThis node has joined the cluster as the worker " + result.Name + ".\n`kubectl get nodes` on a control plane shows it.\n"
+		text = "\nThis node has joined the cluster as the worker " + result.Name + ".\n`kubectl get nodes` shows it, wherever you have a kubeconfig.\n"
 	}
 	return p.print(&result.JoinResult, text)
 }

@@ -89,6 +89,6 @@ func (p *program) endpointAdvice(move output.Move) string {
 	if move.FromEndpoint == move.ToEndpoint {
 		return ""
 	}
-	return fmt.Sprintf("\nThe cluster's endpoint has moved. Take a new copy of admin.conf, and run this on each node that has not had it:\n\n"+
+	return fmt.Sprintf("\nThe cluster's endpoint has moved. Existing kubeconfigs still name the old one, so get new ones.\nRun this on each node where you have not run it yet:\n\n"+
 		"  %s node readdress --yes --control-plane-endpoint %s\n", p.name, move.ToEndpoint)
 }

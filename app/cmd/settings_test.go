@@ -327,7 +327,7 @@ func TestApplySaysWhatItTurnsOff(t *testing.T) {
 		h := hostWithSettings(everySetting)(t)
 		expect.Equal(t, strings.Contains(h.run(everySetting, "apply", "--dry-run").stderr, "turns off"), false)
 		expect.Contains(t, h.run(settingsHeader+"localLoadBalancer: true\n", "apply", "--dry-run").stderr,
-			"Settings have now: backup, certificateRenewal, kubeletServingCerts, virtualIP, the file token-auth-file")
+			"which the file lacks: backup, certificateRenewal, kubeletServingCerts, virtualIP, the file token-auth-file")
 	})
 }
 

@@ -131,7 +131,7 @@ func (p *program) upgradeRunner(f *configFlags, upgrade upgradeFunc, dryRun func
 		}
 		var text string
 		if only == "" {
-			text = "\nThis node is upgraded to " + result.ToVersion + ". Once every control plane is, upgrade its kubelet: run `" + p.name + " node prepare`,\n" +
+			text = "\nThis node is upgraded to " + result.ToVersion + ". Once every control plane is, drain this node and upgrade its kubelet:\nrun `" + p.name + " node prepare`, " +
 				"or upgrade the kubelet's package and restart it.\n"
 		}
 		if only == "" && len(result.PendingControlPlanes) > 0 {

@@ -187,6 +187,9 @@ func (p *planner) checkVersions() error {
 	if p.Version == (release.Kubernetes{}) {
 		return nil
 	}
+	if p.Leader != nil && p.Version.Minor() < p.Stored.Minor() {
+		return fmt.Errorf("the file's %s is a minor behind the cluster's %s, and a cluster cannot be downgraded; set kubernetesVersion to %[2]s", p.Version, p.Stored)
+	}
 	var problems []error
 	if p.Leader != nil && p.Version != p.Stored {
 		var running upgrade.Running

@@ -93,8 +93,8 @@ func Flatten(err error) Error {
 	return flat
 }
 
-// FirstLine returns the first line of an error's message, which leaves out any advice added by WithFix.
+// FirstLine returns the first line of an error's message, which leaves out any advice added by WithFix, and any quoted log.
 func FirstLine(err error) string {
 	line, _, _ := strings.Cut(err.Error(), "\n")
-	return strings.TrimSuffix(line, ".")
+	return strings.TrimSuffix(strings.TrimSuffix(line, " It says:"), ".")
 }

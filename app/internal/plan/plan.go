@@ -49,7 +49,7 @@ func (p Plan) Changes() []output.Change {
 	changes := []output.Change{}
 	for _, entry := range p.Entries {
 		if entry.Action == journal.Unknown {
-			entry = journal.Entry{Phase: entry.Phase, Action: journal.Do, What: "then " + entry.Phase + ", once the cluster answers"}
+			entry = journal.Entry{Phase: entry.Phase, Action: journal.Do, What: "then run the phase " + entry.Phase + ", once the cluster answers"}
 		}
 		changes = append(changes, output.Change{
 			Phase: entry.Phase, Action: output.Action(entry.Action), What: event.Redact(entry.What), Reason: event.Redact(entry.Reason), Diff: event.Redact(entry.Diff),

@@ -30,6 +30,8 @@ type Call struct {
 	Files map[string][]byte
 	// Quiet keeps its progress and warnings from the user.
 	Quiet bool
+	// ExpectedWarning is a warning that is not shown, because a later step of the same run removes its cause.
+	ExpectedWarning string
 }
 
 // The directories that hold the workstation's secrets on a host. A killed run leaves them there until the next run that changes the cluster.
@@ -81,7 +83,7 @@ func (h *Host) call(ctx context.Context, result output.Result, call Call) error 
 	err = decode(stdout.Bytes(), result)
 	for _, e := range result.GetHeader().Events {
 		// Skip warnings about the file: the workstation has already shown them, with the original line numbers.
-		if e.Type == output.EventWarning && !call.Quiet && !strings.HasPrefix(e.Message, "stdin:") {
+		if e.Type == output.EventWarning && !call.Quiet && e.Message != call.ExpectedWarning && !strings.HasPrefix(e.Message, "stdin:") {
 			event.Emit(ctx, event.Event{Kind: event.Warned, Phase: h.Name, Check: e.Check, Text: h.Name + ": " + e.Message})
 		}
 	}

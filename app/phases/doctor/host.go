@@ -63,7 +63,7 @@ func (n *Node) examineRuntime(ctx context.Context) []output.Check {
 		return findings
 	}
 	if !info.NetworkReady {
-		err = preflight.Warning(errors.New("no pod network is installed yet; until one is, this node is NotReady and CoreDNS waits"))
+		err = preflight.Warning(errors.New("no pod network is installed yet, or it is still starting; until it runs, this node is NotReady and CoreDNS waits"))
 	}
 	return append(findings, finding("PodNetwork", "", err))
 }

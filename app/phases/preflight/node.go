@@ -155,7 +155,8 @@ func IsReady(node *corev1.Node) bool {
 func StableEndpoint(cfg *kubeinit.ClusterRuntimeConfig) Check {
 	return Check{Name: "ControlPlaneEndpoint", Run: func(context.Context) error {
 		if !cfg.TakesControlPlanes() {
-			return errors.New("the cluster was made without a controlPlaneEndpoint or --local-load-balancer, so its nodes would never use a second control plane")
+			return errors.New("the cluster was made without a controlPlaneEndpoint or --local-load-balancer, so its nodes would never use a second control plane; " +
+				"first apply a file that sets controlPlaneEndpoint, or virtualIP or localLoadBalancer in the Settings")
 		}
 		return nil
 	}}

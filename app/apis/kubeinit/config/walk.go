@@ -65,7 +65,7 @@ func (l *loader) mapping(node *yaml.Node, t reflect.Type, field string, depth in
 		name, line := pair.key.Value, pair.key.Line
 		path := strings.TrimPrefix(field+"."+name, ".")
 		if first := seen[name]; first != 0 && !pair.merged {
-			l.report(severityUnknown, line, path, "is also given on line %d; give it once, or the later value wins", first)
+			l.report(severityUnknown, line, path, "is also given on line %d; merge the two, since only the later one would count", first)
 		}
 		if !pair.merged {
 			seen[name] = line

@@ -182,7 +182,7 @@ func (s *session) advise(ctx context.Context, steps []cluster.Step) {
 func summarize(steps []cluster.Step) string {
 	var sentences []string
 	if removed := hostsOf(steps, cluster.Remove); len(removed) > 0 {
-		sentences = append(sentences, "This removes "+cluster.Names(removed)+" from the cluster, with all data on them.")
+		sentences = append(sentences, "This removes "+cluster.Names(removed)+" from the cluster. Each that can be reached loses its keys, its etcd data and its pods' emptyDir volumes.")
 	}
 	if drained := hostsOf(steps, cluster.Drain); len(drained) > 0 {
 		sentences = append(sentences, "The pods of "+cluster.Names(drained)+" are evicted, and lose what they have in emptyDir volumes.")

@@ -20,6 +20,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/plan"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
 	"github.com/kubeinit/kubeinit/app/phases/backup"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
 	"github.com/kubeinit/kubeinit/app/phases/nodestate"
 	"github.com/kubeinit/kubeinit/app/util/event"
 	"github.com/kubeinit/kubeinit/app/util/host"
@@ -47,8 +48,11 @@ func Backup(ctx context.Context, sys *node.System, options Options, path string,
 	if _, err := backupops.ParseRecipients(recipients); err != nil {
 		return nil, err
 	}
-	if path == "-" || !inDirectory && sys.Host.Exists(path) {
-		return nil, failure.Usage("name a new file or a directory: a backup never replaces a file, and does not go to stdout")
+	if path == "-" {
+		return nil, failure.Usage("a backup does not go to stdout; name a new file or a directory")
+	}
+	if !inDirectory && sys.Host.Exists(path) {
+		return nil, failure.Usage("%s exists, and a backup never replaces a file", path)
 	}
 	call, result := remote.Call{Args: []string{"backup", "create", transferPath}, Quiet: true}, &output.Backup{}
 	for _, recipient := range recipients {
@@ -176,15 +180,24 @@ func (r *restorer) restore(ctx context.Context, steps cluster.Steps) error {
 		return r.each(ctx, step, func(h *cluster.Host) error {
 			if step.Action == cluster.Reset {
 				// Keep the host's pre-upgrade backups, in case the backup being restored turns out to be the wrong one.
-				return r.change(ctx, step.Action, h, r.documents.resetCall(h, r.ignoring("EtcdQuorum")...))
+				call := r.documents.resetCall(h, r.ignoring("EtcdQuorum")...)
+				call.ExpectedWarning = etcd.TwoVoters
+				return r.change(ctx, step.Action, h, call)
 			}
 			var result output.RestoreResult
-			stillListed := func(err error) bool {
-				return len(r.former) > 0 && slices.Contains(failure.Flatten(err).Checks, "ClusterAlive")
-			}
-			err := repeatWhile(ctx, "the cluster to forget the control planes that were reset", stillListed, func() error {
-				return r.peers[h].Call(ctx, &result, r.restoreCall(r.ignoring(r.File.Init.NodeRegistration.IgnorePreflightErrors...)...))
+			// The check's own advice would mislead during this wait, so it is shown only if the wait times out.
+			var refusal error
+			stillListed := errors.New("the cluster still answers")
+			err := repeatWhile(ctx, "the cluster to forget the control planes that were reset", func(err error) bool { return errors.Is(err, stillListed) }, func() error {
+				refusal = r.peers[h].Call(ctx, &result, r.restoreCall(r.ignoring(r.File.Init.NodeRegistration.IgnorePreflightErrors...)...))
+				if len(r.former) > 0 && slices.Contains(failure.Flatten(refusal).Checks, "ClusterAlive") {
+					return stillListed
+				}
+				return refusal
 			})
+			if errors.Is(err, stillListed) {
+				err = refusal
+			}
 			r.record(ctx, h, relabel(step.Action, h, result.Changes)...)
 			r.moved = result.Move
 			return err

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -65,7 +66,7 @@ func RotateCA(ctx context.Context, sys *node.System, options Options, authoritie
 		if err := r.locate(ctx); err != nil {
 			return nil, err
 		}
-		summary := "This replaces the cluster's keys. Kubeconfigs and tokens that the old ones signed stop working."
+		summary := "This replaces the cluster's keys (" + cmp.Or(strings.Join(authorities, ", "), "ca") + "). Kubeconfigs and tokens that the old ones signed stop working."
 		if r.begins = r.NextStep == ""; !r.begins {
 			summary = fmt.Sprintf("This finishes the rotation of %s, from the step %s.", strings.Join(r.Authorities, ", "), r.NextStep)
 			event.Note(ctx, "a rotation of %s is under way, and is finished in place of a new one", strings.Join(r.Authorities, ", "))

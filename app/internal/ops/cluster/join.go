@@ -10,6 +10,7 @@ import (
 	"github.com/kubeinit/kubeinit/app/internal/cluster"
 	"github.com/kubeinit/kubeinit/app/internal/ops/member"
 	"github.com/kubeinit/kubeinit/app/internal/remote"
+	"github.com/kubeinit/kubeinit/app/phases/etcd"
 )
 
 // join joins a step's hosts. Each worker gets its own invitation. The control planes share one, since each upload of the CAs replaces the last.
@@ -32,7 +33,11 @@ func (s *session) join(ctx context.Context, step cluster.Step) error {
 		if err != nil {
 			return err
 		}
-		return becomeMember(h, s.change(ctx, step.Action, h, s.documents.joinCall(h, invitation, s.ignoring()...)))
+		call := s.documents.joinCall(h, invitation, s.ignoring()...)
+		if len(s.controlPlanes()) > 2 {
+			call.ExpectedWarning = etcd.TwoVoters
+		}
+		return becomeMember(h, s.change(ctx, step.Action, h, call))
 	})
 }
 

@@ -300,6 +300,6 @@ func (s *session) requireCluster() error {
 	if s.Leader != nil {
 		return nil
 	}
-	return cmp.Or(cluster.CheckReached(s.controlPlanes(), "Bring a control plane back, or correct its entry."),
+	return cmp.Or(cluster.CheckReached(s.controlPlanes(), "At least one control plane must answer over SSH. Fix that, or correct its address in the file."),
 		failure.New(output.ReasonNotAControlPlane, "no host of the file is a control plane yet", "`kubeinit cluster apply` makes the cluster"))
 }

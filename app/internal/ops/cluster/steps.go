@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
@@ -43,6 +44,12 @@ func describe(step cluster.Step, h *cluster.Host) string {
 	}
 	if postponed := h.Preparation.Postponed; step.Action == cluster.RestartKubelet && len(postponed) > 0 {
 		return strings.Join(postponed, "; ") + " (" + h.Name() + ")"
+	}
+	if step.Action == cluster.MarkNodes {
+		node := cmp.Or(h.Node, &corev1.Node{}).DeepCopy()
+		if changes, _ := cluster.Mark(node, h.Spec); len(changes) > 0 {
+			return strings.Join(changes, "; ") + " (" + h.Name() + ")"
+		}
 	}
 	return strings.NewReplacer("HOST", h.Name(), "ROLE", strings.ReplaceAll(h.Spec.Role, "-", " "), "VERSION", step.Version.String()).Replace(map[cluster.Action]string{
 		cluster.Install:        "install this kubeinit on HOST",
@@ -267,6 +274,10 @@ func memberOf(h *cluster.Host, state output.HostState, problem error) output.Clu
 	described := output.ClusterMember{Node: h.Name(), Address: h.Spec.Address, Role: output.Role(h.Spec.Role), State: state}
 	if problem != nil {
 		described.Detail = event.Redact(failure.FirstLine(problem))
+		// The failed checks are on the lines that follow.
+		if checks := failure.Flatten(problem).Checks; len(checks) > 0 && strings.HasSuffix(described.Detail, ":") {
+			described.Detail += " " + strings.Join(checks, ", ")
+		}
 	}
 	return described
 }

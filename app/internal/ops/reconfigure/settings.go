@@ -34,7 +34,7 @@ func (r *applyRun) adoptSettings(ctx context.Context, file *config.File) (err er
 		return err
 	}
 	if dropped := droppedSettings(r.Stored.CurrentSettings(), file.Settings); len(dropped) > 0 && r.IsControlPlane() {
-		event.Warn(ctx, "this turns off what the cluster's Settings have now: %s", strings.Join(dropped, ", "))
+		event.Warn(ctx, "this turns off these Settings, which the file lacks: %s", strings.Join(dropped, ", "))
 	}
 	r.Config.SetSettings(file.Settings, r.Stored.Rollout)
 	if r.adoptProfile(file); !file.Has(v1beta4.KindCluster) {
