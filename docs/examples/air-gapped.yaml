@@ -1,8 +1,7 @@
 # Hosts with no network beyond their own. See ../tasks/air-gap.md.
-#   kubeinit bundle create bundle.tar --config air-gapped.yaml          # outside
-#   kubeinit cluster apply --config air-gapped.yaml --bundle bundle.tar # inside
-# Download the pod network first:
 #   curl -fLO https://github.com/flannel-io/flannel/releases/download/v0.28.4/kube-flannel.yml
+#   kubeinit bundle create bundle.tar --config air-gapped.yaml # outside
+#   kubeinit cluster apply --config air-gapped.yaml --bundle bundle.tar --accept-new-host-keys # inside
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.34.3 # Give an exact version. A label such as stable-1.34 needs the network.

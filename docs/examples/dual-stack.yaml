@@ -1,6 +1,7 @@
 # Nodes, pods and Services with both IPv4 and IPv6 addresses. On the workstation:
-#   kubeinit cluster apply --config dual-stack.yaml
+#   kubeinit cluster apply --config dual-stack.yaml --accept-new-host-keys
 # Then install a pod network that is configured for both pod ranges, or list it under addons.
+# For Flannel, add "EnableIPv6": true and "IPv6Network": "fd00:10:244::/56" to net-conf.json in its manifest.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.34.3

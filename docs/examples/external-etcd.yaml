@@ -1,7 +1,6 @@
 # Two control planes on an etcd that you run yourself. See ../tasks/external-etcd.md.
-#   kubeinit cluster apply --config external-etcd.yaml
-# Download the pod network first:
 #   curl -fLO https://github.com/flannel-io/flannel/releases/download/v0.28.4/kube-flannel.yml
+#   kubeinit cluster apply --config external-etcd.yaml --accept-new-host-keys
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.34.3

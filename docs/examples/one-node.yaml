@@ -1,8 +1,7 @@
 # One host that is both the control plane and the worker. On that host, as root:
+#   curl -fLO https://github.com/flannel-io/flannel/releases/download/v0.28.4/kube-flannel.yml
 #   kubeinit node prepare --config one-node.yaml
 #   kubeinit init --config one-node.yaml
-# Download the pod network first:
-#   curl -fLO https://github.com/flannel-io/flannel/releases/download/v0.28.4/kube-flannel.yml
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 nodeRegistration:

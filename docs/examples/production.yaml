@@ -1,7 +1,6 @@
 # Three control planes behind a virtual IP, hardened, with daily backups. On the workstation:
-#   kubeinit cluster apply --config production.yaml
-# Download the pod network first:
 #   curl -fLO https://github.com/flannel-io/flannel/releases/download/v0.28.4/kube-flannel.yml
+#   kubeinit cluster apply --config production.yaml --accept-new-host-keys
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.34.3
