@@ -13,7 +13,7 @@ func (c *cluster) testDoctor(t *testing.T) {
 	awaitHealthy(t, n1, n2, c.spare)
 	before := hostState(t, n1)
 	report := examine(t, n1)
-	for _, name := range []string{"CRI", "kubelet", "Node", "etcd", "kube-apiserver", "kube-scheduler", "kube-proxy", "Member-n1", "ca.crt", "admin.conf", "BootstrapTokens", "Skew"} {
+	for _, name := range []string{"DiskSpace", "CRI", "kubelet", "Node", "etcd", "kube-apiserver", "kube-scheduler", "kube-proxy", "Member-n1", "ca.crt", "admin.conf", "BootstrapTokens", "Skew"} {
 		wantText(t, name+" "+report.result(name), name+" ok")
 	}
 	wantUnchanged(t, n1, before)
@@ -21,6 +21,10 @@ func (c *cluster) testDoctor(t *testing.T) {
 	if roles := report.Role + " " + examine(t, n2).Role + " " + examine(t, c.spare).Role; roles != "control-plane worker none" {
 		t.Errorf("the roles are %s", roles)
 	}
+
+	c.spare.Sh(t, "mount -t tmpfs -o size=1m tmpfs /var/lib/kubelet; head -c 1000k /dev/zero >/var/lib/kubelet/filler")
+	wantText(t, examine(t, c.spare).result("DiskSpace"), "warning", "/var/lib/kubelet has 2% free")
+	c.spare.Run(t, "umount", "/var/lib/kubelet")
 
 	n2.Run(t, "systemctl", "stop", "kubelet")
 	wantText(t, examine(t, n2).result("kubelet"), "failed", "systemctl start kubelet")

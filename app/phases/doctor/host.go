@@ -35,7 +35,7 @@ func (n *Node) examineHost(ctx context.Context) []output.Check {
 	if n.isNode() {
 		checks = append(checks, preflight.Hostname(n.host, n.cfg))
 	}
-	return append(probe(ctx, checks...), finding("Setup", "", setup))
+	return append(probe(ctx, checks...), finding("DiskSpace", "", n.checkDiskSpace()), finding("Setup", "", setup))
 }
 
 // addressCheck adapts the check of the address to a running node, for which init's flags are no longer the fix.

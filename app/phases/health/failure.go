@@ -90,6 +90,8 @@ var causes = []struct {
 	{regexp.MustCompile(`address already in use`), unexplained,
 		"`ss -ltnp` shows what holds that port. If it is an earlier copy of this component, look for a changed host name or a second manifest; " +
 			"otherwise stop it, or give the component another port."},
+	{regexp.MustCompile(`no space left on device`), unexplained,
+		"A disk is full. `df -h` shows which. Free some space, and the component starts again by itself."},
 	{regexp.MustCompile(`database space exceeded`), passing,
 		"etcd has reached its quota. `kubeinit doctor` on a control plane says how to free space."},
 	{regexp.MustCompile(`validate CRI.*(not initialized yet|no such file or directory|connection refused)`), passing,

@@ -69,3 +69,15 @@ func ShedMemory() {
 		}
 	}
 }
+
+// FreePercent returns how much of a path's file system is available, as the kubelet counts that.
+func (machine) FreePercent(path string) (int, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return 0, err
+	}
+	if stat.Blocks == 0 {
+		return 0, fmt.Errorf("the file system of %s has no size", path)
+	}
+	return int(100 * stat.Bavail / stat.Blocks), nil
+}
