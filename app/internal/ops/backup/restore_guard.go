@@ -63,7 +63,7 @@ func (r *restoreRun) mayBeReady(ctx context.Context, endpoint string) bool {
 	return !apierrors.IsInternalError(err) && !apierrors.IsTimeout(err) && !errors.Is(err, context.DeadlineExceeded)
 }
 
-// reaches reports whether an endpoint, which may be a load balancer, leads to this host's API server, and whether it leads to others.
+// reaches reports whether an endpoint, which may be a load balancer, forwards to this host's API server, and whether it forwards to others.
 func (r *restoreRun) reaches(ctx context.Context, endpoint string) (here, elsewhere bool) {
 	owned := func(endpoint string) bool {
 		address, err := netip.ParseAddrPort(endpoint)

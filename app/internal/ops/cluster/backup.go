@@ -187,9 +187,9 @@ func (r *restorer) restore(ctx context.Context, steps cluster.Steps) error {
 			var result output.RestoreResult
 			// The check's own advice would mislead during this wait, so it is shown only if the wait times out.
 			var refusal error
-			stillListed := errors.New("the cluster still answers")
+			stillListed, attempts := errors.New("the cluster still answers"), withoutRepeatedWarnings(ctx)
 			err := repeatWhile(ctx, "the cluster to forget the control planes that were reset", func(err error) bool { return errors.Is(err, stillListed) }, func() error {
-				refusal = r.peers[h].Call(ctx, &result, r.restoreCall(r.ignoring(r.File.Init.NodeRegistration.IgnorePreflightErrors...)...))
+				refusal = r.peers[h].Call(attempts, &result, r.restoreCall(r.ignoring(r.File.Init.NodeRegistration.IgnorePreflightErrors...)...))
 				if len(r.former) > 0 && slices.Contains(failure.Flatten(refusal).Checks, "ClusterAlive") {
 					return stillListed
 				}

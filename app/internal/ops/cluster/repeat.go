@@ -3,11 +3,14 @@ package cluster
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	output "github.com/kubeinit/kubeinit/app/apis/kubeinit/output/v1"
 	"github.com/kubeinit/kubeinit/app/internal/failure"
+	"github.com/kubeinit/kubeinit/app/internal/journal"
 	"github.com/kubeinit/kubeinit/app/util/await"
+	"github.com/kubeinit/kubeinit/app/util/event"
 )
 
 // settleTimeout outlasts an API server's restart, and the entry that a stopped one leaves in the kubernetes Service.
@@ -21,6 +24,19 @@ func repeatWhile(ctx context.Context, what string, passes func(error) bool, run 
 			return err
 		}
 		return await.Stop(err)
+	})
+}
+
+// withoutRepeatedWarnings returns a context for the attempts of one command, which all give the same warnings.
+func withoutRepeatedWarnings(ctx context.Context) context.Context {
+	var shown sync.Map
+	return event.WithSink(journal.Detach(ctx), func(e event.Event) {
+		if e.Kind == event.Warned {
+			if _, repeated := shown.LoadOrStore(e.Text, true); repeated {
+				return
+			}
+		}
+		event.Emit(ctx, e)
 	})
 }
 
